@@ -13,6 +13,7 @@ from opconform.adapters.memory import Placed
 from opconform.adapters.scope import Scope
 from opconform.reference import Call
 from opconform.reference.dtypes import Array
+from opconform.reference.records import record
 
 
 class Refusal(Exception):
@@ -57,7 +58,7 @@ class Declaration:
         object.__setattr__(self, "version", str(self.version))
 
 
-@dataclass(frozen=True)
+@record
 class Answer:
     """Each output in logical order, with gradients named "grad.x".
 

@@ -3,14 +3,21 @@
 import functools
 import math
 import zlib
-from dataclasses import dataclass
 
 import numpy as np
 
 from opconform.reference import OPS, Call, Destination, Tensor
 from opconform.reference.call import Shape
 from opconform.reference.dtypes import FLOATS, NUMPY, RANGES, Array
-from opconform.reference.layouts import BLOCKS, blocked_shape, element_strides, from_blocks, to_blocks
+from opconform.reference.layouts import (
+    BLOCKS,
+    allocated_shape,
+    blocked_shape,
+    element_strides,
+    from_blocks,
+    to_blocks,
+)
+from opconform.reference.records import record
 
 GUARD = 64  # elements before and after a tensor; a multiple of 16 bytes, so that alignment is kept
 
@@ -18,7 +25,7 @@ GUARD = 64  # elements before and after a tensor; a multiple of 16 bytes, so tha
 _UNWRITTEN = {"float16": 0x7E5A, "bfloat16": 0x7FDA, "float32": 0x7FDA5A5A, "float64": 0x7FFA5A5A5A5A5A5A}
 
 
-@dataclass(frozen=True)
+@record
 class Placed:
     """A tensor in memory. `stored` is a view of `buffer` that starts at element `offset`.
 
@@ -42,20 +49,27 @@ class Placed:
         self.stored[...] = to_blocks(values, self.layout) if self.layout in BLOCKS else values
 
     def checksum(self) -> int:
-        return zlib.crc32(self.buffer.view(np.uint8).data)
+        return zlib.crc32(self.buffer)  # type: ignore[arg-type]  # NumPy's stubs have buffers from Python 3.12
+
+
+@functools.lru_cache(4096)
+def _geometry(shape: Shape, layout: str, width: int) -> tuple[Shape, Shape, Shape, int, int]:
+    """The stored shape, its strides in elements and in bytes, its offset, and the length of the buffer."""
+    stored = allocated_shape(shape)
+    if layout in BLOCKS:
+        stored = blocked_shape(stored, layout)
+    strides = element_strides(stored, layout)
+    extent = 1 + sum([(size - 1) * stride for size, stride in zip(stored, strides, strict=True)])
+    offset = GUARD + (layout == "offset")
+    length = offset + (extent if math.prod(stored) else 0) + GUARD
+    return stored, strides, tuple([stride * width for stride in strides]), offset, length
 
 
 def _allocate(dtype: str, shape: Shape, layout: str, poison: Array) -> Placed:
-    stored_shape = tuple([max(size, 0) for size in shape])
-    if layout in BLOCKS:
-        stored_shape = blocked_shape(stored_shape, layout)
-    strides = element_strides(stored_shape, layout)
-    extent = 1 + sum([(size - 1) * stride for size, stride in zip(stored_shape, strides, strict=True)])
-    offset = GUARD + (layout == "offset")
-    buffer = np.empty(offset + (extent if math.prod(stored_shape) else 0) + GUARD, NUMPY[dtype])
+    width = poison.itemsize
+    stored_shape, strides, byte_strides, offset, length = _geometry(shape, layout, width)
+    buffer = np.empty(length, NUMPY[dtype])
     buffer.view(poison.dtype).fill(poison)
-    width = buffer.itemsize
-    byte_strides = [stride * width for stride in strides]
     stored: Array = np.ndarray(stored_shape, buffer.dtype, buffer, offset * width, byte_strides)
     return Placed(buffer, stored, offset, strides, dtype, shape, layout)
 

@@ -20,11 +20,11 @@ from opconform.adapters.contract import (
     Unavailable,
     Unsupported,
 )
-from opconform.adapters.drivers import DriverAdapter, axis_list
+from opconform.adapters.drivers import DriverAdapter
 from opconform.adapters.memory import Placed, place_destination
 from opconform.adapters.scope import Scope
 from opconform.reference import Call, Destination, Tensor, TensorType
-from opconform.reference.axes import reduced_shape
+from opconform.reference.axes import named_axes, reduced_shape, span
 from opconform.reference.call import Shape
 from opconform.reference.dtypes import NUMPY, Array
 from opconform.reference.layouts import BLOCKS
@@ -98,12 +98,14 @@ def _axis(call: Call) -> int:
 
 def _chooses(call: Call) -> bool:
     """Whether oneDNN picks the result's layout. Beside a strided or empty operand, that has no name here."""
-    operands = [*call.inputs.values(), *filter(None, [call.grad])]
-    return not call.out and all(tensor.size and tensor.layout != "strided" for tensor in operands)
+    if call.out:
+        return False
+    operands = (*call.inputs.values(), call.grad)
+    return not [tensor for tensor in operands if tensor and (tensor.layout == "strided" or 0 in tensor.shape)]
 
 
 def _reduced_axes(call: Call) -> tuple[int, ...]:
-    return tuple([axis % call.x.ndim for axis in axis_list(call.args["axis"]) or range(call.x.ndim)])
+    return named_axes(call.args["axis"], call.x.ndim)
 
 
 def _dims(call: Call) -> dict[str, Shape]:
@@ -123,10 +125,10 @@ def _dims(call: Call) -> dict[str, Shape]:
 
 
 def _changes_tagged_rank(call: Call) -> bool:
-    tagged = [
-        name for name, part in {**call.inputs, "out": call.out}.items() if part and part.layout in _TAGGED
-    ]
-    return any(len(_dims(call)[name]) != 4 for name in tagged)
+    for name, part in (*call.inputs.items(), ("out", call.out)):
+        if part and part.layout in _TAGGED and len(_dims(call)[name]) != 4:
+            return True
+    return False
 
 
 class OneDnnAdapter(DriverAdapter):
@@ -184,7 +186,7 @@ class OneDnnAdapter(DriverAdapter):
             return "Input validation notes: the result for a NaN is the caller's concern"
         if call.op.endswith("softmax") and call.out and call.out.shape != call.x.shape:
             return "Input validation notes: the size of a buffer is the caller's concern"
-        if call.op in (*REDUCTIONS, "matmul") and _changes_tagged_rank(call):
+        if (call.op in REDUCTIONS or call.op == "matmul") and _changes_tagged_rank(call):
             return "a primitive's operands have one rank, and a format tag has four dimensions"
         if call.op in REDUCTIONS:
             return _reduction_lacks(call)
@@ -243,9 +245,9 @@ def _allocate(memory: dict[str, Placed], name: str, dtype: str, dims: Sequence[i
 def _reduction_lacks(call: Call) -> str | None:
     assert call.result
     x = call.x
-    if all(x.shape[axis] == 1 for axis in _reduced_axes(call)):
+    if span(x.shape, _reduced_axes(call)) == 1:
         return "a reduction must reduce a dimension whose size is not 1"
-    if not np.can_cast(NUMPY[x.dtype], NUMPY[call.result.dtype]):
+    if x.dtype != call.result.dtype and not np.can_cast(NUMPY[x.dtype], NUMPY[call.result.dtype]):
         return "converts the result to the destination's dtype, and never the input"
     if call.op == "prod" and x.dtype in ("int8", "uint8"):
         bits = np.log2(np.abs(x.values.astype(np.float64)).clip(1)).sum(_reduced_axes(call))

@@ -18,6 +18,7 @@ Dims = Sequence[int]
 Allocate = Callable[[str, str, Dims, str], Array]  # name, dtype, dims, layout
 
 DATA_TYPES = {"float16": 1, "bfloat16": 2, "float32": 3, "int32": 4, "int8": 5, "uint8": 6, "float64": 7}
+DTYPE_NAMES = {code: name for name, code in DATA_TYPES.items()}
 TAGS = {"any": "any", "nchw": "abcd", "nhwc": "acdb", "nChw8c": "aBcd8b", "nChw16c": "aBcd16b"}
 BLOCKS = {"nChw8c": 8, "nChw16c": 16}
 # From dnnl_types.h.
@@ -116,7 +117,8 @@ class Run:
         self.layouts: dict[str, str] = {}
 
     def own(self, kind: str, function: str, *arguments: Any) -> c_void_p:
-        handle = self.library.create(function, *arguments)
+        handle = c_void_p()
+        self.library.call(function, byref(handle), *arguments)
         self.handles.append((kind, handle))
         return handle
 
@@ -152,20 +154,21 @@ class Run:
         self.library.call("memory_desc_query", descriptor, what, byref(answer))
         return answer.value
 
+    def layout_of(self, reported: c_void_p, dtype: str, dims: Dims) -> str:
+        names = ("nchw", "nhwc", *BLOCKS, "transposed") if len(dims) == 4 else ("contiguous", "transposed")
+        for name in names:
+            if self.library.c.dnnl_memory_desc_equal(reported, self.describe(dtype, dims, name)):
+                return name
+        return "unnamed" if min(dims) else names[0]
+
     def settle(self, name: str, reported: c_void_p) -> None:
         """Note the layout that the primitive reports for a tensor, and allocate one that it chose."""
         dtype, dims, layout = self.tensors[name]
-        equal = self.library.c.dnnl_memory_desc_equal
-        if layout != "any" and equal(reported, self.descriptor(name)):
+        if layout != "any" and self.library.c.dnnl_memory_desc_equal(reported, self.descriptor(name)):
             self.layouts[name] = layout
         else:
-            code = self.query(reported, QUERY_DATA_TYPE)
-            dtype = next(name for name, value in DATA_TYPES.items() if value == code)
-            names = (
-                ("nchw", "nhwc", *BLOCKS, "transposed") if len(dims) == 4 else ("contiguous", "transposed")
-            )
-            found = (one for one in names if equal(reported, self.describe(dtype, dims, one)))
-            self.layouts[name] = next(found, "unnamed" if min(dims) else names[0])
+            dtype = DTYPE_NAMES[self.query(reported, QUERY_DATA_TYPE)]
+            self.layouts[name] = self.layout_of(reported, dtype, dims)
         if layout == "any" or name not in self.arrays:
             if self.layouts[name] == "unnamed":
                 raise NotImplementedError(f"oneDNN chose a layout for {name} that this driver cannot read")
@@ -174,14 +177,14 @@ class Run:
             self.arrays[name] = self.allocate(name, *self.tensors[name])
 
     def launch(self, plan: c_void_p, named: Mapping[int, str]) -> None:
-        library, arguments = self.library, (Argument * len(named))()
-        for argument, (index, name) in zip(arguments, named.items(), strict=True):
+        library = self.library
+        pairs: list[Any] = []
+        for index, name in named.items():
             self.settle(name, self.reported(plan, index))
             address = c_void_p(self.arrays[name].ctypes.data)
-            argument.index = index
-            argument.memory = self.own(
-                "memory", "memory_create", self.descriptor(name), library.engine, address
-            )
+            memory = self.own("memory", "memory_create", self.descriptors[name], library.engine, address)
+            pairs.append((index, memory))
+        arguments = (Argument * len(pairs))(*pairs)
         primitive = self.own("primitive", "primitive_create", plan)
         library.call("primitive_execute", primitive, library.stream, len(named), arguments)
         library.call("stream_wait", library.stream)

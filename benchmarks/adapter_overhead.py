@@ -1,22 +1,24 @@
 """What a small case costs on ExecuTorch, oneDNN and ONNX Runtime, beside a bare call of the library.
 
-    python benchmarks/adapter_overhead.py [executorch] [onednn] [onnxruntime]
+    python benchmarks/adapter_overhead.py [executorch] [onednn] [onnxruntime] [--cases N]
 
 Both sides are CPU time on the same calls. A case counts every process and all the work: inputs, reference,
 the library's call, the verdict and the report. It is the extra time of a long run over a short one, so that
-start-up counts on neither side. Each figure is the best of several tries.
+start-up counts on neither side.
+
+A shared machine's speed drifts, so the two sides take turns, and the round with the median ratio is shown.
 """
 
+import argparse
 import itertools
 import os
-import sys
 import tempfile
 import time
 from ctypes import c_float, c_int64, c_void_p
 from pathlib import Path
 
 import numpy as np
-from speed import OPCONFORM, our_rate
+from speed import OPCONFORM, judged, seconds
 
 # A library that caches its plans is far quicker on a few shapes than on more than its cache holds.
 SHAPES = {
@@ -29,6 +31,7 @@ NAMES = {
     "mean": ("mean.out", "reduction_mean", "ReduceMean"),
 }
 TARGET = 3
+ROUNDS = 7
 
 CASES = """
 cases:
@@ -99,46 +102,56 @@ def bare_seconds(route, shapes):
     arrays = [
         (op, np.ones(shape, np.float32), axis) for op, shape, axis in itertools.product(NAMES, shapes, AXES)
     ]
-    rounds = 1 + 480 // len(arrays)
     calls = [(op, x, axis, np.empty_like(x.sum(axis, keepdims=True))) for op, x, axis in arrays]
-    times = []
-    for _ in range(5):
-        start = time.process_time()
-        for call in calls * rounds:
-            route(*call)
-        times.append(time.process_time() - start)
+    timed = calls * (1 + 2000 // len(calls))
+    for call in calls:
+        route(*call)
+    start = time.process_time()
+    for call in timed:
+        route(*call)
+    spent = time.process_time() - start
     assert all((out == getattr(x, op)(axis, keepdims=True)).all() for op, x, axis, out in calls)
-    return min(times) / (rounds * len(calls))
+    return spent / len(timed)
 
 
-def case_seconds(backend, shapes):
+def one_round(backend, route, shapes, cases):
+    """The ratio, and the microseconds of a case, a bare call and the harness's share."""
     runs = []
-    for seeds in (1, 1 + 1800 // len(shapes)):
+    for seeds in (1, 1 + cases // (len(NAMES) * len(AXES) * len(shapes))):
         path = Path(f"small-{seeds}.cases.yaml")
         path.write_text(CASES.format(ops=list(NAMES), shapes=shapes, axes=AXES, seeds=list(range(seeds))))
-        runs.append([*OPCONFORM, "run", str(path), "-b", backend, "-j", "1", "--no-known"])
-    return 1 / our_rate(*runs)
+        spent = seconds([*OPCONFORM, "run", str(path), "-b", backend, "-j", "1", "--no-known"], tries=1)
+        runs.append((spent, judged(), bare_seconds(route, shapes)))
+    (before, few, first), (after, many, second) = runs
+    case, bare = (after - before) / (many - few) * 1e6, (first + second) / 2 * 1e6
+    # ONNX Runtime's adapter keeps its sessions, so a case does not hold a whole bare call.
+    own = case if backend == "onnxruntime" else case - bare
+    return own / bare, case, bare, own
 
 
 def main():
     routes = {route.__name__: route for route in (executorch, onednn, onnxruntime)}
-    backends = sys.argv[1:] or list(routes)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("backends", nargs="*", default=list(routes))
+    parser.add_argument("--cases", type=int, default=7200, help="in the long run")
+    options = parser.parse_args()
+    backends = options.backends
     if unknown := set(backends) - set(routes):
-        sys.exit(f"choose from {', '.join(routes)}, not {', '.join(unknown)}")
+        parser.error(f"choose from {', '.join(routes)}, not {', '.join(unknown)}")
     os.environ.setdefault("OMP_WAIT_POLICY", "passive")  # as in a worker: spinning would swell the bare cost
     if "onednn" in backends:
         from opconform.adapters.onednn_adapter import library_path
 
         os.environ["OPCONFORM_DNNL"] = library_path()
-    print("backend       shapes      a case   bare call   the rest   ratio  target")
+    print("backend       shapes      a case   bare call   the rest   ratio    all rounds  target")
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
         for backend, (name, shapes) in itertools.product(backends, SHAPES.items()):
-            case, bare = case_seconds(backend, shapes) * 1e6, bare_seconds(routes[backend], shapes) * 1e6
-            # ONNX Runtime's adapter keeps its sessions, so a case does not hold a whole bare call.
-            own = case if backend == "onnxruntime" else case - bare
+            rounds = sorted(one_round(backend, routes[backend], shapes, options.cases) for _ in range(ROUNDS))
+            ratio, case, bare, own = rounds[ROUNDS // 2]
             times = f"{case:>7.0f} us{bare:>9.0f} us{own:>8.0f} us"
-            print(f"{backend:<14}{name:<8}{times}{own / bare:>8.2f}{f'< {TARGET}':>8}", flush=True)
+            spread = f"{rounds[0][0]:.1f} to {rounds[-1][0]:.1f}"
+            print(f"{backend:<14}{name:<8}{times}{ratio:>8.2f}{spread:>14}{f'< {TARGET}':>8}", flush=True)
 
 
 if __name__ == "__main__":

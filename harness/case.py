@@ -11,12 +11,13 @@ from typing import Any
 from opconform.reference import Destination
 from opconform.reference.call import ErrorKind, Shape
 from opconform.reference.dtypes import Array
+from opconform.reference.records import record
 from opconform.tolerance import Tolerance
 
 Number = bool | int | float
 
 
-@dataclass(frozen=True)
+@record
 class TensorSpec:
     """Exactly one of `values`, `fill` and `file` says what the tensor holds."""
 
@@ -26,7 +27,6 @@ class TensorSpec:
     values: Array | None = None  # in `dtype`; for `coo` of shape [nnz, *dense]
     fill: str | Number | None = None  # a name in `fills.FILLS`, or a constant
     file: str | None = None  # the absolute path of a .npy file
-    loaded: Array | None = field(default=None, kw_only=True)  # that file's array, for another machine
     seed: int = 0
     along: tuple[int, ...] | None = None  # the axes that a fill treats as one row; None is all
     scale: float = 1  # a named fill is multiplied by this, then `offset` is added
@@ -34,6 +34,13 @@ class TensorSpec:
     set: tuple[tuple[Shape, Number], ...] = ()  # (index, value), applied last
     indices: Array | None = None  # for `coo`: [sparse_dim, nnz], in the index dtype
     coalesced: bool = False
+    loaded: Array | None = None  # the array in `file`, for another machine
+
+    @property
+    def written(self) -> int:
+        """How many numbers it spells out."""
+        values = 0 if self.values is None else self.values.size
+        return values + len(self.set) + (0 if self.indices is None else self.indices.size)
 
 
 @dataclass(frozen=True)
@@ -50,7 +57,7 @@ class Claims:
     written: Mapping[str, list[Number]] = field(default_factory=dict, compare=False)
 
 
-@dataclass(frozen=True)
+@record
 class Case:
     id: str
     op: str
@@ -65,6 +72,11 @@ class Case:
     origin: str = ""  # "file:line", "bundled:name:line", "known", "probe" or "fuzz"
     note: str = ""
     backends: frozenset[str] | None = None  # the backends it is meant for; None is all
+
+    @property
+    def written(self) -> int:
+        """How many numbers its inputs and its upstream spell out."""
+        return sum([spec.written for spec in self.inputs.values()], self.grad.written if self.grad else 0)
 
 
 UPSTREAM_OF_ONES = TensorSpec("float32", (), fill=1)

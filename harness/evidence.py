@@ -1,13 +1,14 @@
 """What a result says about an answer besides its verdict: a preview, its accuracy, its worst element."""
 
-import math
+from collections import defaultdict
+from typing import Any
 
 import numpy as np
 
 from opconform.reference import Expected
 from opconform.reference.comparison import block_at
 from opconform.reference.dtypes import FLOATS, Array, ulp
-from opconform.reports.results import Element, ErrorMap, Failure, FailureKind
+from opconform.reports.results import Element, ErrorMap, Failure, FailureKind, Result
 
 _PREVIEW = 6  # elements
 _SAMPLE = 4096  # elements, evenly spaced, on which the accuracy of a larger output is measured
@@ -15,34 +16,59 @@ _MAP = (16, 48)  # cells
 
 
 def preview(values: Array) -> str:
-    first = values.flat[:_PREVIEW]
-    if first.dtype.kind in "iub":
-        text = ", ".join(map(str, first.tolist()))
-    else:
-        text = ", ".join(map("{:.9g}".format, first.astype(np.float64).tolist()))
+    first = tuple(values.flat[:_PREVIEW].tolist())
+    text = ", ".join(["%s" if values.dtype.kind in "iub" else "%.9g"] * len(first)) % first
     return f"[{text}, …]" if values.size > _PREVIEW else f"[{text}]" if values.ndim else text
 
 
-def accuracy(expected: Expected, got: Array) -> tuple[float | None, float | None]:
-    """The largest error in ulps of the exact value, and what the interval allows at that element."""
-    if not got.size:
-        return None, None
-    sample = slice(None) if got.size <= _SAMPLE else np.linspace(0, got.size - 1, _SAMPLE).astype(np.intp)
-    exact = expected.exact.flat[sample]
-    exact = exact if exact.dtype == np.longdouble else exact.astype(np.float64, copy=False)
-    spacing = ulp(exact, expected.dtype)
-    errors = np.abs(got.flat[sample] - exact) / spacing
-    at = int(errors.argmax())
-    if not math.isfinite(errors[at]):
-        at = int(np.where(np.isfinite(errors), errors, -1).argmax())
-    place = at if isinstance(sample, slice) else sample[at]
-    low, high = float(expected.low.flat[place]), float(expected.high.flat[place])
-    error, bound = float(errors[at]), float(max(exact[at] - low, high - exact[at]) / spacing[at])
-    return _brief(error), _brief(bound)
+class Accuracies:
+    """Notes in results the largest error, in ulps of the exact value, and what the interval allows there.
+
+    All the answers of a batch are measured in one pass, which costs little more than one small answer does.
+    """
+
+    def __init__(self) -> None:
+        self._waiting: defaultdict[tuple[str, bool], list[tuple[Result, list[Array]]]] = defaultdict(list)
+
+    def add(self, result: Result, expected: Expected, got: Array) -> None:
+        arrays = (got, expected.exact, expected.low, expected.high)
+        if got.size > _SAMPLE:
+            sample = np.linspace(0, got.size - 1, _SAMPLE).astype(np.intp)
+            flat = [array.flat[sample] for array in arrays]
+        else:
+            flat = [array.ravel() for array in arrays]
+        if got.size:
+            self._waiting[expected.dtype, expected.exact.dtype.type is np.longdouble].append((result, flat))
+
+    def measure(self) -> None:
+        while self._waiting:
+            (dtype, extended), waiting = self._waiting.popitem()
+            wide: Any = np.longdouble if extended else np.float64
+            with np.errstate(all="ignore"):
+                got, exact, low, high = (
+                    np.concatenate(arrays, dtype=wide, casting="unsafe")
+                    for arrays in zip(*[flat for _, flat in waiting], strict=True)
+                )
+                spacing = ulp(exact, dtype)
+                errors = np.abs(got - exact) / spacing
+                at = _largest_of_each(errors, [len(flat[0]) for _, flat in waiting])
+                bounds = np.maximum(exact[at] - low[at], high[at] - exact[at]) / spacing[at]
+                found = _brief(np.stack([errors[at], bounds], 1))
+            for (result, _), pair in zip(waiting, found, strict=True):
+                result.error, result.bound = pair
 
 
-def _brief(number: float) -> float | None:
-    return round(number, 3) if math.isfinite(number) else None
+def _largest_of_each(values: Array, lengths: list[int]) -> Array:
+    """For each run of values, where its largest finite one first stands."""
+    finite, starts = np.where(np.isfinite(values), values, -1), np.cumsum(lengths) - lengths
+    places = np.flatnonzero(finite == np.maximum.reduceat(finite, starts).repeat(lengths))
+    return places[places.searchsorted(starts)]
+
+
+def _brief(numbers: Array) -> Any:
+    """To three decimals, as nested lists, with None for what is not finite."""
+    rounded = np.round(numbers.astype(np.float64), 3)
+    return np.where(np.isfinite(rounded), rounded, np.array(None)).tolist()
 
 
 def admits_only_weakly(expected: Expected) -> bool:
@@ -73,7 +99,7 @@ def mismatch(name: str, expected: Expected, got: Array, wrong: Array) -> Failure
     at = int(distance.argmax())
     place = int(sample[at])
     kind: FailureKind = "nonfinite" if nonfinite[at] else "value"
-    ulps = float(abs(answer[at] - exact[at]) / spacing[at])
+    ulps = abs(answer[at] - exact[at]) / spacing[at]
     inner = np.unravel_index(place, got.shape)
     worst = Element(
         [int(position) + (cut.start or 0) for position, cut in zip(inner, index, strict=True)],

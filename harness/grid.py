@@ -3,12 +3,12 @@
 import functools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from opconform.reference.dtypes import FLOATS, FORMATS, NUMPY, RANGES, Array, FloatFormat
+from opconform.reference.records import record
 
 # Rows take a fill's variants in turn, and `seed % TURNS` is the first row's turn. So a kernel that takes
 # one row a call sees, over consecutive seeds, what another sees in the rows of one call.
@@ -29,7 +29,7 @@ def _seams(length: int) -> tuple[Array, Array]:
     return np.array(first, np.int64), np.array(sorted(others.difference(first)), np.int64)
 
 
-@dataclass(frozen=True)
+@record
 class Grid:
     random: "np.random.Generator"  # quoted, since loading numpy.random slows every command
     rows: int

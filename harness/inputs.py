@@ -1,6 +1,5 @@
 """Make the call that a case describes."""
 
-import math
 import threading
 
 import numpy as np
@@ -9,9 +8,10 @@ from opconform.case import Case, TensorSpec
 from opconform.fills import FILLS
 from opconform.grid import TURNS, Grid
 from opconform.reference import Call, Tensor
-from opconform.reference.axes import from_rows, span
+from opconform.reference.axes import from_rows, rows_shape
 from opconform.reference.call import Shape
 from opconform.reference.dtypes import NUMPY, Array, convert
+from opconform.reference.layouts import allocated_shape
 
 _local = threading.local()
 
@@ -35,8 +35,7 @@ def _filled(spec: TensorSpec, shape: Shape) -> Array:
     if not isinstance(spec.fill, str):
         return np.full(shape, convert(np.array(spec.fill), spec.dtype))
     axes = tuple(range(len(shape))) if spec.along is None else spec.along
-    length = span(shape, axes)
-    rows = math.prod([size for axis, size in enumerate(shape) if axis not in axes])
+    rows, length = rows_shape(shape, axes)
     if not rows * length:
         return np.empty(shape, NUMPY[spec.dtype])
     values = FILLS[spec.fill](Grid(_generator(spec.seed), rows, length, spec.dtype, spec.seed % TURNS))
@@ -48,7 +47,7 @@ def _filled(spec: TensorSpec, shape: Shape) -> Array:
 
 
 def build_tensor(spec: TensorSpec) -> Tensor:
-    shape = tuple([max(size, 0) for size in spec.shape])
+    shape = allocated_shape(spec.shape)
     if spec.indices is not None:
         shape = (spec.indices.shape[1], *shape[spec.indices.shape[0] :])
     repeats = spec.layout == "broadcast" and len(shape) > 0 and shape[0] > 0

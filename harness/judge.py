@@ -1,6 +1,6 @@
 """The judge: from what the reference accepts and what a worker replied, to a verdict. It knows no library."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import cast
 
 import numpy as np
@@ -9,13 +9,14 @@ from msgspec.structs import replace
 from opconform.case import Case
 from opconform.casefile import case_document
 from opconform.diagnosis import diagnose
-from opconform.evidence import accuracy, admits_only_weakly, mismatch, preview
+from opconform.evidence import Accuracies, admits_only_weakly, mismatch, preview
 from opconform.inputs import build_call
 from opconform.known import KnownFault
 from opconform.reference import OPS, Expectation, Expected, expect
 from opconform.reference.comparison import block_at, outside
 from opconform.reference.dialects import agrees
 from opconform.reference.dtypes import FLOATS, NUMPY, Array, dtype_name
+from opconform.reference.stacking import expect_stacked
 from opconform.reports.results import Failure, FailureKind, Result
 from opconform.running.backends import Route
 from opconform.running.wire import Reply
@@ -31,23 +32,34 @@ class Trial:
     def __init__(self, case: Case) -> None:
         self.case, self.call = case, build_call(case)
         self._expectations: list[tuple[str | None, Expectation]] = []
-        specs = [*case.inputs.values(), *([case.grad] if case.grad else [])]
-        arrays = [array for spec in specs for array in (spec.values, spec.indices) if array is not None]
-        written = sum([len(spec.set) for spec in specs]) + sum([array.size for array in arrays])
-        self._document = case_document(case) if written <= _LONGEST_SPEC else None
-        self._description = OPS[case.op].describe(self.call)
-        layouts = [part.layout for part in (*case.inputs.values(), case.out) if part]
-        self._layout = next((layout for layout in layouts if layout not in ("contiguous", "coo")), "")
         self._size = sum([tensor.values.size for tensor in self.call.inputs.values()])
+        self._layout = ""
+        for part in (*case.inputs.values(), case.out):
+            if part and part.layout not in ("contiguous", "coo"):
+                self._layout = part.layout
+                break
+        self._document = case_document(case) if case.written <= _LONGEST_SPEC else None
+        self._description = OPS[case.op].describe(self.call)
 
     def expectation(self, dialect: Mapping[str, str], returns: str | None = None) -> Expectation:
         """Computed once for all dialects that agree on the switches that this call asks."""
+        if not (expectation := self._kept(dialect, returns)):
+            expectation = expect(self.call, dialect, returns=returns)
+            self._expectations.append((returns, expectation))
+        return expectation
+
+    def _kept(self, dialect: Mapping[str, str], returns: str | None) -> Expectation | None:
         for other_returns, expectation in self._expectations:
             if other_returns == returns and agrees(dialect, expectation.call.dialect):
                 return expectation
-        expectation = expect(self.call, dialect, returns=returns)
-        self._expectations.append((returns, expectation))
-        return expectation
+        return None
+
+    @staticmethod
+    def expect_together(trials: Iterable["Trial"], dialect: Mapping[str, str]) -> None:
+        """Compute ahead, and all at once, those of the expectations that allow it."""
+        lacking = [trial for trial in trials if not trial._kept(dialect, None)]
+        for position, expectation in expect_stacked([trial.call for trial in lacking], dialect).items():
+            lacking[position]._expectations.append((None, expectation))
 
     def blank(self, backend: str) -> Result:
         """A result that is `unsupported` until `decide` says otherwise."""
@@ -65,6 +77,7 @@ class Trial:
             spec=self._document,
         )
 
+    @np.errstate(all="ignore")
     def decide(
         self,
         result: Result,
@@ -73,15 +86,15 @@ class Trial:
         route: Route,
         known: Sequence[KnownFault],
         diagnosis: bool = True,
+        accuracies: Accuracies | None = None,
     ) -> None:
         if reply.kind == "unsupported":
             result.reason = reply.message
             return
-        with np.errstate(all="ignore"):
-            failure = self._failure(result, expectation, reply, route)
-            if failure and (diagnosis or known):  # an entry may name a diagnosis
-                cause = diagnose(expectation, reply, failure, route.dialect, route.scope.returns)
-                failure = replace(failure, cause=cause, input=terms(expectation.call, failure))
+        failure = self._failure(result, expectation, reply, route, accuracies)
+        if failure and (diagnosis or known):  # an entry may name a diagnosis
+            cause = diagnose(expectation, reply, failure, route.dialect, route.scope.returns)
+            failure = replace(failure, cause=cause, input=terms(expectation.call, failure))
         if failure is None:
             fault = (
                 next((f for f in known if f.case.id == self.case.id and not f.depends_on), None)
@@ -97,7 +110,12 @@ class Trial:
             result.verdict = failure.kind if failure.kind in ("crash", "timeout") else "fail"
 
     def _failure(
-        self, result: Result, expectation: Expectation, reply: Reply, route: Route
+        self,
+        result: Result,
+        expectation: Expectation,
+        reply: Reply,
+        route: Route,
+        accuracies: Accuracies | None,
     ) -> Failure | None:
         """What is wrong, if anything. On the way it notes in `result` what was answered, and how well."""
         op = OPS[self.case.op]
@@ -143,8 +161,8 @@ class Trial:
                 continue
             expected = apply_tolerance(derived, tolerance)
             index, block = block_at(expected)
-            if name == first and expected.dtype in FLOATS:
-                result.error, result.bound = accuracy(block, np.asarray(got[index]))
+            if accuracies and name == first and expected.dtype in FLOATS:
+                accuracies.add(result, block, got if block is expected else got[index])
             if (wrong := outside(expected, got)) is not None:
                 failure = mismatch(name, expected, got, wrong)
                 return self._labelled(failure, reply.outputs, route, tolerance)

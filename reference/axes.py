@@ -2,7 +2,7 @@
 
 import functools
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 from opconform.reference.call import InvalidCall, Shape
 from opconform.reference.dialects import EMPTY_AXIS, REPEATED_AXIS, SCALAR_AXIS, Dialect, Switch
@@ -30,10 +30,13 @@ def checked_axes(axis: Any, ndim: int, dialect: Dialect, empty: Switch = EMPTY_A
 
 def named_axes(axis: Any, ndim: int) -> tuple[int, ...]:
     """As `checked_axes` in the default dialect, for generators of calls: nothing is refused."""
+    if isinstance(axis, int) and ndim:
+        return (axis % ndim,)
     named = axis if isinstance(axis, tuple) else () if axis is None else (axis,)
     return tuple(sorted({one % ndim for one in named} if named and ndim else range(ndim)))
 
 
+@functools.lru_cache(4096)
 def span(shape: Shape, axes: tuple[int, ...]) -> int:
     return math.prod([shape[axis] for axis in axes])
 
@@ -45,21 +48,35 @@ def reduced_shape(shape: Shape, axes: tuple[int, ...], keepdims: bool) -> Shape:
     return tuple([size for axis, size in enumerate(shape) if axis not in axes])
 
 
+class _RowPlan(NamedTuple):
+    order: tuple[int, ...]  # puts the rows' axes last
+    inverse: tuple[int, ...]
+    moved: Shape  # the shape in that order
+    flat: tuple[int, int]
+
+
 @functools.lru_cache(4096)
-def _row_plan(shape: Shape, axes: tuple[int, ...]) -> tuple[tuple[int, ...], Shape]:
-    """The order that puts `axes` last, and the shape [rows, length]."""
+def _row_plan(shape: Shape, axes: tuple[int, ...]) -> _RowPlan:
     kept = tuple([axis for axis in range(len(shape)) if axis not in axes])
-    return kept + axes, (span(shape, kept), span(shape, axes))
+    order = kept + axes
+    inverse = tuple([order.index(axis) for axis in range(len(shape))])
+    return _RowPlan(
+        order, inverse, tuple([shape[axis] for axis in order]), (span(shape, kept), span(shape, axes))
+    )
+
+
+def rows_shape(shape: Shape, axes: tuple[int, ...]) -> tuple[int, int]:
+    """How many rows run over `axes`, and their length."""
+    return _row_plan(shape, axes).flat
 
 
 def to_rows(values: Array, axes: tuple[int, ...]) -> Array:
     """Shape [rows, length], where each row runs over `axes`."""
-    order, flat = _row_plan(values.shape, axes)
-    return values.transpose(order).reshape(flat)
+    plan = _row_plan(values.shape, axes)
+    return values.transpose(plan.order).reshape(plan.flat)
 
 
 def from_rows(rows: Array, shape: Shape, axes: tuple[int, ...]) -> Array:
     """The inverse of `to_rows`."""
-    order, _ = _row_plan(shape, axes)
-    moved = rows.reshape([shape[axis] for axis in order])
-    return moved.transpose([order.index(axis) for axis in range(len(shape))])
+    plan = _row_plan(shape, axes)
+    return rows.reshape(plan.moved).transpose(plan.inverse)

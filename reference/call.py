@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, Literal, TypeVar
 
 from opconform.reference.dtypes import Array
+from opconform.reference.records import record
 
 Shape = tuple[int, ...]
 ErrorKind = Literal["axis", "dtype", "shape", "layout", "argument"]
@@ -32,13 +33,13 @@ class UndefinedCall(Exception):
     """No answer is right or wrong, as for a cast of NaN to an integer."""
 
 
-@dataclass(frozen=True)
+@record
 class TensorType:
     dtype: str
     shape: Shape
 
 
-@dataclass(frozen=True)
+@record
 class Tensor:
     """An input. `values` is in logical order; for `coo` its shape is [nnz, *dense]."""
 
@@ -58,7 +59,7 @@ class Tensor:
         return math.prod(self.shape)
 
 
-@dataclass(frozen=True)
+@record
 class Destination:
     """A supplied output. In the call that an adapter gets, `dtype` and `shape` are always set."""
 
@@ -68,7 +69,7 @@ class Destination:
     dynamic: Literal["bounded", "unbounded"] | None = None
 
 
-@dataclass(frozen=True)
+@record
 class Call:
     op: str
     inputs: Mapping[str, Tensor]  # a list's items are named "xs[0]", "xs[1]" and so on
@@ -79,11 +80,10 @@ class Call:
     # The engine sets these two in the call that an adapter gets.
     result: TensorType | None = None  # of the first output; None if the call is invalid
     dialect: Mapping[str, str] = field(default_factory=dict)  # the switches that bear on this call
+    x: Tensor = field(init=False, repr=False, compare=False)  # the first input
 
-    @property
-    def x(self) -> Tensor:
-        """The first input."""
-        return next(iter(self.inputs.values()))
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "x", next(iter(self.inputs.values())))
 
 
 def gather_lists(named: Mapping[str, _Item]) -> dict[str, Any]:

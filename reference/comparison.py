@@ -7,19 +7,21 @@ from opconform.reference.call import Shape
 from opconform.reference.dtypes import Array
 from opconform.reference.intervals import Expected
 
+_ALL = (slice(None),)
 
+
+@np.errstate(all="ignore")
 def outside(expected: Expected, got: Array) -> Array | None:
     """A mask of the wrong elements of `got`, whose dtype and shape are right; None if there is none."""
-    with np.errstate(all="ignore"):
-        if got.size <= BLOCK:
-            valid = expected.admits(got)
-            return None if np.count_nonzero(valid) == got.size else np.asarray(~valid)
-        wrong = None
-        for index, part in parts_of(expected):
-            if not (valid := part.admits(got[index])).all():
-                wrong = np.zeros(got.shape, bool) if wrong is None else wrong
-                wrong[index] = ~valid
-        return wrong
+    if got.size <= BLOCK:
+        valid = expected.admits(got)
+        return None if np.count_nonzero(valid) == got.size else np.asarray(~valid)
+    wrong = None
+    for index, part in parts_of(expected):
+        if not (valid := part.admits(got[index])).all():
+            wrong = np.zeros(got.shape, bool) if wrong is None else wrong
+            wrong[index] = ~valid
+    return wrong
 
 
 def block_at(expected: Expected, place: Shape | None = None) -> tuple[tuple[slice, ...], Expected]:
@@ -28,7 +30,7 @@ def block_at(expected: Expected, place: Shape | None = None) -> tuple[tuple[slic
     Then it is the block that holds the element at `place`, or by default the first block.
     """
     if not isinstance(expected, Streamed):
-        return (slice(None),) * len(expected.shape), expected
+        return _ALL * expected.low.ndim, expected
     with np.errstate(all="ignore"):
         if place is None:
             return expected.first

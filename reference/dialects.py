@@ -42,7 +42,7 @@ class Dialect:
 
 def agrees(values: Mapping[str, str], asked: Mapping[str, str]) -> bool:
     """Whether the dialect `values` gives each of the answers in `asked`."""
-    return all((values.get(name) or SWITCHES[name].default) == answer for name, answer in asked.items())
+    return {name: values.get(name) or SWITCHES[name].default for name in asked} == asked
 
 
 EMPTY_AXIS = Switch(

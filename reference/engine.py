@@ -3,7 +3,7 @@
 import contextlib
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 import numpy as np
 
@@ -17,9 +17,10 @@ from opconform.reference.intervals import Bounded, Expected, flushed, hull, roun
 from opconform.reference.layouts import FOUR_DIMENSIONAL
 from opconform.reference.op import Op
 from opconform.reference.ops import OPS
+from opconform.reference.records import record
 
 
-@dataclass(frozen=True)
+@record
 class Expectation:
     """One of three things: outputs, an error that the library must raise, or why nothing is defined."""
 

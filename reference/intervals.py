@@ -1,13 +1,14 @@
 """Acceptance intervals: as an op derives them, and rounded to the result's dtype for the judge."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from opconform.reference.call import Shape
 from opconform.reference.dtypes import FLOATS, FORMATS, HALVES, NUMPY, Array, convert
+from opconform.reference.records import record
 
 # Bits of `also`: answers outside the interval that a sound method can give once it overflows.
 ALSO_NAN, ALSO_INF, ALSO_MINUS_INF = 1, 2, 4
@@ -19,7 +20,7 @@ _MANY = 2048  # elements
 Accepts = Callable[[Array], Array]
 
 
-@dataclass(frozen=True)
+@record
 class Bounded:
     """One output: its exact value, and the reals between which every sound method's answer lies.
 
@@ -94,7 +95,7 @@ def overflow_flags(up: Array, down: Array, finite: Array) -> Array:
     return np.asarray(finite * (up * ALSO_INF + down * ALSO_MINUS_INF) + (up & down) * ALSO_NAN, np.uint8)
 
 
-@dataclass(frozen=True)
+@record
 class Expected:
     """What one output must be. `low` and `high` have its dtype and shape; `exact` may be wider."""
 

@@ -13,6 +13,11 @@ LAYOUTS = (*STRIDED, *BLOCKS, "any", "coo")
 FOUR_DIMENSIONAL = ("nchw", "nhwc", *BLOCKS)
 
 
+def allocated_shape(shape: Shape) -> Shape:
+    """A negative dimension, which a library must refuse, holds nothing."""
+    return tuple([max(size, 0) for size in shape]) if shape and min(shape) < 0 else shape
+
+
 def _packed(shape: Shape, order: list[int], step: int = 1) -> Shape:
     """Strides that store the axes in `order`, outermost first, with `step` between elements."""
     strides = [0] * len(shape)

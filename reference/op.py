@@ -1,5 +1,6 @@
 """The declaration of an operator: signature, traits, result type, exact result, bound and gradient."""
 
+import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -63,7 +64,7 @@ class Traits:
 Evaluate = Callable[[Call, Context], Mapping[str, Bounded | Blockwise]]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Op:
     name: str
     summary: str
@@ -83,6 +84,8 @@ class Op:
     complete: Callable[[dict[str, Any], str, Shape], None] | None = None
     # Whether a destination of another dtype must be refused. If not, storing in one is left undefined.
     strict_destination: bool = False
+    # The axes that a row runs over, if what is acceptable for a row never depends on the other rows.
+    row_axes: Callable[[Call, Dialect], tuple[int, ...]] | None = None
 
     @property
     def signature(self) -> str:
@@ -128,6 +131,7 @@ def shared_dtype(first: Tensor, second: Tensor, dialect: Dialect) -> str:
     raise UndefinedCall(f"promoting {first.dtype} and {second.dtype} is left to each library")
 
 
+@functools.lru_cache(4096)
 def _describe(dtype: str, shape: Shape | str, layout: str) -> str:
     typed = f"{dtype}{shape if isinstance(shape, str) else list(shape)}"
     return typed if layout == "contiguous" else f"{typed} {layout}"

@@ -120,11 +120,13 @@ def row_op(
     outputs: tuple[str, ...] = ("values",),
     strict_destination: bool = False,
     empty_axis: Switch = EMPTY_AXIS,
+    rows_apart: bool = True,
 ) -> Op:
     """An op of one input: a reduction, or one that keeps the shape, as `traits.structure` says.
 
     `check` raises InvalidCall for what else the op refuses, such as reducing nothing. Rows arrive in
-    the requested dtype if there is one and `casts_first` holds, and else in the input's.
+    the requested dtype if there is one and `casts_first` holds, and else in the input's. Clear
+    `rows_apart` if one row can change the interval of another, so that calls are never stacked.
     """
     reduces = traits.structure == "reduction"
 
@@ -182,4 +184,5 @@ def row_op(
         outputs=outputs,
         complete=_complete_scan_axis if traits.structure == "scan" else None,
         strict_destination=strict_destination,
+        row_axes=axes_of if rows_apart else None,
     )

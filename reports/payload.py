@@ -154,7 +154,8 @@ def _pack(data: object) -> str:
 
 def _spec(result: Result) -> tuple[str, str]:
     """The case stays JSON text, since JavaScript would round an int64 and turn 1.0 into 1."""
-    return result.origin, "" if result.spec is None else msgspec.json.encode(result.spec).decode()
+    text = msgspec.json.encode(result.spec).decode()
+    return result.origin, "" if text == "null" else text
 
 
 def _answer(result: Result) -> tuple[Any, ...]:

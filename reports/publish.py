@@ -36,8 +36,8 @@ def publish(sources: Sequence[Path], out: Path) -> Published:
     merged = out / RESULTS_NAME
     # A run that is rendered in place keeps its file, so that `--resume` still works.
     repeated = 0 if list(files) == [merged.resolve()] else merge(list(files.values()), merged)
+    write_junit(*read_results(merged), out / _JUNIT)  # first, since it checks every field
     header, summary = write_report(out)
-    write_junit(*read_results(merged), out / _JUNIT)
     with replacing(out / _MARKDOWN) as page:
         page.write(render_markdown(summary, header).encode())
     return Published(header, summary, repeated)
@@ -54,7 +54,7 @@ def check_folder(folder: Path) -> None:
 
 def write_report(folder: Path) -> tuple[Header, Summary]:
     """Writes the page and each finding's standalone script beside the folder's results."""
-    header, results = read_results(folder)
+    header, results = read_results(folder, packed=True)
     summary = write_html(header, results, folder / REPORT_NAME)
     _remove_scripts(folder)
     for number, finding in enumerate(summary.findings("new"), start=1):

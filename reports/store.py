@@ -13,7 +13,6 @@ from opconform.reports.results import FORMAT, Header, Result
 RESULTS_NAME = "results.jsonl"
 
 _encoder = msgspec.json.Encoder()
-_decoder = msgspec.json.Decoder(Result)
 
 
 class ResultsError(Exception):
@@ -24,6 +23,16 @@ class _Format(msgspec.Struct):
     """The one field that every release's header has."""
 
     format: int
+
+
+class _Packed(Result):
+    spec: msgspec.Raw = None  # type: ignore[assignment]
+
+
+_decoders: dict[bool, msgspec.json.Decoder[Any]] = {
+    False: msgspec.json.Decoder(Result),
+    True: msgspec.json.Decoder(_Packed),
+}
 
 
 def encode_lines(items: Iterable[Header | Result]) -> bytes:
@@ -40,23 +49,25 @@ def script_file(folder: Path, finding: int | str) -> Path:
     return folder / "scripts" / f"finding-{finding}.py"
 
 
-def read_results(path: Path) -> tuple[Header, Iterator[Result]]:
+def read_results(path: Path, packed: bool = False) -> tuple[Header, Iterator[Result]]:
     """The header of a results file or a run's folder, and its results, which are read on demand.
 
     A last line that was cut off, as by `kill -9` or a full disk, is ignored. Anything else wrong
     raises `ResultsError`: here for the header, and from the iterator for a result.
+
+    With `packed`, each `spec` stays unchecked JSON text, which is quicker where it is only passed on.
     """
-    records = _records(results_file(path))
+    records = _records(results_file(path), _decoders[packed])
     return next(records), records
 
 
-def _records(path: Path) -> Iterator[Any]:
+def _records(path: Path, decoder: msgspec.json.Decoder[Any]) -> Iterator[Any]:
     try:
         with path.open("rb") as file:
             yield _header(file.readline(), path)
             for number, line in enumerate(file, start=2):
                 try:
-                    yield _decoder.decode(line)
+                    yield decoder.decode(line)
                 except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
                     cut_off = not line.endswith(b"\n") and not isinstance(error, msgspec.ValidationError)
                     if not cut_off and not line.isspace():

@@ -1,12 +1,13 @@
 """Read one case, once its defaults and matrix values are in place."""
 
+import functools
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, get_args
 
 from opconform.case import UPSTREAM_OF_ONES, Case, Claims, TensorSpec, seed_for
 from opconform.casefile import fields, limits
-from opconform.casefile.fields import ARG_ALIASES, TRUTHS, Fields, choice, each, renamed
+from opconform.casefile.fields import ARG_ALIASES, TRUTHS, Fields, choice, each, remembered, renamed
 from opconform.casefile.mistakes import Wrong, shown
 from opconform.casefile.syntax import Map, Seq, scalar
 from opconform.casefile.tensors import Written, read_destination, read_shape, read_tensor
@@ -45,17 +46,18 @@ def read_case(node: Any, prefix: str | None, title: str, origin: str, path: Path
     """The id is `prefix`, by default the op, then a slash and `title`. Raises Wrong."""
     case = Fields(node, "case", CASE_KEYS)
     case.require("op", "inputs")
+    folder = _folder(path)
     op = OPS.get(case.read("op", choice, "op", OPS))
-    inputs: dict[str, Written] = case.read("inputs", _remembered, _inputs, op, path.parent)
-    given = case.read("args", _remembered, _args, op, default=None if case.has("args") else {})
-    out = case.read("out", _remembered, read_destination)
-    claims: Claims | None = case.read("expect", _remembered, _claims, op, str(path))
-    tolerance = case.read("tolerance", _remembered, _tolerance)
-    dialect = case.read("dialect", _remembered, _dialect, default={})
+    inputs: dict[str, Written] = case.read("inputs", remembered, _inputs, op, folder)
+    given = case.read("args", remembered, _args, op, default=None if case.has("args") else {})
+    out = case.read("out", remembered, read_destination)
+    claims: Claims | None = case.read("expect", remembered, _claims, op, str(path))
+    tolerance = case.read("tolerance", remembered, _tolerance)
+    dialect = case.read("dialect", remembered, _dialect, default={})
     repeat = case.read("repeat", fields.truth, default=False)
     seed, note = case.read("seed", fields.seed), case.read("note", fields.text, default="")
     first = next(iter(inputs.values())).parts if inputs else {}
-    upstream = case.read("grad", _upstream, path.parent, first.get("dtype"))
+    upstream = case.read("grad", _upstream, folder, first.get("dtype"))
     if op and first and given is not None and not case.misspelt("args"):
         try:
             args = op.bind(given, first["dtype"], first["shape"])
@@ -74,9 +76,10 @@ def read_case(node: Any, prefix: str | None, title: str, origin: str, path: Path
     base = identifier if seed is None else str(seed)
     specs = {name: _seeded(written, base, name) for name, written in inputs.items()}
     if not (claims and claims.error):
-        for key, tensors in (("inputs", specs.values()), ("out", [out] if out else [])):
-            if any(tensor.shape and min(tensor.shape) < 0 for tensor in tensors):
-                case.refuse(key, "a negative dimension is allowed only with `expect: {error: shape}`")
+        for tensor in (*specs.values(), out):
+            if tensor and tensor.shape and min(tensor.shape) < 0:
+                cause = "a negative dimension is allowed only with `expect: {error: shape}`"
+                case.refuse("out" if tensor is out else "inputs", cause)
         case.finish()
     if claims and claims.outputs:
         numbers = {name: written.numbers for name, written in inputs.items() if written.numbers}
@@ -87,14 +90,10 @@ def read_case(node: Any, prefix: str | None, title: str, origin: str, path: Path
     return Case(identifier, op.name, specs, args, out, grad, repeat, tolerance, dialect, claims, origin, note)
 
 
-def _remembered(node: Any, reader: Callable[..., Any], *more: Any) -> Any:
-    """`reader(node, *more)`, read once for all the cases that share the node."""
-    if not isinstance(node, Map):
-        return reader(node, *more)
-    key = reader, more
-    if not node.memo or node.memo[0] != key:
-        node.memo = key, reader(node, *more)
-    return node.memo[1]
+@functools.lru_cache(1)
+def _folder(path: Path) -> Path:
+    """One object for all the cases of a file, which `remembered` then knows at a glance."""
+    return path.parent
 
 
 def _seeded(written: Written, base: str, name: str) -> TensorSpec:

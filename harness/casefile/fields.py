@@ -81,6 +81,16 @@ class Fields:
             raise Wrong(found=self.found)
 
 
+def remembered(node: Any, reader: Callable[..., _Value], *more: Any) -> _Value:
+    """`reader(node, *more)`, read once for all the cases that share the node."""
+    if not isinstance(node, Map):
+        return reader(node, *more)
+    found: _Value | None = node.memo.get(key := (reader, more))
+    if found is None:
+        found = node.memo[key] = reader(node, *more)
+    return found
+
+
 def without_anchor_holders(document: Any, keys: Collection[str]) -> Any:
     """A document without the top-level keys that are there only to hold anchors, and are no typo."""
     if not isinstance(document, Map):

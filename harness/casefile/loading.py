@@ -59,13 +59,14 @@ class _Template:
 
 
 class CaseFile:
-    """The cases of one file. It can be iterated again and again, and holds no more than what was written."""
+    """The cases of one file. Each iteration makes them anew, unless they are `kept`."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
         self._origin = origin_of(path)
         self._templates: list[_Template] = []
         self._count = 0
+        self.kept: list[Case] | None = None
         entries, self.mistakes = read_entries(path, "cases", CASE_KEYS)
         seen: dict[tuple[str, str], int] = {}
         for line, node, own in entries:
@@ -80,7 +81,7 @@ class CaseFile:
     def __iter__(self) -> Iterator[Case]:
         """Raises CaseFileError at the end if a combination in a large matrix turns out to be wrong."""
         mistakes: list[Mistake] = []
-        yield from self.cases(mistakes)
+        yield from self.cases(mistakes) if self.kept is None else self.kept
         if mistakes:
             raise CaseFileError(mistakes)
 

@@ -18,7 +18,7 @@ Fill = Callable[[Choice], Any]
 _VARIABLE = re.compile(r"\$(?:([^\W\d]\w*)|\{(\w+)\})")
 _VERBATIM = ("name", "note", "matrix")
 _LABEL_LENGTH = 80
-_KEPT = 256  # filled forms of one node; enough for the variables that change fastest
+_KEPT = 1 << 15  # values in all the filled forms that are kept of one node
 
 
 @dataclass(frozen=True)
@@ -87,6 +87,7 @@ class Substitution:
     def __init__(self, case: Map, variables: list[Variable]) -> None:
         self._variables = variables
         self._positions = {variable.name: position for position, variable in enumerate(variables)}
+        self._sizes = [max(map(_size, variable.values)) for variable in variables]
         self.found: list[tuple[int, str]] = []  # uses of names that the matrix lacks
         fill, self.used = self._collection(case, _VERBATIM)
         self.fill: Fill = fill or (lambda choice: case)
@@ -97,7 +98,10 @@ class Substitution:
         if not node.varies:
             return None, set()
         fill, used = self._collection(node, ())
-        return fill and _cached(fill, used), used
+        if not fill:
+            return None, used
+        size = _size(node) + sum([self._sizes[position] for position in used])
+        return _cached(fill, used, max(_KEPT // size, 16)), used
 
     def _collection(self, node: Map | Seq, skipped: tuple[str, ...]) -> tuple[Fill | None, set[int]]:
         holes, used = [], set()
@@ -109,9 +113,12 @@ class Substitution:
                     holes.append((key, fill))
                     used |= own
 
+        kind = type(node)
+        take: Any = dict.update if isinstance(node, Map) else list.extend
+
         def filled(choice: Choice) -> Any:
-            copy: Any = type(node)(node.line)
-            (copy.update if isinstance(node, Map) else copy.extend)(node)
+            copy: Any = kind(node.line)
+            take(copy, node)
             copy.lines = lines
             for key, fill in holes:
                 copy[key] = fill(choice)
@@ -146,7 +153,13 @@ class Substitution:
         return spliced if used else None, used
 
 
-def _cached(fill: Fill, used: set[int]) -> Fill:
+def _size(node: Any) -> int:
+    if not isinstance(node, Map | Seq):
+        return 1
+    return 1 + sum(map(_size, node.values() if isinstance(node, Map) else node))
+
+
+def _cached(fill: Fill, used: set[int], most: int) -> Fill:
     key_of = itemgetter(*used)
     kept: dict[Any, Any] = {}
 
@@ -154,7 +167,7 @@ def _cached(fill: Fill, used: set[int]) -> Fill:
         key = key_of(choice)
         node = kept.get(key)
         if node is None:
-            if len(kept) == _KEPT:
+            if len(kept) == most:
                 kept.clear()
             node = kept[key] = fill(choice)
         return node

@@ -50,7 +50,7 @@ class Map(dict[str, Any]):
     def __init__(self, line: int) -> None:
         self.line = line
         self.lines: dict[str, int] = {}
-        self.memo: Any = None  # what it was last read as; a matrix reads one node many times
+        self.memo: dict[Any, Any] = {}  # what it has been read as; a matrix reads one node many times
         self.shared = False  # an alias refers to it
         self.varies = False  # some text in it holds a $
 

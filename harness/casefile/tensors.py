@@ -1,5 +1,6 @@
 """Read a tensor or a destination."""
 
+import functools
 import math
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,9 +10,9 @@ import numpy as np
 
 from opconform.case import Number, TensorSpec
 from opconform.casefile import fields, limits
-from opconform.casefile.fields import Fields, choice, each
+from opconform.casefile.fields import Fields, choice, each, remembered
 from opconform.casefile.mistakes import Wrong, shown, unknown
-from opconform.casefile.syntax import Map, scalar
+from opconform.casefile.syntax import scalar
 from opconform.casefile.values import fitting, misfit, typed
 from opconform.fills import FILLS
 from opconform.reference.call import Destination, Shape
@@ -39,17 +40,11 @@ class Written:
 
 
 def read_tensor(node: Any, what: str, folder: Path, default_dtype: str = "float32") -> Written:
-    if isinstance(node, Map) and node.memo and node.memo[0] == default_dtype:
-        known: Written = node.memo[1]
-        return known
+    return remembered(node, _tensor, what, folder, default_dtype)
+
+
+def _tensor(node: Any, what: str, folder: Path, default_dtype: str) -> Written:
     tensor = Fields(node, what, TENSOR_KEYS)
-    written = _tensor(tensor, what, folder, default_dtype)
-    node.memo = default_dtype, written
-    return written
-
-
-def _tensor(tensor: Fields, what: str, folder: Path, default_dtype: str) -> Written:
-    node = tensor.node
     sparse = node.get("layout") == "coo" or tensor.has("indices")
     stored = tensor.read("file", _npy, folder)
     dtype = tensor.read("dtype", fields.dtype)
@@ -133,6 +128,7 @@ def _check_keys(tensor: Fields, what: str, sparse: bool, fill: Any) -> None:
             tensor.refuse(key, f"{key} applies only to a named fill, such as normal")
 
 
+@functools.lru_cache(4096)
 def too_large(shape: Shape, dtype: str) -> str | None:
     # An empty dimension counts as 1, since reducing over it leaves all the others.
     size = math.prod([size for size in shape if size > 0]) * NUMPY[dtype].itemsize

@@ -11,6 +11,10 @@ from opconform.casefile.discovery import CASES_SUFFIX, StrPath, find_files, plac
 from opconform.casefile.loading import CaseFile
 from opconform.casefile.mistakes import CaseFileError, Mistake, gathering, shown
 
+# Checked cases are kept, so that a run need not read them again, up to this many written numbers.
+_KEPT = 2_000_000
+_CASE = 100  # the numbers that take as much memory as a case
+
 
 def validate(paths: Iterable[StrPath], selected: Callable[[Case], bool] | None = None) -> list[CaseFile]:
     """Loads files and folders, and checks every case, with the claims of those selected.
@@ -27,9 +31,15 @@ def validate(paths: Iterable[StrPath], selected: Callable[[Case], bool] | None =
         with gathering(mistakes):
             files.append(CaseFile(path))
     hashes = array("q")  # a set of the ids would take twenty times the memory
+    room = _KEPT
     for file in files:
         mistakes += file.mistakes
-        hashes.extend(hash(case.id) for case in file.cases(mistakes, check))
+        kept = []
+        for case in file.cases(mistakes, check):
+            hashes.append(hash(case.id))
+            if (room := room - _CASE - case.written) >= 0:
+                kept.append(case)
+        file.kept = kept if room >= 0 else None
     ordered = np.sort(np.frombuffer(hashes, np.int64))
     if repeated := set(ordered[1:][ordered[1:] == ordered[:-1]].tolist()):
         mistakes += _clashes(files, repeated)

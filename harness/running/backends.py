@@ -15,7 +15,7 @@ from opconform.running.targets import Target
 from opconform.tolerance import Tolerance, parse_tolerance
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Route:
     """A scope, with the dialect and the tolerance that its calls are judged by."""
 

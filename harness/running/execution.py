@@ -64,7 +64,7 @@ def _run_batch(task: Any, adapter: Adapter, calls: list[Call], channel: Channel,
         progress[:] = PROGRESS.pack(position, time.monotonic())
         reply = task(adapter, call)
         held.append(reply)
-        large = any(output.nbytes >= LARGE for output in reply.outputs.values())
+        large = [output for output in reply.outputs.values() if output.nbytes >= LARGE]
         if large or reply.spent or position == len(calls) - 1 or time.monotonic() - sent > _HOLD:
             channel.send(held)
             held, sent = [], time.monotonic()
@@ -153,13 +153,14 @@ def _damage(call: Call, answer: Answer, memory: dict[str, Placed], checksums: di
 def _destination_damage(out: Placed) -> Reply | None:
     poison = unwritten_bits(out.dtype)
     # An integer may equal the poison by right; where it does not, the judge sees a wrong value.
-    if out.stored.dtype.kind not in "iu" and (left := int((out.read().view(poison.dtype) == poison).sum())):
+    left = out.stored.dtype.kind not in "iu" and np.count_nonzero(out.read().view(poison.dtype) == poison)
+    if left:
         return Reply(
             "unwritten", f"{left:,} of the destination's elements were never written, or were added to"
         )
     if out.layout in BLOCKS and from_blocks(out.stored)[:, out.shape[1] :].astype(np.float64).any():
         return Reply("layout", "the padding of the blocked destination is not zero")
     out.stored.view(poison.dtype).fill(poison)
-    if (out.buffer.view(poison.dtype) != poison).any():
+    if np.count_nonzero(out.buffer.view(poison.dtype) != poison):
         return Reply("out-of-bounds", "the call wrote to memory beside its destination", spent=True)
     return None

@@ -5,12 +5,15 @@ The CLI, pytest, the fuzzer and a cluster all judge through `Lane.judge`.
 
 import math
 import traceback
+from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from opconform.adapters.contract import NotInstalled, Unavailable
 from opconform.case import Case
 from opconform.errors import UsageError
+from opconform.evidence import Accuracies
 from opconform.judge import Trial
 from opconform.reference import Call, Destination, Expectation
 from opconform.reports.results import Result
@@ -61,7 +64,7 @@ class Lane:
     ) -> list[Result]:
         effort = effort or Effort()
         results: list[Result] = []
-        asked: list[tuple[Result, Expectation, Trial, Route]] = []
+        routed: list[tuple[Result, Trial, Route]] = []
         for trial in trials:
             if trial.case.backends is not None and backend.name not in trial.case.backends:
                 continue
@@ -69,15 +72,21 @@ class Lane:
             route = backend.route(trial.case, trial.call)
             if isinstance(route, str):
                 result.reason = route
-            elif (expectation := expectation_on(trial, route)).undefined:
+            else:
+                routed.append((result, trial, route))
+        asked: list[tuple[Result, Expectation, Trial, Route]] = []
+        _expect_ahead(routed)
+        for result, trial, route in routed:
+            if (expectation := expectation_on(trial, route)).undefined:
                 result.reason = expectation.undefined
             elif expectation.error and not route.scope.errors:
                 result.reason = "is not tried on invalid calls"
             else:
                 asked.append((result, expectation, trial, route))
-        replies = self._replies(backend, [one[1] for one in asked], effort)
+        replies, accuracies = self._replies(backend, [one[1] for one in asked], effort), Accuracies()
         for (result, expectation, trial, route), reply in zip(asked, replies, strict=True):
-            trial.decide(result, expectation, reply, route, backend.known, effort.diagnosis)
+            trial.decide(result, expectation, reply, route, backend.known, effort.diagnosis, accuracies)
+        accuracies.measure()
         if effort.script_limit:
             self._add_scripts(backend, [one[:2] for one in asked if one[0].failure], effort.script_limit)
         return results
@@ -119,6 +128,16 @@ class Lane:
             return self.worker(backend.target).run(backend.adapter, calls, task, after_hang)
         except (NotInstalled, Unavailable) as error:
             raise UsageError(f"{backend.name} could not be started again: {error}") from None
+
+
+def _expect_ahead(routed: Sequence[tuple[Result, Trial, Route]]) -> None:
+    alike: defaultdict[Route, list[Trial]] = defaultdict(list)
+    for _, trial, route in routed:
+        if not route.scope.returns:
+            alike[route].append(trial)
+    for route, trials in alike.items():
+        with suppress(Exception):  # `expectation_on` meets it again, and can name the case
+            Trial.expect_together(trials, route.dialect)
 
 
 def expectation_on(trial: Trial, route: Route) -> Expectation:

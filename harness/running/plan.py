@@ -71,9 +71,9 @@ class Plan:
     def _note(self, case: Case) -> bool:
         if admitted := self.selection.admits(case):
             self._counts[case.op] += 1
-            self._arrays.update(
-                [spec.file for spec in (*case.inputs.values(), case.grad) if spec and spec.file]
-            )
+            for spec in (*case.inputs.values(), case.grad):
+                if spec and spec.file:
+                    self._arrays.add(spec.file)
         return admitted
 
     def written_cases(self) -> Iterator[Case]:

@@ -4,11 +4,13 @@ import pickle
 import socket
 import struct
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from dataclasses import field
+from typing import Any
 
 import numpy as np
 
 from opconform.reference.dtypes import NUMPY, Array, dtype_name
+from opconform.reference.records import record
 
 # In shared memory: the place in its batch of the call under way, and when that call began.
 PROGRESS = struct.Struct("qd")
@@ -16,12 +18,13 @@ PROGRESS = struct.Struct("qd")
 LARGE = 1 << 16  # bytes, from which an array is sent without a copy
 
 
-class Reply(NamedTuple):
+@record
+class Reply:
     """What came of one call. `kind` is "answer", "refusal", "unsupported" or a kind of failure."""
 
     kind: str
     message: str = ""
-    outputs: Mapping[str, Array] = {}
+    outputs: Mapping[str, Array] = field(default_factory=dict)
     spent: bool = False  # the worker is not fit for another call
     cases: Any = None  # what the task "probes" gives
 

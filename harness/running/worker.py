@@ -10,6 +10,7 @@ import socket
 import tempfile
 import time
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from opconform.adapters.contract import Declaration, Unavailable
@@ -86,8 +87,8 @@ class Worker:
         [again] = self.run(name, [call], task)
         if again.kind == "crash":
             return again
-        return crash._replace(
-            message=f"{crash.message}\nIt does not crash in a new process: suspect earlier calls."
+        return replace(
+            crash, message=f"{crash.message}\nIt does not crash in a new process: suspect earlier calls."
         )
 
     def stop(self) -> int | None:

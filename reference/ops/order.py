@@ -279,6 +279,7 @@ def _median_op(name: str, summary: str, skips_nan: bool) -> Op:
         args=_ONE_AXIS,
         dtype=_median_dtype,
         check=_check_median,
+        rows_apart=False,  # if one row's median is a mean, all get the interval of a mean
         gradient=gradient,
         strict_destination=True,
     )
