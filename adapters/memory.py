@@ -65,10 +65,10 @@ def _geometry(shape: Shape, layout: str, width: int) -> tuple[Shape, Shape, Shap
     return stored, strides, tuple([stride * width for stride in strides]), offset, length
 
 
-def _allocate(dtype: str, shape: Shape, layout: str, poison: Array) -> Placed:
+def _allocate(dtype: str, shape: Shape, layout: str, poison: Array, room: int = 0) -> Placed:
     width = poison.itemsize
     stored_shape, strides, byte_strides, offset, length = _geometry(shape, layout, width)
-    buffer = np.empty(length, NUMPY[dtype])
+    buffer = np.empty(length + room, NUMPY[dtype])
     buffer.view(poison.dtype).fill(poison)
     stored: Array = np.ndarray(stored_shape, buffer.dtype, buffer, offset * width, byte_strides)
     return Placed(buffer, stored, offset, strides, dtype, shape, layout)
@@ -101,9 +101,10 @@ def place_input(tensor: Tensor, op: str) -> Placed:
     return placed
 
 
-def place_destination(out: Destination) -> Placed:
+def place_destination(out: Destination, room: int = 0) -> Placed:
+    """`room` lengthens the guard after it by that many elements."""
     assert out.dtype is not None and out.shape is not None
-    return _allocate(out.dtype, out.shape, out.layout, unwritten_bits(out.dtype))
+    return _allocate(out.dtype, out.shape, out.layout, unwritten_bits(out.dtype), room)
 
 
 def place(call: Call) -> dict[str, Placed]:

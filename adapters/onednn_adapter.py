@@ -24,7 +24,7 @@ from opconform.adapters.drivers import DriverAdapter
 from opconform.adapters.memory import Placed, place_destination
 from opconform.adapters.scope import Scope
 from opconform.reference import Call, Destination, Tensor, TensorType
-from opconform.reference.axes import named_axes, reduced_shape, span
+from opconform.reference.axes import named_axes, reduced_shape
 from opconform.reference.call import Shape
 from opconform.reference.dtypes import NUMPY, Array
 from opconform.reference.layouts import BLOCKS
@@ -56,7 +56,8 @@ PRIMITIVES: dict[str, tuple[str, Callable[[Call], dict[str, Any]]]] = {
 
 # The ops whose integer results mean what ours do. An int8 softmax, say, is a quantized one.
 _ON_INTEGERS = ("scaled_sum", "sum", "mean", "prod", "amax", "amin", "matmul")
-# oneDNN promises nothing for NaN. These ops drop it; the others carry it, and are held to that.
+# The API page's input validation notes name NaN among the inputs that the caller must keep out. These ops
+# drop it; the others carry it, and are held to that.
 _DROPS_NAN = ("amax", "amin", "softmax", "log_softmax")
 _MOST_DIMENSIONS = 12
 _TAGGED = ("nchw", "nhwc", *BLOCKS)
@@ -64,7 +65,10 @@ _LAYOUTS = ("contiguous", "transposed", "strided", "offset", *_TAGGED)
 
 _NAMED = "the caller names the destination's type, and Data Types has no 64-bit integer"
 DIALECT = {
-    "wrong_destination": ("error", "dnnl.h: a memory descriptor's dimensions are fixed"),
+    "wrong_destination": (
+        "error",
+        "Sum, MatMul: the sources determine the shape that a destination must have",
+    ),
     "signed_sum": ("same", _NAMED),
     "unsigned_sum": ("same", _NAMED),
     "int_overflow": ("saturate", "Data Types: conversions to integral types saturate"),
@@ -184,8 +188,6 @@ class OneDnnAdapter(DriverAdapter):
             return "the C API takes one count for inputs and scales; only the C++ header compares them"
         if call.op in _DROPS_NAN and np.isnan(call.x.values).any():
             return "Input validation notes: the result for a NaN is the caller's concern"
-        if call.op.endswith("softmax") and call.out and call.out.shape != call.x.shape:
-            return "Input validation notes: the size of a buffer is the caller's concern"
         if (call.op in REDUCTIONS or call.op == "matmul") and _changes_tagged_rank(call):
             return "a primitive's operands have one rank, and a format tag has four dimensions"
         if call.op in REDUCTIONS:
@@ -206,8 +208,8 @@ class OneDnnAdapter(DriverAdapter):
         shapes = {"out": call.result.shape if call.result else dims["out"]}
         if call.grad:
             tensors["grad"] = (call.grad.dtype, call.grad.shape, call.grad.layout)
-            # Softmax pads its gradient as the upstream is padded, so any other layout would be overrun.
-            of_x = call.grad.layout if call.grad.layout in BLOCKS else chosen
+            # A caller who names the layouts keeps the gradient of a blocked tensor in the same blocks.
+            of_x = call.x.layout if chosen != "any" and call.x.layout in BLOCKS else chosen
             for name, tensor in call.inputs.items():
                 tensors[f"grad.{name}"] = (tensor.dtype, tensor.shape, of_x if name == "x" else "contiguous")
                 shapes[f"grad.{name}"] = tensor.shape
@@ -235,24 +237,28 @@ class OneDnnAdapter(DriverAdapter):
 
 
 def _allocate(memory: dict[str, Placed], name: str, dtype: str, dims: Sequence[int], layout: str) -> Array:
-    """Memory for a tensor whose layout the library chose, which the harness then checks as any other."""
-    placed = place_destination(Destination(dtype, tuple(dims), layout))
-    if name == "out":
-        memory[name] = placed
+    """Memory for an output that the case does not supply, which the harness then checks as any other."""
+    # Softmax can write as much as the upstream holds. That must land in the guard, and not in the heap.
+    room = memory["grad"].stored.size if name == "grad.x" else 0
+    memory[name] = placed = place_destination(Destination(dtype, tuple(dims), layout), room)
     return placed.stored
+
+
+def _changed_by_cast(x: Tensor, dtype: str) -> bool:
+    with np.errstate(all="ignore"):
+        before, after = x.values.astype(np.float64), x.values.astype(NUMPY[dtype]).astype(np.float64)
+    return not np.array_equal(before, after, equal_nan=True)
 
 
 def _reduction_lacks(call: Call) -> str | None:
     assert call.result
     x = call.x
-    if span(x.shape, _reduced_axes(call)) == 1:
-        return "a reduction must reduce a dimension whose size is not 1"
-    if x.dtype != call.result.dtype and not np.can_cast(NUMPY[x.dtype], NUMPY[call.result.dtype]):
-        return "converts the result to the destination's dtype, and never the input"
+    if x.dtype != call.result.dtype and _changed_by_cast(x, call.result.dtype):
+        return "Data Types: the result is converted to the destination's type, and never the input"
     if call.op == "prod" and x.dtype in ("int8", "uint8"):
         bits = np.log2(np.abs(x.values.astype(np.float64)).clip(1)).sum(_reduced_axes(call))
         if (bits >= 31).any():
             return "Input validation notes: 8-bit inputs may overflow the int32 accumulator"
     if not 1 <= call.args.get("ord", 1) < math.inf:
-        return "dnnl.h: p must be finite and at least 1"
+        return "Reduction: p must be finite and at least 1"
     return None

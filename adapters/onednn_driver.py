@@ -79,14 +79,26 @@ class Library:
 load = functools.cache(Library)
 
 
-def unwritten(name: str, dtype: str, dims: Dims, layout: str) -> Array:
-    """A destination whose elements are all 0x5a bytes, so that one left unwritten shows."""
+def poisoned(name: str, dtype: str, dims: Dims, layout: str) -> Array:
+    """A destination whose elements are all 0x5a bytes, so that one left unwritten shows.
+
+    More such bytes follow it, enough to take an overrun by the widest block.
+    """
     flat_order = {"nhwc": [0, 2, 3, 1], "transposed": [*reversed(range(len(dims)))]}
     if block := BLOCKS.get(layout):
         dims = (dims[0], -(-dims[1] // block), *dims[2:], block)
     order = flat_order.get(layout, range(len(dims)))
-    flat = np.full(math.prod(dims) * np.dtype(dtype).itemsize, 0x5A, np.uint8).view(dtype)
+    size = math.prod(dims) * np.dtype(dtype).itemsize
+    flat = np.full(size * max(BLOCKS.values()), 0x5A, np.uint8)[:size].view(dtype)
     return flat.reshape([dims[axis] for axis in order]).transpose(np.argsort(order))
+
+
+def check_around(name: str, array: Array, dims: Dims, layout: str) -> None:
+    """Of an array from `poisoned`, once the library has filled it."""
+    assert array.base is not None
+    assert (array.base[array.nbytes :] == 0x5A).all(), f"the call wrote to memory beside its {name}"
+    if layout in BLOCKS and (used := dims[1] % BLOCKS[layout]):
+        assert not array[:, -1, ..., used:].astype(float).any(), f"the padding of {name} is not zero"
 
 
 def logical(array: Array, dims: Dims, layout: str) -> Array:
@@ -258,7 +270,7 @@ def execute(
     options: Mapping[str, Any],
     tensors: Mapping[str, tuple[str, Dims, str]],
     shapes: Mapping[str, Dims],
-    allocate: Allocate = unwritten,
+    allocate: Allocate = poisoned,
     layouts: dict[str, str] | None = None,
 ) -> dict[str, Array]:
     """Run the method `primitive` of `Run`, and return the tensors named in `shapes`, in those shapes.
@@ -270,6 +282,9 @@ def execute(
         getattr(run, primitive)(**options)
     finally:
         run.close()
+    if allocate is poisoned:
+        for name in sorted(run.arrays.keys() - arrays.keys()):
+            check_around(name, run.arrays[name], *run.tensors[name][1:])
     if layouts is not None:
         layouts.update(run.layouts)
     return {

@@ -1,5 +1,6 @@
 # oneDNN on a CPU. Each was reproduced through the C API alone, with 3.2.0 or 3.13.4, and with both unless
-# its versions say otherwise.
+# its versions say otherwise. A lower bound of 3.3 or 3.7 follows the last release seen without the fault:
+# 3.3 to 3.5 and 3.7 to 3.10 were not tried.
 backend: onednn
 faults:
   - id: onednn-extreme-of-infinities
@@ -45,10 +46,14 @@ faults:
     when: {op: log_softmax, length: {min: 2}}
     fails:
       - {kind: value, output: values, error: {max: 5e-6}}
+      # In a half dtype the error is half an ulp plus 4e-6. These three cover that, from small results to large.
+      - {kind: precision, output: values, error: {max: 8e-6}}
+      - {kind: precision, output: values, error: {max: 1.3e-4}, ulps: {max: 0.77}}
       - {kind: precision, output: values, ulps: {max: 0.51}}
     why: >-
       The vectorised logarithm of the row's sum has an absolute error of up to 4e-6, which is a hundred
-      float32 ulps of a result near -0.35. In bfloat16 it tips a rare result to the wrong neighbour.
+      float32 ulps of a result near -0.35. In bfloat16 it swamps a result near 0, and tips a rare other one to
+      the wrong neighbour.
     case:
       op: log_softmax
       inputs:
@@ -56,7 +61,7 @@ faults:
 
   - id: onednn-half-softmax
     title: softmax and log_softmax round an intermediate value to bfloat16
-    versions: "<3.13"
+    versions: "<3.11"
     depends_on: a CPU on which oneDNN has bfloat16, such as one with AVX-512
     when: {op: [softmax, log_softmax], dtype: halves, length: {min: 2}}
     fails: {kind: precision, output: values}
@@ -113,8 +118,12 @@ faults:
     when:
       - {op: [layer_norm, rms_norm], out.layout: [nChw8c, nChw16c]}
       - {op: [layer_norm, rms_norm], out: false, layout: [nChw8c, nChw16c]}
+      - {op: [layer_norm, rms_norm], out.layout: any, layout: [nChw8c, nChw16c]}
+      - {op: [layer_norm, rms_norm], grad: true, layout: [nChw8c, nChw16c]}
     fails: {kind: layout, message: padding}
-    why: The channels that fill up the last block keep what they held. The other primitives write zeros there.
+    why: >-
+      The channels that fill up the last block keep what they held, in the result and in the gradient. The other
+      primitives write zeros there in a result.
     case:
       op: layer_norm
       inputs:
@@ -130,3 +139,174 @@ faults:
       op: softmax
       inputs:
         x: {values: [0, -87.25]}
+
+  - id: onednn-softmax-gradient-overrun
+    title: Softmax's backward pass writes past a gradient that is smaller than its padded upstream
+    when:
+      - op: [softmax, log_softmax]
+        grad.layout: nChw8c
+        shape: [any, {not: {multiple_of: 8}}, any, any]
+        layout: {not: [nChw8c, nChw16c]}
+      - op: [softmax, log_softmax]
+        grad.layout: nChw16c
+        shape: [any, {not: {multiple_of: 16}}, any, any]
+        layout: {not: nChw16c}
+    fails: {kind: out-of-bounds, message: beside its grad\.x}
+    why: >-
+      To zero the gradient's padding, it clears as many bytes as the upstream has. With two channels in nChw8c
+      and a plain gradient, that is four times the buffer. A gradient whose layout oneDNN chooses is safe.
+    against_docs: "Softmax: the primitive works with arbitrary data tensors"
+    case:
+      op: softmax
+      inputs:
+        x: {shape: [1, 2, 1, 1], values: [1, 2]}
+      args: {axis: 1}
+      out: {}
+      grad: {shape: [1, 2, 1, 1], values: [1, 0], layout: nChw8c}
+
+  - id: onednn-softmax-gradient-padding
+    title: Softmax's backward pass does not zero padding that the gradient has and the upstream lacks
+    when:
+      - {op: [softmax, log_softmax], grad: true, layout: nChw8c, grad.layout: {not: [nChw8c, nChw16c]}}
+      - {op: [softmax, log_softmax], grad: true, layout: nChw16c, grad.layout: {not: nChw16c}}
+    fails: {kind: layout, message: padding of the blocked grad\.x}
+    why: It looks at the upstream's descriptor to see whether the gradient has padding, and how much.
+    case:
+      op: softmax
+      inputs:
+        x: {shape: [1, 2, 1, 1], values: [1, 2], layout: nChw8c}
+      args: {axis: 1}
+      out: {layout: nChw8c}
+      grad: {shape: [1, 2, 1, 1], values: [1, 0]}
+
+  - id: onednn-softmax-destination-shape
+    title: softmax and log_softmax take a destination of another shape than the source's
+    when: {op: [softmax, log_softmax], switch: wrong_destination}
+    fails: [missing-error, {kind: crash, message: Floating point exception}]
+    why: >-
+      The two descriptors are never compared, and the destination's dimensions are used for both. [1, 2, 3] into
+      two elements gives the softmax of [1, 2], and an empty source makes it divide by zero.
+    case:
+      op: softmax
+      inputs:
+        x: {values: [1, 2, 3]}
+      out: {shape: [2]}
+      dialect: {wrong_destination: error}
+      expect: {error: shape}
+
+  - id: onednn-reduction-of-one-term
+    title: A reduction over dimensions of size 1 is refused
+    when: {op: [sum, mean, prod, amax, amin, vector_norm], length: 1}
+    fails: {kind: unexpected-error, message: "reduction_primitive_desc_create: invalid_arguments"}
+    why: >-
+      A destination with the source's dimensions counts as an invalid argument, so a sum over a batch of one
+      fails. The check is deliberate, but the Reduction page does not mention it.
+    case:
+      op: sum
+      inputs:
+        x: {values: [[1, 2]]}
+      args: {axis: 0}
+
+  - id: onednn-int32-reduction-wraps
+    title: An int32 sum or product wraps along some axes, and saturates along others
+    versions: ">=3.7"
+    when:
+      - {op: [sum, prod], dtype: int32, result.magnitude: {min: 2147483647}, along_last: false}
+      - {op: [sum, prod], dtype: int32, result.magnitude: {min: 2147483647}, adjacent_axes: false}
+      - {op: [sum, prod], dtype: int32, result.magnitude: {min: 2147483647}, axis_sizes: 1}
+      - op: [sum, prod]
+        dtype: int32
+        result.magnitude: {min: 2147483647}
+        layout: {not: [contiguous, offset, nchw]}
+      - op: [sum, prod]
+        dtype: int32
+        result.magnitude: {min: 2147483647}
+        out.layout: [transposed, strided, nhwc, nChw8c, nChw16c]
+      - {op: prod, dtype: int32, result.dtype: [int8, uint8], result.magnitude: [127, 128, 255]}
+    fails: value
+    why: >-
+      The fast implementation, for the trailing axes of a dense tensor, accumulates in float32 and saturates.
+      The general one overflows an int32, so a column of 65536 and 65536 has the product 0.
+    case:
+      op: prod
+      inputs:
+        x: {dtype: int32, values: [[65536, 1], [65536, 1]]}
+      args: {axis: 0}
+
+  - id: onednn-int32-mean-wraps
+    title: The sum inside an int32 mean wraps along some axes
+    versions: ">=3.7"
+    when:
+      - {op: mean, dtype: int32, magnitude: {min: 32768}, along_last: false}
+      - {op: mean, dtype: int32, magnitude: {min: 32768}, adjacent_axes: false}
+      - {op: mean, dtype: int32, magnitude: {min: 32768}, axis_sizes: 1}
+      - {op: mean, dtype: int32, magnitude: {min: 32768}, layout: {not: [contiguous, offset, nchw]}}
+      - {op: mean, dtype: int32, magnitude: {min: 32768}, out.layout: [transposed, strided, nhwc, nChw8c, nChw16c]}
+    fails: {kind: value, error: {min: 32768}}
+    why: >-
+      The general implementation overflows an int32 before it divides, so a column of 2^30 and 2^30 has the mean
+      -2^30. Along the trailing axes of a dense tensor the mean is right.
+    case:
+      op: mean
+      inputs:
+        x: {dtype: int32, values: [[1073741824, 1], [1073741824, 1]]}
+      args: {axis: 0}
+
+  - id: onednn-softmax-gradient-layout
+    title: Softmax's backward pass ignores the gradient's layout when the result and the upstream share one
+    when:
+      - op: [softmax, log_softmax]
+        layout: [nChw8c, nChw16c]
+        out.layout: [contiguous, offset, nchw]
+        grad.layout: [contiguous, offset, nchw]
+        along_last: true
+      - op: [softmax, log_softmax]
+        layout: [nChw8c, nChw16c]
+        out.layout: [contiguous, offset, nchw]
+        grad.layout: [contiguous, offset, nchw]
+        last_dimension: 1
+    fails: {kind: [value, precision, nonfinite], output: grad.x}
+    why: >-
+      Along the innermost axis it takes a dense path, which is chosen without a look at the gradient's
+      descriptor and writes the gradient in the upstream's order.
+    against_docs: "Softmax: the primitive works with arbitrary data tensors"
+    case:
+      op: softmax
+      inputs:
+        x: {shape: [1, 8, 1, 2], fill: 0, layout: nChw8c}
+      args: {axis: 3}
+      out: {}
+      grad: {shape: [1, 8, 1, 2], values: [4, 0, 4, 0, 4, 0, 4, 0, 4, 0, 4, 0, 4, 0, 4, 0]}
+
+  - id: onednn-softmax-of-minus-infinities
+    title: softmax of a row of minus infinities is zeros in some layouts, and NaN in others
+    versions: ">=3.7"
+    when: {op: softmax, holds: -inf, result.holds: nan}
+    fails: {kind: nonfinite, output: values, got: '0\.0'}
+    why: The general implementation divides by 1 where the row's sum is 0. The vectorised one gives NaN.
+    case:
+      op: softmax
+      inputs:
+        x: {values: [-inf, -inf], layout: strided}
+
+  - id: onednn-matmul-vector-stride
+    title: matmul ignores the strides of a 4-D operand that is a batch of rows or of columns
+    versions: ">=3.3"
+    depends_on: a CPU with AVX2 or AVX-512
+    when:
+      - {op: matmul, layout: [transposed, nhwc], shape: [1, {min: 2}, 1, {min: 2}]}
+      - {op: matmul, y.layout: [transposed, nhwc], y.shape: [1, {min: 2}, 1, {min: 2}]}
+      - {op: matmul, y.layout: [transposed, nhwc], y.shape: [1, {min: 2}, {min: 2}, 1]}
+      - {op: matmul, layout: transposed, shape: [{min: 2}, 1, {min: 2}], y.ndim: 4}
+      - {op: matmul, y.layout: transposed, y.shape: [{min: 2}, 1, {min: 2}], ndim: 4}
+      - {op: matmul, y.layout: transposed, y.shape: [{min: 2}, {min: 2}, 1], ndim: 4}
+    fails: [value, precision, nonfinite]
+    why: >-
+      The fast implementation accepts an operand whose batch is innermost in memory, and reads the wrong
+      elements. The MatMul page asks for a stride of 1 along the rows or the columns, but other operands that
+      have neither get the right answer.
+    case:
+      op: matmul
+      inputs:
+        x: {shape: [1, 2, 1, 2], values: [1, 2, 3, 4], layout: nhwc}
+        y: {shape: [1, 2, 2, 1], fill: 1}

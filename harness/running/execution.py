@@ -15,7 +15,7 @@ from opconform.adapters.contract import Adapter, Answer, NotInstalled, Refusal, 
 from opconform.adapters.memory import Placed, decoy_values, place, unwritten_bits
 from opconform.adapters.scope import Scope
 from opconform.reference import Call
-from opconform.reference.dtypes import NUMPY, dtype_name
+from opconform.reference.dtypes import NUMPY, Array, dtype_name
 from opconform.reference.layouts import BLOCKS, from_blocks
 from opconform.running.wire import LARGE, PROGRESS, Channel, Reply
 
@@ -98,7 +98,9 @@ def execute(adapter: Adapter, call: Call) -> Reply:
                 return Reply("dtype", f"{name} has dtype {dtype}")
             # A copy, since the library may use that memory again before the reply is sent.
             outputs[name] = (
-                np.array(output) if output.nbytes < LARGE or "out" in memory else np.asarray(output)
+                np.array(output)
+                if output.nbytes < LARGE or "out" in memory or name in memory
+                else np.asarray(output)
             )
         return _damage(call, answer, memory, checksums) or Reply("answer", "", outputs)
     except Unsupported as reason:
@@ -147,7 +149,13 @@ def _damage(call: Call, answer: Answer, memory: dict[str, Placed], checksums: di
         if asked and asked.layout not in (layout, "any"):
             return Reply("layout", f"the library reports {name} as {layout}, not {asked.layout}")
     out = memory.get("out")
-    return _destination_damage(out) if out and call.result and out.shape == call.result.shape else None
+    damage = _destination_damage(out) if out and call.result and out.shape == call.result.shape else None
+    if call.grad:
+        # What the adapter placed for the backward pass. An unwritten element there is judged as a NaN.
+        for name, placed in memory.items():
+            if name != "out" and name not in checksums:
+                damage = damage or _damage_around(placed, name, unwritten_bits(placed.dtype))
+    return damage
 
 
 def _destination_damage(out: Placed) -> Reply | None:
@@ -158,9 +166,14 @@ def _destination_damage(out: Placed) -> Reply | None:
         return Reply(
             "unwritten", f"{left:,} of the destination's elements were never written, or were added to"
         )
+    return _damage_around(out, "destination", poison)
+
+
+def _damage_around(out: Placed, name: str, poison: Array) -> Reply | None:
+    """Check what lies around the elements of an output. This overwrites them."""
     if out.layout in BLOCKS and from_blocks(out.stored)[:, out.shape[1] :].astype(np.float64).any():
-        return Reply("layout", "the padding of the blocked destination is not zero")
+        return Reply("layout", f"the padding of the blocked {name} is not zero")
     out.stored.view(poison.dtype).fill(poison)
     if np.count_nonzero(out.buffer.view(poison.dtype) != poison):
-        return Reply("out-of-bounds", "the call wrote to memory beside its destination", spent=True)
+        return Reply("out-of-bounds", f"the call wrote to memory beside its {name}", spent=True)
     return None

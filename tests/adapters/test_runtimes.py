@@ -122,6 +122,48 @@ def test_onednn_declares_what_a_lesser_processor_has(project):
     assert {verdict for dtype, verdict in verdicts if dtype == "bfloat16"} == {"unsupported"}
 
 
+def test_the_memory_around_a_onednn_gradient_is_checked(project):
+    """The overrun here is far longer than the usual guard."""
+    project.write(
+        "a.cases.yaml",
+        """
+        op: softmax
+        args: {axis: 1}
+        cases:
+          - name: overruns
+            inputs: {x: {shape: [4, 2, 9, 9], fill: 1}}
+            grad: {shape: [4, 2, 9, 9], fill: 1, layout: nChw16c}
+            out: {}
+          - name: chosen
+            inputs: {x: {shape: [1, 2, 1, 1], values: [1, 2]}}
+            grad: {shape: [1, 2, 1, 1], values: [1, 0], layout: nChw16c}
+          - name: padding
+            inputs: {x: {shape: [1, 2, 1, 1], values: [1, 2], layout: nChw8c}}
+            grad: {shape: [1, 2, 1, 1], values: [1, 0]}
+            out: {}
+        """,
+    )
+    overruns, chosen, padding = run(project, "onednn", "a.cases.yaml", "--no-known").results
+    assert overruns["failure"]["message"] == "the call wrote to memory beside its grad.x"
+    assert chosen["verdict"] == "pass"
+    assert padding["failure"]["message"] == "the padding of the blocked grad.x is not zero"
+
+
+def test_onednn_is_judged_where_a_cast_of_the_input_changes_nothing(project):
+    project.write(
+        "a.cases.yaml",
+        """
+        op: sum
+        args: {dtype: int8}
+        cases:
+          - {name: whole, inputs: {x: {values: [1, 2, 4]}}}
+          - {name: fractions, inputs: {x: {values: [1.75, 2.75, 4]}}}
+        """,
+    )
+    ran = run(project, "onednn", "a.cases.yaml", "--no-known")
+    assert [result["verdict"] for result in ran.results] == ["pass", "unsupported"]
+
+
 @pytest.mark.parametrize(("name", "words"), [("missing.so", "OPCONFORM_DNNL"), ("text.so", "failed to load")])
 def test_a_onednn_that_does_not_load_is_an_error(project, name, words):
     project.write("text.so", "not a library")
