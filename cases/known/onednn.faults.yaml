@@ -297,7 +297,6 @@ faults:
       - {op: matmul, layout: [transposed, nhwc], shape: [1, {min: 2}, 1, {min: 2}]}
       - {op: matmul, y.layout: [transposed, nhwc], y.shape: [1, {min: 2}, 1, {min: 2}]}
       - {op: matmul, y.layout: [transposed, nhwc], y.shape: [1, {min: 2}, {min: 2}, 1]}
-      - {op: matmul, layout: transposed, shape: [{min: 2}, 1, {min: 2}], y.ndim: 4}
       - {op: matmul, y.layout: transposed, y.shape: [{min: 2}, 1, {min: 2}], ndim: 4}
       - {op: matmul, y.layout: transposed, y.shape: [{min: 2}, {min: 2}, 1], ndim: 4}
     fails: [value, precision, nonfinite]
@@ -310,3 +309,19 @@ faults:
       inputs:
         x: {shape: [1, 2, 1, 2], values: [1, 2, 3, 4], layout: nhwc}
         y: {shape: [1, 2, 2, 1], fill: 1}
+
+  - id: onednn-float64-reduction
+    title: A reduction from or to float64 is accepted, and computes nothing
+    versions: ">=3.7,<3.13"
+    when:
+      - {op: [sum, mean, prod, amax, amin], dtype: float64}
+      - {op: [sum, mean, prod, amax, amin, vector_norm], result.dtype: float64}
+    fails: [unwritten, nonfinite, value]
+    why: >-
+      The CPU engine has no float64, but the general implementation does not check. It reads NaN from such a
+      source, and leaves such a destination unwritten. Other releases answer "unimplemented".
+    case:
+      op: sum
+      inputs:
+        x: {dtype: float64, values: [1, 2]}
+      out: {}
