@@ -5,10 +5,12 @@ import multiprocessing
 import os
 import signal
 import threading
+import traceback
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, Executor, Future, ProcessPoolExecutor, wait
-from concurrent.futures.process import BrokenProcessPool
-from typing import TypeVar
+from contextlib import contextmanager
+from multiprocessing.connection import Connection, wait
+from multiprocessing.process import BaseProcess
+from typing import Any, TypeVar, cast
 
 from opconform.errors import UsageError
 from opconform.running.backends import Backend
@@ -20,8 +22,6 @@ Outcome = TypeVar("Outcome")
 
 # A module-level function, so that it can be sent to another process.
 Task = Callable[[Lane, Sequence[Backend], Item], Outcome]
-
-_lane: tuple[Lane, Sequence[Backend]]
 
 
 def default_jobs() -> int:
@@ -43,42 +43,70 @@ def spread(
         yield from (task(bench.lane, bench.backends, item) for item in items)
         return
     bench.lane.close()  # its connections must not live on in the forks
-    others = set(multiprocessing.active_children())
-    pool = ProcessPoolExecutor(len(first), multiprocessing.get_context("fork"), _open_lane, (bench,))
+    # A pipe for each lane: one that they all shared would block for good if a lane died while writing to it.
+    lanes: dict[Connection, BaseProcess] = {}
     try:
-        yield from _as_finished(pool, task, items, 2 * jobs)
-    except BrokenProcessPool:
+        for _ in first:
+            ours, theirs = multiprocessing.Pipe()
+            with theirs:
+                lane = multiprocessing.get_context("fork").Process(target=_serve, args=(theirs, task, bench))
+                lane.start()
+                lanes[ours] = lane
+        yield from _as_finished(list(lanes), items)
+    finally:
+        for connection, process in lanes.items():
+            process.kill()  # it may be waiting on a call that hangs
+            process.join()
+            connection.close()
+
+
+def _as_finished(idle: list[Connection], items: Iterator[Any]) -> Iterator[Any]:
+    """Each lane has one item at a time, and one more lies ready, so that memory stays flat."""
+    busy: list[Connection] = []
+    outcomes: list[Any] = []
+    for item in items:
+        yield from outcomes
+        outcomes = [] if idle else [_next_outcome(busy, idle)]
+        busy.append(idle.pop())
+        with _lane_lost():
+            busy[-1].send(item)
+    yield from outcomes
+    while busy:
+        yield _next_outcome(busy, idle)
+
+
+def _next_outcome(busy: list[Connection], idle: list[Connection]) -> Any:
+    connection = cast(Connection, wait(busy)[0])
+    with _lane_lost():
+        error, outcome = connection.recv()
+    if error:
+        raise error
+    busy.remove(connection)
+    idle.append(connection)
+    return outcome
+
+
+@contextmanager
+def _lane_lost() -> Iterator[None]:
+    try:
+        yield
+    except (EOFError, OSError):
         raise UsageError(
             "a judging process was killed, most likely for lack of memory; try --resume with a smaller -j"
         ) from None
-    except BaseException:
-        for lane in set(multiprocessing.active_children()) - others:
-            lane.kill()  # it may be waiting on a call that hangs
-        raise
-    finally:
-        pool.shutdown(cancel_futures=True)
 
 
-def _as_finished(
-    executor: Executor, task: Task[Item, Outcome], items: Iterator[Item], window: int
-) -> Iterator[Outcome]:
-    """Keeps at most `window` items under way, so that memory stays flat."""
-    running: set[Future[Outcome]] = set()
-    while True:
-        running.update(
-            executor.submit(_run_task, task, item) for item in itertools.islice(items, window - len(running))
-        )
-        if not running:
-            return
-        finished, running = wait(running, return_when=FIRST_COMPLETED)
-        yield from (future.result() for future in finished)
-
-
-def _open_lane(bench: Bench) -> None:
-    global _lane
-    _lane = bench.lane, bench.backends
+def _serve(connection: Connection, task: Task[Any, Any], bench: Bench) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the main process to handle
     threading.Thread(target=_exit_with_parent, daemon=True).start()
+    while True:
+        item = connection.recv()
+        try:
+            connection.send((None, task(bench.lane, bench.backends, item)))
+        except Exception as error:
+            if not isinstance(error, UsageError):
+                error.add_note(traceback.format_exc())
+            connection.send((error, None))
 
 
 def _exit_with_parent() -> None:
@@ -86,7 +114,3 @@ def _exit_with_parent() -> None:
     assert parent
     parent.join()
     os._exit(1)
-
-
-def _run_task(task: Task[Item, Outcome], item: Item) -> Outcome:
-    return task(*_lane, item)

@@ -49,11 +49,15 @@ def heed_ctrl_c():
     signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
-def started(project, *more):
+def started(project, *more, **options):
     """A run that has written some results and now waits in its kernel."""
     project.write("wait", "")
     process = subprocess.Popen(
-        project.command(*RUN, *more), cwd=project.path, stdout=subprocess.DEVNULL, preexec_fn=heed_ctrl_c
+        project.command(*RUN, *more),
+        cwd=project.path,
+        stdout=subprocess.DEVNULL,
+        preexec_fn=heed_ctrl_c,
+        **options,
     )
     results = project.path / "conformance-report/results.jsonl"
     until(lambda: results.exists() and results.read_bytes().count(b"\n") > 500)
@@ -88,6 +92,17 @@ def test_a_stopped_run_leaves_no_process_and_is_resumed(numbered, stop, jobs):
     (project.path / "wait").unlink()
     ran = project.opconform(*RUN, "--resume")
     assert ran.code == 0 and len(ran.results) == len(ran.verdicts) == 1500
+
+
+def test_a_killed_judging_process_ends_the_run_with_advice(numbered):
+    project = numbered(1500)
+    process = started(project, "-j", 2, stderr=subprocess.PIPE, text=True)
+    run = psutil.Process(process.pid)
+    next(child for child in run.children() if child.cmdline() == run.cmdline()).kill()
+    said = process.communicate(timeout=120)[1]
+    assert process.returncode == 2 and "--resume" in said and "Traceback" not in said
+    (project.path / "wait").unlink()
+    assert len(project.opconform(*RUN, "--resume").verdicts) == 1500
 
 
 def test_two_runs_into_one_folder_do_not_mix(numbered):
