@@ -11,6 +11,7 @@ from typing import Any, get_args
 from packaging.specifiers import InvalidSpecifier, Specifier, SpecifierSet
 from packaging.version import InvalidVersion, Version
 
+from opconform.adapters.names import shown
 from opconform.case import Case
 from opconform.casefile import fields
 from opconform.casefile.cases import OUTPUTS, read_case
@@ -18,7 +19,7 @@ from opconform.casefile.claims import check_claims
 from opconform.casefile.discovery import BUNDLED, FAULTS_SUFFIX, StrPath, find_files
 from opconform.casefile.fields import Fields, choice, each
 from opconform.casefile.loading import read_entries
-from opconform.casefile.mistakes import CaseFileError, Mistake, Wrong, gathering, shown
+from opconform.casefile.mistakes import CaseFileError, Mistake, Wrong, gathering
 from opconform.casefile.syntax import Map
 from opconform.inputs import build_call
 from opconform.known_conditions import Condition, When, read_condition, read_when, unmet

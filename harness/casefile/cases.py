@@ -5,10 +5,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, get_args
 
+from opconform.adapters.names import shown
 from opconform.case import UPSTREAM_OF_ONES, Case, Claims, TensorSpec, seed_for
 from opconform.casefile import fields, limits
 from opconform.casefile.fields import ARG_ALIASES, TRUTHS, Fields, choice, each, remembered, renamed
-from opconform.casefile.mistakes import Wrong, shown
+from opconform.casefile.mistakes import Wrong
 from opconform.casefile.syntax import Map, Seq, scalar
 from opconform.casefile.tensors import Written, read_destination, read_shape, read_tensor
 from opconform.casefile.values import Nested, nested

@@ -3,8 +3,9 @@
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, TypeVar
 
+from opconform.adapters.names import nearest, shown, unknown
 from opconform.case import Number
-from opconform.casefile.mistakes import Wrong, nearest, shown, unknown
+from opconform.casefile.mistakes import Wrong
 from opconform.casefile.syntax import Map, Seq, scalar
 from opconform.reference.dtypes import DTYPES, FLOATS, INTS, REALS
 

@@ -8,13 +8,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from opconform.adapters.names import shown
 from opconform.case import Case
 from opconform.casefile import fields, limits
 from opconform.casefile.cases import CASE_KEYS, read_case
 from opconform.casefile.discovery import StrPath, origin_of
 from opconform.casefile.fields import ARG_ALIASES, Fields, with_defaults, without_anchor_holders
 from opconform.casefile.matrix import Choice, Substitution, Variable, read_matrix
-from opconform.casefile.mistakes import CaseFileError, Mistake, Wrong, shown
+from opconform.casefile.mistakes import CaseFileError, Mistake, Wrong
 from opconform.casefile.syntax import Map, Seq, as_node, read_documents
 from opconform.casefile.tensors import TENSOR_KEYS
 from opconform.reference import OPS

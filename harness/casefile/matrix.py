@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from operator import itemgetter
 from typing import Any
 
+from opconform.adapters.names import shown, unknown
 from opconform.case import seed_for
 from opconform.casefile.fields import ARG_ALIASES, DTYPE_GROUPS, TRUTHS, Fields, spelt_dtype
-from opconform.casefile.mistakes import Wrong, shown, unknown
+from opconform.casefile.mistakes import Wrong
 from opconform.casefile.syntax import Map, Seq, scalar
 
 Choice = tuple[int, ...]  # for each variable, the position of its value
@@ -18,7 +19,7 @@ Fill = Callable[[Choice], Any]
 _VARIABLE = re.compile(r"\$(?:([^\W\d]\w*)|\{(\w+)\})")
 _VERBATIM = ("name", "note", "matrix")
 _LABEL_LENGTH = 80
-_KEPT = 1 << 15  # values in all the filled forms that are kept of one node
+_KEPT = 1 << 13  # values in all the filled forms that are kept of one node
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,8 @@
 """Mistakes in a file, and how they are gathered so that all are listed in one go."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
 
 from opconform.errors import UsageError
 
@@ -49,35 +48,3 @@ def gathering(mistakes: list[Mistake]) -> Iterator[None]:
         yield
     except CaseFileError as error:
         mistakes += error.mistakes
-
-
-def shown(value: Any) -> str:
-    """A value from a file, short enough for a message."""
-    if isinstance(value, dict):
-        return "a mapping"
-    if isinstance(value, list):
-        return "a list"
-    if value is None or isinstance(value, bool):
-        return {None: "nothing", True: "true", False: "false"}[value]
-    return repr(value[:60] + "..." if isinstance(value, str) and len(value) > 60 else value)
-
-
-def nearest(word: Any, valid: Collection[str], likeness: float = 0.6) -> str | None:
-    from difflib import get_close_matches
-
-    by_lower = {name.lower(): name for name in valid}
-    close = get_close_matches(str(word)[:60].lower(), by_lower, 1, likeness)
-    return by_lower[close[0]] if close else None
-
-
-def unknown(what: str, word: Any, valid: Collection[str]) -> str:
-    """The cause for a name that is not among `valid`."""
-    if isinstance(word, str) and ":" in word and word.partition(":")[0] in valid:
-        hint = "put a space after the colon"
-    elif close := nearest(word, valid):
-        hint = f"did you mean {close!r}?"
-    else:
-        hint = f"choose from {', '.join(valid)}" if valid else "there are none"
-    if isinstance(word, str | int | float):
-        return f"unknown {what} {shown(word)}; {hint}"
-    return f"expected one {what}, not {shown(word)}; {hint}"

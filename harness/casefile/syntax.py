@@ -12,8 +12,9 @@ from typing import Any
 
 import yaml
 
+from opconform.adapters.names import shown
 from opconform.casefile import limits
-from opconform.casefile.mistakes import CaseFileError, Mistake, Wrong, shown
+from opconform.casefile.mistakes import CaseFileError, Mistake, Wrong
 
 # The values of these keys are text, whatever they look like: `name: 1.10`, `versions: 2.10`.
 TEXT_KEYS = frozenset({"name", "note", "file", "id", "title", "why", "versions", "message", "got"})

@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from opconform.adapters.names import shown, unknown
 from opconform.case import Number, TensorSpec
 from opconform.casefile import fields, limits
 from opconform.casefile.fields import Fields, choice, each, remembered
-from opconform.casefile.mistakes import Wrong, shown, unknown
+from opconform.casefile.mistakes import Wrong
 from opconform.casefile.syntax import scalar
 from opconform.casefile.values import fitting, misfit, typed
 from opconform.fills import FILLS

@@ -5,11 +5,12 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
+from opconform.adapters.names import shown
 from opconform.case import Case
 from opconform.casefile.claims import check_claims
 from opconform.casefile.discovery import CASES_SUFFIX, StrPath, find_files, place_of
 from opconform.casefile.loading import CaseFile
-from opconform.casefile.mistakes import CaseFileError, Mistake, gathering, shown
+from opconform.casefile.mistakes import CaseFileError, Mistake, gathering
 
 # Checked cases are kept, so that a run need not read them again, up to this many written numbers.
 _KEPT = 2_000_000

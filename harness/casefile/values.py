@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from opconform.adapters.names import shown
 from opconform.case import Number
 from opconform.casefile import limits
 from opconform.casefile.fields import number
-from opconform.casefile.mistakes import Wrong, shown
+from opconform.casefile.mistakes import Wrong
 from opconform.casefile.syntax import Seq
 from opconform.reference.call import Shape
 from opconform.reference.dtypes import FLOATS, FORMATS, NUMPY, RANGES, Array, convert

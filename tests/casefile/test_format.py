@@ -163,7 +163,7 @@ def test_a_large_matrix_expands_lazily_in_flat_memory(tmp_path):
     cases = iter(file)
     tracemalloc.start()
     peaks = []
-    for count in (1000, 3000):
+    for count in (2000, 6000):
         assert sum(1 for _ in itertools.islice(cases, count)) == count
         peaks.append(tracemalloc.get_traced_memory()[1])
     tracemalloc.stop()
