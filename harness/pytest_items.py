@@ -1,9 +1,10 @@
 """Case files as pytest collectors, with one test for each case and backend."""
 
 import itertools
+import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import pytest
 
@@ -16,8 +17,12 @@ from opconform.reports.text import explain
 from opconform.running.backends import Backend
 from opconform.running.bench import Bench, Settings
 from opconform.running.header import make_header
-from opconform.running.plan import Selection
+from opconform.running.lane import Effort
+from opconform.running.plan import Selection, batches
 from opconform.running.targets import find_targets
+
+_QUICK = 0.1  # seconds for a batch
+_FARTHEST = 128  # tests
 
 
 class _Session:
@@ -31,13 +36,46 @@ class _Session:
         self.bench = Bench(find_targets(specs), settings)
         config.add_cleanup(self.bench.close)
         self.header = make_header(self.bench, Selection())
-        self._trial: Trial | None = None
+        self._trials: dict[int, Trial] = {}  # of the last batch, by the identity of the case
+        self._judged: dict[CaseItem, Result] = {}
+        self._places: dict[pytest.Item, int] = {}
+        # An xdist worker does not know its next tests, and pytest-timeout would blame one for another's hang.
+        alone = hasattr(config, "workerinput") or config.pluginmanager.hasplugin("timeout")
+        self._looks_ahead = not alone
+        self._reach = 1
 
-    def judge(self, case: Case, backend: Backend) -> Result:
+    def result(self, item: "CaseItem") -> Result:
+        """Quick tests are judged along with those that follow, in batches that grow while they stay quick."""
+        if item not in self._judged:
+            began = time.monotonic()
+            self._judge(self._batch_from(item))
+            quick = self._looks_ahead and time.monotonic() - began < _QUICK
+            self._reach = min(2 * self._reach, _FARTHEST) if quick else 1
+        return self._judged.pop(item)
+
+    def _batch_from(self, item: "CaseItem") -> list["CaseItem"]:
+        items = item.session.items
+        self._places = self._places or {one: place for place, one in enumerate(items)}
+        start = self._places.get(item, len(items)) + 1
+        # A marker may skip a test, and another kind of test may change what a kernel finds.
+        following = itertools.takewhile(
+            lambda one: isinstance(one, CaseItem) and one.parent is item.parent and not one.own_markers,
+            items[start : start + self._reach - 1],
+        )
+        batch = [item, *cast(Iterator[CaseItem], following)]
+        return batch[: len(next(batches(one.case for one in batch)))]
+
+    def _judge(self, batch: list["CaseItem"]) -> None:
         # A case's tests follow one another, so its inputs and its reference are made once.
-        if not self._trial or self._trial.case is not case:
-            self._trial = Trial(case)
-        return self.bench.lane.judge_on(backend, [self._trial])[0]
+        cases = {id(item.case): item.case for item in batch}
+        self._trials = {key: self._trials[key] for key in cases.keys() & self._trials.keys()}
+        self._trials |= {key: Trial(case) for key, case in cases.items() if key not in self._trials}
+        self._judged = {}
+        for backend in self.bench.backends:
+            if items := [item for item in batch if item.backend is backend]:
+                trials = [self._trials[id(item.case)] for item in items]
+                results = self.bench.lane.judge_on(backend, trials, Effort(accuracy=False))
+                self._judged.update(zip(items, results, strict=True))
 
 
 _SESSION = pytest.StashKey[_Session | UsageError]()
@@ -77,7 +115,7 @@ class CaseItem(pytest.Item):
 
     def runtest(self) -> None:
         session = _session(self.config)
-        result = session.judge(self.case, self.backend)
+        result = session.result(self)
         if result.verdict == "unsupported":
             pytest.skip(f"{self.backend.name}: {result.reason}")
         if result.verdict == "known":

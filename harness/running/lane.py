@@ -27,8 +27,9 @@ from opconform.scripts import assemble, written_inputs
 
 @dataclass(frozen=True)
 class Effort:
-    """How much is spent on failures."""
+    """How much is spent on what a verdict does not need."""
 
+    accuracy: bool = True
     diagnosis: bool = True
     script_limit: float = 0  # a failure gets a script if its inputs can be written in this many characters
     after_hang: bool = True  # whether the rest of a batch is still run once a call has timed out
@@ -83,10 +84,12 @@ class Lane:
                 result.reason = "is not tried on invalid calls"
             else:
                 asked.append((result, expectation, trial, route))
-        replies, accuracies = self._replies(backend, [one[1] for one in asked], effort), Accuracies()
+        replies = self._replies(backend, [one[1] for one in asked], effort)
+        accuracies = Accuracies() if effort.accuracy else None
         for (result, expectation, trial, route), reply in zip(asked, replies, strict=True):
             trial.decide(result, expectation, reply, route, backend.known, effort.diagnosis, accuracies)
-        accuracies.measure()
+        if accuracies:
+            accuracies.measure()
         if effort.script_limit:
             self._add_scripts(backend, [one[:2] for one in asked if one[0].failure], effort.script_limit)
         return results

@@ -40,6 +40,26 @@ def test_keyword_and_exit_first(folder):
     folder.runpytest_subprocess(*BOTH, "-k", "long and mine", "-x").assert_outcomes(failed=1, deselected=6)
 
 
+def test_a_crash_fails_its_own_test_and_a_skipped_test_is_never_run(folder):
+    case = f"{{name: a, op: sum, matrix: {{n: {list(range(200))}}}, inputs: {{x: {{values: [$n]}}}}}}"
+    folder.makefile(".cases.yaml", a=f"cases: [{case}]")
+    folder.makepyfile(
+        mine="""
+        import os, pathlib, opconform
+
+        @opconform.implements("sum", dtypes=["float32"], ndim=1)
+        def total(x):
+            pathlib.Path(f"ran-{x[0]:.0f}").touch()
+            return os.abort() if x[0] == 90 else x.sum() + (x[0] == 150)
+        """
+    )
+    folder.makeconftest("def pytest_collection_modifyitems(items):\n    items[120].add_marker('skip')")
+    ran = folder.runpytest_subprocess(BOTH[1], "-rf")
+    ran.assert_outcomes(passed=197, failed=2, skipped=1)
+    ran.stdout.fnmatch_lines(["FAILED *n=90]*", "FAILED *n=150]*"])
+    assert (folder.path / "ran-121").exists() and not (folder.path / "ran-120").exists()
+
+
 def test_xdist(folder):
     folder.runpytest_subprocess(*BOTH, "-n", "2").assert_outcomes(passed=5, failed=2, skipped=1)
 

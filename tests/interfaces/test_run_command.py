@@ -37,6 +37,25 @@ def test_a_clean_run_writes_results_and_a_report(project):
     assert "\x1b" not in ran.out + ran.err
 
 
+def test_a_result_does_not_depend_on_the_cases_beside_it(project):
+    project.write(
+        "a.cases.yaml",
+        """
+        cases:
+          - name: a
+            matrix: {op: [sum, std, softmax], dtype: floats, fill: [normal, nan], rows: [0, 1, 7]}
+            op: $op
+            inputs: {x: {dtype: $dtype, shape: [$rows, 5], fill: $fill}}
+            args: {axis: -1}
+        """,
+    )
+    run = "run", "a.cases.yaml", "-b", "numpy", "-j", 1
+    together = {result["case"]: result for result in project.opconform(*run).results}
+    apart = project.opconform(*run, "-k", "rows=7").results + project.opconform(*run, "-k", "nan").results
+    assert len(apart) == 60 and sum(result.get("error", 0) > 0 for result in apart) > 5
+    assert all(result == together[result["case"]] for result in apart)
+
+
 def test_a_wrong_expectation_blames_the_case_and_keeps_the_last_report(project):
     project.write("a.cases.yaml", CASES)
     before = project.opconform("run", "a.cases.yaml", "-b", "reference").results
