@@ -1,13 +1,44 @@
 """PyTorch's lines through `torch.compile` and its default compiler, Inductor. Nothing falls back to eager."""
 
+import functools
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
+from typing import TypeVar
 
 import torch
+from torch._inductor.runtime.cache_dir_utils import cache_dir
 
-from opconform.adapters.contract import Answer, Unavailable
+from opconform.adapters.contract import Answer, Refusal, Unavailable
 from opconform.adapters.memory import Placed
 from opconform.adapters.torch_adapter import SPARSE, TorchAdapter
 from opconform.reference import Call
+
+_Result = TypeVar("_Result")
+
+
+def _despite_cut_off_kernels(compile_and_run: Callable[[], _Result]) -> _Result:
+    """A timeout or Ctrl-C can kill the linker. Inductor would keep the part that it wrote, and fail on it."""
+    removed: set[Path] = set()
+    while True:
+        try:
+            return compile_and_run()
+        except Exception as error:
+            kernel = _unloadable_kernel(error)
+            if not kernel or kernel in removed:
+                raise
+        removed.add(kernel)
+        kernel.unlink(missing_ok=True)
+        torch.compiler.reset()
+        torch._inductor.codecache.CppPythonBindingsCodeCache.cache_clear()
+
+
+def _unloadable_kernel(error: BaseException | None) -> Path | None:
+    while error and not isinstance(error, ImportError):
+        error = error.__cause__ or error.__context__
+    path = Path(error.path or "") if isinstance(error, ImportError) else Path()
+    return path if path.suffix == ".so" and path.is_relative_to(cache_dir()) else None
 
 
 def _check_compiler(device: str) -> None:
@@ -15,7 +46,7 @@ def _check_compiler(device: str) -> None:
     torch._dynamo.config.suppress_errors = False
     add_one_if_compiled = torch.compile(lambda x: x + int(torch.compiler.is_compiling()), fullgraph=True)
     try:
-        compiled = bool(add_one_if_compiled(torch.zeros(1, device=device)))
+        compiled = _despite_cut_off_kernels(lambda: bool(add_one_if_compiled(torch.zeros(1, device=device))))
     except RuntimeError as error:
         reason = str(error).strip().partition("\n")[0]
         raise Unavailable(f"torch.compile does not work here: {reason}") from error
@@ -29,6 +60,7 @@ class TorchCompileAdapter(TorchAdapter):
     def __init__(self, device: str) -> None:
         super().__init__(device)
         _check_compiler(self.device)
+        self._eager = TorchAdapter(device)
         # Dynamo does not trace sparse tensors.
         scopes = [scope for scope in self.declaration.scopes if scope.op not in SPARSE]
         self.declaration = replace(self.declaration, scopes=scopes)
@@ -52,4 +84,11 @@ class TorchCompileAdapter(TorchAdapter):
     def run(self, call: Call, memory: dict[str, Placed]) -> Answer:
         # Each line is one code object, and Dynamo recompiles one only eight times.
         torch.compiler.reset()
-        return super().run(call, memory)
+        try:
+            return _despite_cut_off_kernels(functools.partial(super().run, call, memory))
+        except Refusal:
+            # Inductor need not take what eager mode has no kernel for. That raises Unsupported.
+            if call.result:
+                with suppress(Refusal):
+                    self._eager.run(call, memory)
+            raise

@@ -104,6 +104,30 @@ def test_torch_compile_refuses_to_run_eagerly(project):
     assert ran.code == 2 and "runs eagerly" in ran.err
 
 
+def test_torch_compile_need_not_take_what_eager_mode_lacks(project):
+    unsigned = "op: argmax, inputs: {x: {dtype: uint16, values: [[1, 2], [4, 3]]}}, args: {axis: 1}"
+    (result,) = run_cases(project, "torch-compile", {"a": unsigned}).results
+    assert result["verdict"] == "unsupported" and "not implemented for 'UInt16'" in result["reason"]
+
+
+def test_torch_compile_builds_again_the_kernels_that_a_killed_linker_left(project):
+    cache = project.path / "cache"
+    env = {
+        **os.environ,
+        "TORCHINDUCTOR_CACHE_DIR": str(cache),
+        "TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS": "0",  # they are kept outside that folder
+        "TORCHINDUCTOR_VEC_ISA_OK": "0",  # scalar code compiles sooner
+    }
+    cases = {"a": f"op: amax, {ALONG_ROWS}, grad: true"}
+    assert verdicts(run_cases(project, "torch-compile", cases, env=env)) == {"a": "pass"}
+    kernels = list(cache.rglob("*.main.so"))
+    assert len(kernels) == 3  # the check at start-up, the forward pass and the backward pass
+    for kernel in kernels:
+        kernel.write_bytes(b"")
+    assert verdicts(run_cases(project, "torch-compile", cases, env=env)) == {"a": "pass"}
+    assert all(kernel.stat().st_size for kernel in kernels)
+
+
 def test_a_line_that_does_not_fit_the_library_is_no_refusal(project):
     """Else an adapter for another version of a library would pass each case that expects an error."""
     project.write(
