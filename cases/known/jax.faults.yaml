@@ -162,6 +162,24 @@ faults:
         x: {dtype: int64, values: [4294967296]}
       dialect: {int_statistics: float}
 
+  - id: jax-integer-softmax-wraps
+    title: softmax and log_softmax of integers subtract the maximum in the integer dtype
+    when:
+      - {op: [softmax, log_softmax], dtype: unsigned, spread: {min: 1}}
+      - {op: [softmax, log_softmax], dtype: int8, spread: {min: 129}}
+      - {op: [softmax, log_softmax], dtype: int16, spread: {min: 32769}}
+      - {op: [softmax, log_softmax], dtype: int32, spread: {min: 2147483649}}
+      - {op: [softmax, log_softmax], dtype: int64, spread: {min: 9223372036854775809}}
+    fails: {kind: [value, nonfinite], output: values}
+    why: >-
+      The difference wraps around before it is cast to a float, so the softmax of uint8 [0, 1] is [nan, 0] and not
+      [0.27, 0.73]. logsumexp casts first, and is right.
+    against_docs: "jax.nn.softmax: exp(x) / sum(exp(x)), whose elements sum to 1"
+    case:
+      op: softmax
+      inputs:
+        x: {dtype: uint8, values: [0, 1]}
+
   - id: jax-masked-scan-gradient
     title: The gradient of cumlogsumexp is NaN at neighbouring elements of -inf
     when: {op: logcumsumexp, grad: true, holds: -inf, length: {min: 4}}

@@ -14,6 +14,21 @@ faults:
       args: {axis: 0}
       expect: {error: shape}
 
+  - id: paddle-extreme-gradient-of-high-rank
+    title: Over several axes of a 5-D or 6-D tensor, the gradient of amax and amin is uninitialised memory
+    when: {op: [amax, amin], grad: true, ndim: [5, 6], axis_count: {min: 2}, along_all: false}
+    fails: {kind: [value, precision, nonfinite], output: grad}
+    why: >-
+      The branches of AMaxOrAMinGradFunctor for these ranks are commented out, so nothing is written. One axis, all
+      axes and the other ranks are right.
+    against_docs: "paddle.amax: amax evenly distributes gradient between equal values"
+    case:
+      op: amax
+      inputs:
+        x: {shape: [1, 1, 2, 2, 2], fill: arange}
+      args: {axis: [3, 4]}
+      grad: {values: [[[11, 13]]]}
+
   - id: paddle-argmax-beside-nan
     title: argmax and argmin are arbitrary in a row that holds a NaN
     when: {op: [argmax, argmin], holds: nan, length: {min: 2}}
@@ -23,6 +38,18 @@ faults:
       op: argmax
       inputs:
         x: {values: [1, nan, 2]}
+
+  - id: paddle-argmax-of-scalar
+    title: argmax and argmin of a 0-d tensor with keepdim have a dimension
+    when: {op: [argmax, argmin], ndim: 0, axis_form: one, args.keepdims: true}
+    fails: shape
+    why: Along axis 0 or -1 the result has shape [1]. With no axis it has shape [].
+    against_docs: "paddle.argmax: with keepdim, the dimensions will be same as input x"
+    case:
+      op: argmax
+      inputs:
+        x: {values: 3}
+      args: {axis: 0, keepdims: true}
 
   - id: paddle-median-of-no-integers
     title: The median of no integers is the dtype's least value
@@ -162,8 +189,13 @@ faults:
         y: {dtype: int64, values: [[1]]}
 
   - id: paddle-matmul-gradient-of-batch
-    title: The gradient of matmul fails for a 3-D operand beside one of higher rank
-    when: {op: matmul, grad: true, ndim: {min: 4}, y.ndim: 3}
+    title: The gradient of matmul fails for a batch that is broadcast to a higher rank
+    when:
+      - {op: matmul, grad: true, ndim: 3, y.ndim: {min: 4}}
+      - {op: matmul, grad: true, ndim: 4, y.ndim: {min: 5}}
+      - {op: matmul, grad: true, ndim: {min: 4}, y.ndim: 3}
+      - {op: matmul, grad: true, ndim: {min: 5}, y.ndim: 4}
+      - {op: matmul, grad: true, ndim: {min: 5}, y.ndim: {min: 5}, any.ndim: {min: 6}}
     fails: {kind: unexpected-error, message: Input dimension size should be equal to}
     why: The forward pass broadcasts shapes [2, 1, 1, 2] and [3, 2, 1]. Summing the second's gradient raises.
     against_docs: "paddle.matmul: it follows the complete broadcast rules"
@@ -173,6 +205,25 @@ faults:
         x: {shape: [2, 1, 1, 2], fill: 1}
         y: {shape: [3, 2, 1], fill: 1}
       grad: true
+
+  - id: paddle-empty-matmul-batch
+    title: matmul of an empty operand does not broadcast batches of different ranks
+    when:
+      - {op: matmul, any.empty: true, ndim: 3, y.ndim: {min: 4}}
+      - {op: matmul, any.empty: true, ndim: 4, y.ndim: {min: 5}}
+      - {op: matmul, any.empty: true, ndim: {min: 4}, y.ndim: 3}
+      - {op: matmul, any.empty: true, ndim: {min: 5}, y.ndim: 4}
+      - {op: matmul, any.empty: true, ndim: {min: 5}, y.ndim: {min: 5}, any.ndim: {min: 6}}
+    fails: {kind: shape, output: values}
+    why: >-
+      The result takes the batch dimensions of the operand of higher rank as they are. Shapes [3, 2, 0] and
+      [1, 1, 0, 2] give [1, 1, 2, 2], and not [1, 3, 2, 2].
+    against_docs: "paddle.matmul: it follows the complete broadcast rules"
+    case:
+      op: matmul
+      inputs:
+        x: {shape: [3, 2, 0], fill: 0}
+        y: {shape: [1, 1, 0, 2], fill: 0}
 
   - id: paddle-matmul-mixed-dtypes
     title: matmul takes some operands of different dtypes, and refuses others
@@ -198,6 +249,19 @@ faults:
       inputs:
         x: {shape: [2, 0], fill: 0}
       args: {axis: 1, dtype: float64}
+
+  - id: paddle-static-empty-nansum-gradient
+    title: In a static graph, nansum of an empty tensor has no gradient when dtype differs from the input's
+    backend: paddle-static
+    when: {op: nansum, empty: true, casts: true, grad: true}
+    fails: {kind: unexpected-error, message: does not match the type of data}
+    why: The gradient of an empty sum keeps the upstream's dtype, which the backward pass of the NaN mask refuses.
+    case:
+      op: nansum
+      inputs:
+        x: {shape: [0], fill: 0}
+      args: {dtype: float64}
+      grad: true
 
   - id: paddle-sum-into-half
     title: A sum into float16 or bfloat16 accumulates in that dtype
@@ -275,11 +339,13 @@ faults:
 
   - id: paddle-norm-of-scalar
     title: vector_norm of a 0-d tensor along an axis reduces nothing
-    when: {op: vector_norm, ndim: 0, axis_form: [one, list], invalid: false}
-    fails: [value, nonfinite, unexpected-error, out-of-bounds, crash]
+    when:
+      - {op: vector_norm, ndim: 0, axis_form: [one, list], invalid: false}
+      - {op: vector_norm, ndim: 0, axis_form: [one, list], error: axis, repeated_axis: false}
+    fails: [value, nonfinite, unexpected-error, missing-error, out-of-bounds, crash]
     why: >-
       The kernel reads the size of an axis that is not there. The 2-norm of 3 is 0, its infinity norm is -inf,
-      and the backward pass can abort.
+      and the backward pass can abort. An axis out of range gives stray memory, or a segmentation fault.
     case:
       op: vector_norm
       inputs:
@@ -360,6 +426,38 @@ faults:
         x: {dtype: float64, values: [3, 4, 5]}
       args: {ord: 3}
 
+  - id: paddle-zero-norm-gradient
+    title: Over several axes, the norm of order 0 has a gradient
+    when:
+      - {op: vector_norm, grad: true, args.ord: 0, axis_count: {min: 2}, axis_form: list}
+      - {op: vector_norm, grad: true, args.ord: 0, axis_form: empty}
+    fails: {kind: [value, nonfinite], output: grad}
+    why: >-
+      It is a sum of casts through bool, and each cast hands the upstream on. At [[0, 2]] the gradient is [[1, 1]]
+      over both axes, and [[0, 0]] over one.
+    case:
+      op: vector_norm
+      inputs:
+        x: {values: [[0, 2]]}
+      args: {axis: [0, 1], ord: 0}
+      grad: true
+
+  - id: paddle-norm-gradient-at-infinity
+    title: Over several axes, the gradient of vector_norm is NaN at an infinity
+    when:
+      - {op: vector_norm, grad: true, holds: infinite, axis_count: {min: 2}, axis_form: list}
+      - {op: vector_norm, grad: true, holds: infinite, axis_form: empty}
+    fails: {kind: nonfinite, output: grad, got: nan}
+    why: >-
+      It goes through paddle.abs, whose gradient is NaN there. At [[inf, 2]] the 1-norm has the gradient [[nan, 1]]
+      over both axes, and [[1, 1]] over one.
+    case:
+      op: vector_norm
+      inputs:
+        x: {values: [[inf, 2]]}
+      args: {axis: [0, 1], ord: 1}
+      grad: true
+
   - id: paddle-rms-norm-bias-length
     title: fused_rms_norm does not check the length of its bias
     depends_on: a CPU with AVX-512, without which the kernel cannot run
@@ -372,6 +470,19 @@ faults:
         x: {values: [[1, 2]]}
         weight: {values: [1, 1]}
         bias: {values: [1]}
+      expect: {error: shape}
+
+  - id: paddle-rms-norm-weight-rank
+    title: fused_rms_norm checks only the first dimension of its weight
+    depends_on: a CPU with AVX-512, without which the kernel cannot run
+    when: {op: rms_norm, weight.ndim: {min: 2}, error: shape}
+    fails: missing-error
+    why: For rows of 2 it takes a weight of shape [2, 3], and ignores the rest of it.
+    case:
+      op: rms_norm
+      inputs:
+        x: {values: [[1, 2]]}
+        weight: {shape: [2, 3], fill: 1}
       expect: {error: shape}
 
   - id: paddle-half-index-add
@@ -400,6 +511,20 @@ faults:
         index: {dtype: int64, values: [0]}
         source: {values: [1, 2]}
       expect: {error: shape}
+
+  - id: paddle-empty-index-add-unchecked
+    title: index_add checks neither its axis, its dtypes nor its indices if an operand is empty
+    when: {op: index_add, any.empty: true, invalid: true}
+    fails: missing-error
+    why: It returns a copy of x before it checks them. With one index, axis -2 of a vector is refused, and with none it is taken.
+    case:
+      op: index_add
+      inputs:
+        x: {values: [0]}
+        index: {dtype: int64, shape: [0], values: []}
+        source: {shape: [0], values: []}
+      args: {axis: -2}
+      expect: {error: axis}
 
   - id: paddle-static-alpha-in-float32
     title: A static graph rounds index_add's alpha to float32
@@ -502,15 +627,28 @@ faults:
       grad: true
 
   - id: paddle-logsumexp-gradient-of-masked
-    title: In float64, a masked element gets a gradient from logsumexp
-    when: {op: logsumexp, dtype: float64, grad: true, holds: -inf}
-    fails: {kind: value, output: grad, got: '.*e-(29|3)\d+'}
-    why: The vectorised exponential of -inf is 5.6e-309, not 0.
+    title: A masked element gets a gradient from logsumexp
+    when: {op: logsumexp, grad: true, holds: -inf}
+    fails: {kind: value, output: grad, error: {max: 1e-28}}
+    why: The vectorised exponential of -inf is 2.9e-39 in float32 and 5.6e-309 in float64, not 0.
     case:
       op: logsumexp
       inputs:
         x: {dtype: float64, values: [-inf, 0, 0, 0]}
       grad: true
+
+  - id: paddle-logsumexp-large-gradient-of-masked
+    title: Under a large upstream, the gradient that logsumexp gives a masked element is not small
+    when:
+      - {op: logsumexp, dtype: float32, holds: -inf, grad.magnitude: {min: 1e10}}
+      - {op: logsumexp, dtype: float64, holds: -inf, grad.magnitude: {min: 1e280}}
+    fails: {kind: value, output: grad, error: {max: 1.01}}
+    why: The upstream multiplies the exponential of -inf, which is not 0. In float64, 1e308 gives 0.56.
+    case:
+      op: logsumexp
+      inputs:
+        x: {dtype: float64, values: [-inf, 0, 0, 0]}
+      grad: {dtype: float64, values: 1e308}
 
   - id: paddle-to-dense-gradient-dense-dimensions
     title: The gradient of to_dense covers only the first dense dimension of the values
