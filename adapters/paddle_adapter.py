@@ -118,6 +118,8 @@ import paddle
 paddle.set_device("cpu")
 
 def to_library(array):  # the same memory, with the same strides
+    if not array.size:  # under any strides but Paddle's own, an empty tensor cannot be resized
+        return paddle.to_tensor(array.view(np.uint16) if array.dtype == ml_dtypes.bfloat16 else array)
     if array.dtype == ml_dtypes.bfloat16:
         return paddle.from_dlpack(array.view(np.int16)).view(paddle.bfloat16)
     return paddle.from_dlpack(array)
@@ -152,13 +154,18 @@ def _result_dtype(call: Call) -> str:
     return call.args.get("dtype") or ("int64" if widens else dtype)
 
 
-def _quadratic_work(call: Call) -> int:
-    """Elements times row length, for the kernels that would take minutes on the longest probes."""
+def _too_slow(call: Call) -> str | None:
+    """The CPU kernels that would take minutes on the longest probes. The limits are a few seconds' work."""
+    length = OPS[call.op].length(call)
+    if call.op == "cumprod" and call.grad and call.x.size * length**2 > 2**35:
+        return "the CPU kernel takes time cubic in the length of a row"
     if call.op == "log_softmax":
-        slow = call.x.ndim > 1 and call.args["axis"] not in (-1, call.x.ndim - 1)
+        quadratic = call.x.ndim > 1 and call.args["axis"] not in (-1, call.x.ndim - 1)
     else:
-        slow = call.op in ("amax", "amin", "cumprod") and call.grad is not None
-    return call.x.size * OPS[call.op].length(call) if slow else 0
+        quadratic = call.op in ("amax", "amin") and call.grad is not None
+    if quadratic and call.x.size * length > 2**28:
+        return "the CPU kernel takes time quadratic in the length of a row"
+    return None
 
 
 class PaddleAdapter(ExpressionAdapter):
@@ -218,9 +225,7 @@ class PaddleAdapter(ExpressionAdapter):
             return "coalesce has no gradient"
         if call.op == "layer_norm" and call.args["eps"] > 1e-3:
             return "layer_norm checks that epsilon is at most 0.001"
-        if not self._on_gpu and call.result and _quadratic_work(call) > 2**28:
-            return "the CPU kernel takes time quadratic in the length of a row"
-        return None
+        return _too_slow(call) if call.result and not self._on_gpu else None
 
     def refuses(self, error: Exception) -> bool:
         if missing := _NOT_REGISTERED.search(str(error)):
