@@ -29,3 +29,97 @@ faults:
       inputs:
         x: {shape: [2, 3], fill: 1}
       args: {axis: []}
+
+  - id: torch-compile-any-of-uint8
+    title: any of uint8 gives bool
+    when: {op: any, dtype: uint8, result.dtype: uint8}
+    fails: {kind: dtype, message: has dtype bool}
+    why: Inductor casts the input to bool, and does not cast the result back. Eager mode gives uint8, and so does all.
+    against_docs: "torch.any: for uint8 the dtype of output is uint8 itself"
+    case:
+      op: any
+      inputs:
+        x: {dtype: uint8, values: [0, 3]}
+
+  - id: torch-compile-any-empty-axis-list
+    title: any and all over an empty list of axes reduce every axis
+    when: {op: [any, all], axis_form: empty, ndim: {min: 1}}
+    fails: shape
+    why: Inductor reads the list as it does for sum. Eager mode reduces nothing, so any([0, 3], dim=()) is [False, True].
+    case:
+      op: any
+      inputs:
+        x: {values: [0, 3]}
+      args: {axis: []}
+
+  - id: torch-compile-softmax-of-integers
+    title: softmax and log_softmax take integers, and truncate the result
+    when: {op: [softmax, log_softmax], dtype: ints, error: dtype}
+    fails: missing-error
+    why: Their decompositions check no dtype, so the softmax of int32 [1, 2] is [0, 0]. Eager mode refuses it.
+    case:
+      op: softmax
+      inputs:
+        x: {dtype: int32, values: [1, 2]}
+      expect: {error: dtype}
+
+  - id: torch-compile-negative-index
+    title: index_add counts a negative index from the end
+    when: {op: index_add, switch: negative_index, dtype: {not: bfloat16}}
+    fails: missing-error
+    why: >-
+      It becomes index_put, which takes such an index. Eager mode refuses it, and so does Inductor for bfloat16,
+      which it leaves to the eager kernel.
+    case:
+      op: index_add
+      inputs:
+        x: {values: [1, 2, 3]}
+        index: {dtype: int64, values: [-1]}
+        source: {values: [10]}
+      expect: {error: argument}
+
+  - id: torch-compile-matmul-mixed-dtypes
+    title: A matmul with a dimension of 1 takes operands of different dtypes
+    when:
+      - {op: matmul, mixed_dtypes: true, error: dtype, ndim: {min: 2}, y.ndim: 1}
+      - {op: matmul, mixed_dtypes: true, error: dtype, ndim: 1, y.ndim: {min: 3}}
+      - {op: matmul, mixed_dtypes: true, error: dtype, ndim: {min: 2}, last_dimension: 1, y.ndim: 2}
+      - {op: matmul, mixed_dtypes: true, error: dtype, shape: [1, any], y.shape: [any, 1]}
+      - {op: matmul, mixed_dtypes: true, error: dtype, ndim: 1, y.shape: [any, 1]}
+    fails: missing-error
+    why: >-
+      Such a product becomes an elementwise one, which promotes. float32 [2, 2] times float64 [2] gives float64,
+      and times float64 [2, 2] it is refused. Eager mode refuses both.
+    case:
+      op: matmul
+      inputs:
+        x: {shape: [2, 2], fill: 1}
+        y: {dtype: float64, shape: [2], fill: 1}
+      expect: {error: dtype}
+
+  - id: torch-compile-mean-casts-first
+    title: mean into float16 or bfloat16 casts its input first, unless that is float32
+    when: {op: mean, result.dtype: halves, casts: true, dtype: {not: [float32, bool, int8, uint8]}}
+    fails: {kind: [value, precision, nonfinite], output: values}
+    why: >-
+      That is the order that the docs of mean give, but eager mode casts only the result, and so does Inductor for
+      float32. With dtype=float16 the mean of [2049, -2048] is 0 from float64, and 0.5 from float32 or eagerly.
+    case:
+      op: mean
+      inputs:
+        x: {dtype: float64, values: [2049, -2048]}
+      args: {dtype: float16}
+
+  - id: torch-compile-skips-cast-to-halves
+    title: sum, nansum and prod into float16 or bfloat16 do not round their input
+    when: {op: [sum, nansum, prod], result.dtype: halves, casts: true, dtype: {not: [bool, int8, uint8]}}
+    fails: {kind: [value, precision, nonfinite], output: values}
+    why: >-
+      Inductor computes these dtypes in float32, and casts the input straight to that. With dtype=float16, 2049 and
+      -2048 sum to 1, and to 0 in eager mode.
+    against_docs: "torch.sum: the input tensor is casted to dtype before the operation is performed"
+    case:
+      op: sum
+      inputs:
+        x: {values: [2049, -2048]}
+      args: {dtype: float16}
