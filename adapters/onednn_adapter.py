@@ -73,8 +73,8 @@ DIALECT = {
     "unsigned_sum": ("same", _NAMED),
     "int_overflow": ("saturate", "Data Types: conversions to integral types saturate"),
     "int_accumulator": (
-        "float32",
-        "Data Types: a result is converted to f32, then to the destination's type",
+        "result",
+        "Data Types: integers accumulate in s32; the result is converted to f32, then to the destination",
     ),
     "int_mean": ("round", "Data Types: a result is converted from f32, to nearest with ties to even"),
     "mixed_dtypes": ("promote", "MatMul: sources and weights may differ in data type"),
@@ -156,9 +156,11 @@ class OneDnnAdapter(DriverAdapter):
             out=True,
             # A reduction is said by its destination's dimensions, so there is no axis to get wrong.
             errors=primitive != "reduction",
+            # Sum: the scales are floats, so each term is one.
+            dialect={"int_accumulator": "float32"} if op == "scaled_sum" else {},
         )
         # Data Types: the instructions for low precision may flush subnormal numbers.
-        flushes = {"flush_subnormals": "not_float16"}
+        flushes = {**scope.dialect, "flush_subnormals": "not_float16"}
         return [scope, replace(scope, dtypes=dtypes & {"bfloat16"}, dialect=flushes)]
 
     def _implemented(self, op: str) -> set[str]:

@@ -122,18 +122,18 @@ def _all_readings(op: Op, context: Context, stored: str) -> dict[str, Expected]:
 def _evaluate(op: Op, context: Context, stored: str) -> dict[str, Expected]:
     call = context.call
     # Indices and counts are int64, so this catches only integers that are values.
-    through_float32 = (
+    may_round = (
         stored in INTS
         and NUMPY[stored].itemsize <= 4
         and op.traits.algebra != "logic"
         and op.traits.structure != "sparse"
-        and context.dialect[INT_ACCUMULATOR] == "float32"
+        and context.dialect[INT_ACCUMULATOR] != "exact"
     )
-    if through_float32:
+    if may_round and (context.dialect[INT_ACCUMULATOR] == "float32" or call.x.dtype in FLOATS):
         context = replace(context, result=TensorType("float32", context.result.shape))
 
     def first(bounded: Bounded) -> Expected:
-        if through_float32:
+        if may_round:
             single, (low, high) = rounded(bounded, "float32"), bounded.ends
             either = replace(bounded, low=np.minimum(low, single.low), high=np.maximum(high, single.high))
             bounded = nearest_integers(either, stored)

@@ -35,8 +35,12 @@ INT_OVERFLOW = Switch(
 INT_ACCUMULATOR = Switch(
     "int_accumulator",
     "May integer results of up to 32 bits pass through float32, to be rounded and saturated?",
-    "scaled_sum([int32 [16777217]], scales=[1])",
-    {"exact": "[16777217]", "float32": "[16777216] too"},
+    "sum(int32 [16777217, -16777216]), and amax(int32 [16777217])",
+    {
+        "exact": "1 and 16777217",
+        "result": "1, and 16777216 too: only the result does",
+        "float32": "0 too, and 16777216 too: the terms do as well",
+    },
 )
 INT_MEAN = Switch(
     "int_mean",

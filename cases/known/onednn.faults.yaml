@@ -207,6 +207,35 @@ faults:
         x: {values: [[1, 2]]}
       args: {axis: 0}
 
+  - id: onednn-integers-accumulate-in-float32
+    title: Integers along the last axes are accumulated in float32
+    when:
+      # A partial sum passes 2^24 only if the terms are large or many.
+      - {op: [sum, mean], dtype: int32, along_last: true, magnitude: {min: 4096}, layout: &dense [contiguous, offset, nchw]}
+      - {op: [sum, mean], dtype: int32, along_last: true, length: {min: 4096}, layout: *dense}
+      - {op: sum, dtype: [int8, uint8], result.dtype: int32, along_last: true, length: {min: 65536}, layout: *dense}
+      - {op: prod, dtype: int32, along_last: true, result.magnitude: {min: 16777217}, layout: *dense}
+    fails: value
+    why: >-
+      The fast implementation converts each term to float32 first, so the sum of 2^30 + 63 and -2^30 is 0, and that
+      of four million bytes is 0.4% off.
+    against_docs: "Accumulation mode: by default, integer primitives accumulate in s32"
+    case:
+      op: sum
+      inputs:
+        x: {dtype: int32, values: [1073741887, -1073741824]}
+
+  - id: onednn-int32-product-loses-a-zero
+    title: An int32 product with a zero among large factors is an extreme of int32
+    when: {op: prod, dtype: int32, along_last: true, result.holds: zero, length: {min: 6}, layout: *dense}
+    fails: {kind: value, got: '2147483520|-2147483648'}
+    why: The fast implementation multiplies in float32, where the other factors overflow and the zero makes a NaN.
+    against_docs: "Accumulation mode: by default, integer primitives accumulate in s32"
+    case:
+      op: prod
+      inputs:
+        x: {dtype: int32, shape: [256], fill: 1000, set: [{at: [255], value: 0}]}
+
   - id: onednn-int32-reduction-wraps
     title: An int32 sum or product wraps along some axes, and saturates along others
     versions: ">=3.7"

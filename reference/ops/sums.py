@@ -8,6 +8,7 @@ from opconform.reference.context import Context
 from opconform.reference.dialects import Dialect, Switch
 from opconform.reference.dtypes import FLOATS, HALVES, NUMPY, Array, dtype_name
 from opconform.reference.integers import (
+    INT_ACCUMULATOR,
     INT_MEAN,
     float_dtype,
     has_wrapped,
@@ -16,11 +17,18 @@ from opconform.reference.integers import (
     running_dtype,
     total_dtype,
 )
-from opconform.reference.intervals import Bounded
+from opconform.reference.intervals import Bounded, around
 from opconform.reference.op import AXES, DTYPE, KEEPDIMS, Traits
 from opconform.reference.rows import SCAN_AXIS, Stretches, requested_dtype, row_op
 from opconform.reference.selection import only_at
-from opconform.reference.summation import divided, mean_rows, running_sums, sum_rows, without_nan
+from opconform.reference.summation import (
+    DIVISION_ROUNDINGS,
+    divided,
+    mean_rows,
+    running_sums,
+    sum_rows,
+    without_nan,
+)
 
 MEAN_CAST = Switch(
     "mean_cast",
@@ -87,7 +95,12 @@ def _integer_mean(rows: Array, context: Context) -> Bounded:
         raise UndefinedCall("the mean of no integers is undefined")
     total = rows.sum(-1, dtype=dtype)
     if context.dialect[INT_MEAN] == "round":
-        return nearest_integers(mean_rows(rows, length, context.arithmetic("float64")), dtype)
+        mean = mean_rows(rows, length, context.arithmetic("float64"))
+        if NUMPY[dtype].itemsize <= 4 and context.dialect[INT_ACCUMULATOR] == "result":
+            # The exact total and the count are each rounded to float32, and divided there.
+            growth = context.arithmetic("float32").growth(2 + DIVISION_ROUNDINGS)
+            mean = around(mean.exact, np.abs(mean.exact) * growth)
+        return nearest_integers(mean, dtype)
     if has_wrapped(total, rows.sum(-1, dtype=np.float64)).any():
         raise UndefinedCall(f"the mean of integers whose sum overflows {dtype} is left to each library")
     quotient, remainder = np.divmod(total.astype("uint64" if dtype == "uint64" else "int64"), length or 1)

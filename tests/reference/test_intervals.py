@@ -285,6 +285,20 @@ def test_int32_passes_through_float32_only_where_that_is_declared():
         assert 2**24 - 4 <= declared.low <= 2**24 < declared.high <= 2**24 + 4
 
 
+def test_an_exact_accumulator_lets_only_the_result_pass_through_float32():
+    def interval(op, numbers, answer, **args):
+        dialect = {"int_accumulator": answer, "int_mean": "round", "signed_sum": "same"}
+        expected = values(op, array(numbers, "int32"), dialect=dialect, **args)
+        return int(expected.low), int(expected.high)
+
+    cancelling = [2**24 + 5, -(2**24) - 1]
+    assert interval("sum", cancelling, "result") == (4, 4) != interval("sum", cancelling, "float32")
+    assert interval("mean", cancelling, "result") == (2, 2) != interval("mean", cancelling, "float32")
+    assert interval("sum", [2**24, 1], "result") == (2**24, 2**24 + 1)
+    low, high = interval("mean", [2**29 + 33, 2**29, 2**29], "result")
+    assert low <= np.float32(3 * 2**29 + 33) / np.float32(3) <= high < low + 400
+
+
 def test_a_cast_may_round_once_or_through_float32():
     expected = values("sum", array([1 + 2.0**-11 + 2.0**-40, -1], "float64"), dtype="float16")
     assert [admits(expected, answer) for answer in (2.0**-10, 0, 2.0**-9)] == [True, True, False]
