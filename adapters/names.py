@@ -25,9 +25,7 @@ def nearest(word: Any, valid: Collection[str], likeness: float = 0.6) -> str | N
 
 def unknown(what: str, word: Any, valid: Collection[str]) -> str:
     """The cause for a name that is not among `valid`."""
-    if isinstance(word, str) and ":" in word and word.partition(":")[0] in valid:
-        hint = "put a space after the colon"
-    elif close := nearest(word, valid):
+    if close := nearest(word, valid):
         hint = f"did you mean {close!r}?"
     else:
         hint = f"choose from {', '.join(valid)}" if valid else "there are none"

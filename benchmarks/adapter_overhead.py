@@ -1,17 +1,18 @@
 """What a small case costs on ExecuTorch, oneDNN and ONNX Runtime, beside a bare call of the library.
 
-    python benchmarks/adapter_overhead.py [executorch] [onednn] [onnxruntime] [--cases N]
+    python benchmarks/adapter_overhead.py [executorch] [onednn] [onnxruntime]
 
 Both sides are CPU time on the same calls. A case counts every process and all the work: inputs, reference,
 the library's call, the verdict and the report. It is the extra time of a long run over a short one, so that
 start-up counts on neither side.
 
 A shared machine's speed drifts, so the two sides take turns, and the round with the median ratio is shown.
+Leave the other cores idle: waking a thread on one is much of what a bare call of oneDNN costs.
 """
 
-import argparse
 import itertools
 import os
+import sys
 import tempfile
 import time
 from ctypes import c_float, c_int64, c_void_p
@@ -20,12 +21,16 @@ from pathlib import Path
 import numpy as np
 from speed import OPCONFORM, judged, seconds
 
-# A library that caches its plans is far quicker on a few shapes than on more than its cache holds.
-SHAPES = {
-    "few": [[2, 3], [3, 5], [3, 2, 4]],
-    "many": list(map(list, itertools.product(range(2, 9), repeat=3))),
+FEW = [[2, 3], [3, 5], [3, 2, 4]]
+MANY = list(map(list, itertools.product(range(2, 9), repeat=3)))
+# Shapes, axes, and the cases in the long run.
+WORKLOADS = {
+    # A library that caches its plans is far quicker on a few shapes than on more than its cache holds.
+    "few": (FEW, [[0], [1]], 7_200),
+    "many": (MANY, [[0], [1]], 7_200),
+    # No short cut applies: calls over several axes are not stacked, and this many cases are read twice.
+    "plain": (MANY, [[0, 1], [1, 2]], 24_000),
 }
-AXES = [0, 1]
 NAMES = {
     "sum": ("sum.IntList_out", "reduction_sum", "ReduceSum"),
     "mean": ("mean.out", "reduction_mean", "ReduceMean"),
@@ -49,7 +54,7 @@ def executorch(op, x, axis, out):
     from opconform.adapters.executorch_driver import execute
 
     outs = {"out": ("float32", out.shape, False)}
-    execute({"x": x, "out": out}, NAMES[op][0], ["x", (axis,), True, None], outs)
+    execute({"x": x, "out": out}, NAMES[op][0], ["x", axis, True, None], outs)
 
 
 def onednn(op, x, axis, out):
@@ -95,15 +100,16 @@ def onnxruntime(op, x, axis, out):
     from opconform.adapters import onnxruntime_driver
 
     onnxruntime_driver._session.cache_clear()
-    onnxruntime_driver.execute({"x": x, "out": out}, NAMES[op][2], 21, {"keepdims": 1}, "float32", (axis,))
+    onnxruntime_driver.execute({"x": x, "out": out}, NAMES[op][2], 21, {"keepdims": 1}, "float32", axis)
 
 
-def bare_seconds(route, shapes):
+def bare_seconds(route, shapes, axes):
     arrays = [
-        (op, np.ones(shape, np.float32), axis) for op, shape, axis in itertools.product(NAMES, shapes, AXES)
+        (op, np.ones(shape, np.float32), tuple(axis))
+        for op, shape, axis in itertools.product(NAMES, shapes, axes)
     ]
     calls = [(op, x, axis, np.empty_like(x.sum(axis, keepdims=True))) for op, x, axis in arrays]
-    timed = calls * (1 + 2000 // len(calls))
+    timed = calls * (1 + 5000 // len(calls))
     for call in calls:
         route(*call)
     start = time.process_time()
@@ -114,14 +120,14 @@ def bare_seconds(route, shapes):
     return spent / len(timed)
 
 
-def one_round(backend, route, shapes, cases):
+def one_round(backend, route, shapes, axes, cases):
     """The ratio, and the microseconds of a case, a bare call and the harness's share."""
     runs = []
-    for seeds in (1, 1 + cases // (len(NAMES) * len(AXES) * len(shapes))):
+    for seeds in (1, 1 + cases // (len(NAMES) * len(axes) * len(shapes))):
         path = Path(f"small-{seeds}.cases.yaml")
-        path.write_text(CASES.format(ops=list(NAMES), shapes=shapes, axes=AXES, seeds=list(range(seeds))))
+        path.write_text(CASES.format(ops=list(NAMES), shapes=shapes, axes=axes, seeds=list(range(seeds))))
         spent = seconds([*OPCONFORM, "run", str(path), "-b", backend, "-j", "1", "--no-known"], tries=1)
-        runs.append((spent, judged(), bare_seconds(route, shapes)))
+        runs.append((spent, judged(), bare_seconds(route, shapes, axes)))
     (before, few, first), (after, many, second) = runs
     case, bare = (after - before) / (many - few) * 1e6, (first + second) / 2 * 1e6
     # ONNX Runtime's adapter keeps its sessions, so a case does not hold a whole bare call.
@@ -131,23 +137,19 @@ def one_round(backend, route, shapes, cases):
 
 def main():
     routes = {route.__name__: route for route in (executorch, onednn, onnxruntime)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("backends", nargs="*", default=list(routes))
-    parser.add_argument("--cases", type=int, default=7200, help="in the long run")
-    options = parser.parse_args()
-    backends = options.backends
+    backends = sys.argv[1:] or list(routes)
     if unknown := set(backends) - set(routes):
-        parser.error(f"choose from {', '.join(routes)}, not {', '.join(unknown)}")
+        sys.exit(f"choose from {', '.join(routes)}, not {', '.join(unknown)}")
     os.environ.setdefault("OMP_WAIT_POLICY", "passive")  # as in a worker: spinning would swell the bare cost
     if "onednn" in backends:
         from opconform.adapters.onednn_adapter import library_path
 
         os.environ["OPCONFORM_DNNL"] = library_path()
-    print("backend       shapes      a case   bare call   the rest   ratio    all rounds  target")
+    print("backend       workload    a case   bare call   the rest   ratio    all rounds  target")
     with tempfile.TemporaryDirectory() as folder:
         os.chdir(folder)
-        for backend, (name, shapes) in itertools.product(backends, SHAPES.items()):
-            rounds = sorted(one_round(backend, routes[backend], shapes, options.cases) for _ in range(ROUNDS))
+        for backend, (name, workload) in itertools.product(backends, WORKLOADS.items()):
+            rounds = sorted(one_round(backend, routes[backend], *workload) for _ in range(ROUNDS))
             ratio, case, bare, own = rounds[ROUNDS // 2]
             times = f"{case:>7.0f} us{bare:>9.0f} us{own:>8.0f} us"
             spread = f"{rounds[0][0]:.1f} to {rounds[-1][0]:.1f}"

@@ -19,7 +19,10 @@ Number = bool | int | float
 
 @record
 class TensorSpec:
-    """Exactly one of `values`, `fill` and `file` says what the tensor holds."""
+    """Exactly one of `values`, `fill` and `file` says what the tensor holds.
+
+    A probe's id holds a digest of these fields, so their order must stay.
+    """
 
     dtype: str
     shape: Shape
@@ -27,6 +30,7 @@ class TensorSpec:
     values: Array | None = None  # in `dtype`; for `coo` of shape [nnz, *dense]
     fill: str | Number | None = None  # a name in `fills.FILLS`, or a constant
     file: str | None = None  # the absolute path of a .npy file
+    loaded: Array | None = None  # that file's array, for another machine
     seed: int = 0
     along: tuple[int, ...] | None = None  # the axes that a fill treats as one row; None is all
     scale: float = 1  # a named fill is multiplied by this, then `offset` is added
@@ -34,7 +38,6 @@ class TensorSpec:
     set: tuple[tuple[Shape, Number], ...] = ()  # (index, value), applied last
     indices: Array | None = None  # for `coo`: [sparse_dim, nnz], in the index dtype
     coalesced: bool = False
-    loaded: Array | None = None  # the array in `file`, for another machine
 
     @property
     def written(self) -> int:

@@ -67,7 +67,8 @@ def _largest_of_each(values: Array, lengths: list[int]) -> Array:
 
 def _brief(numbers: Array) -> Any:
     """To three decimals, as nested lists, with None for what is not finite."""
-    rounded = np.round(numbers.astype(np.float64), 3)
+    numbers = numbers.astype(np.float64)
+    rounded = np.where(numbers < 2.0**53, numbers.round(3), numbers)  # rounding the largest would overflow
     return np.where(np.isfinite(rounded), rounded, np.array(None)).tolist()
 
 

@@ -1,6 +1,7 @@
 """The judge: from what the reference accepts and what a worker replied, to a verdict. It knows no library."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace as replace_fields
 from typing import cast
 
 import numpy as np
@@ -92,6 +93,12 @@ class Trial:
             result.reason = reply.message
             return
         failure = self._failure(result, expectation, reply, route, accuracies)
+        if failure and expectation.stacked:  # what is said of a failure must be what a rerun says
+            alone = expect(self.call, route.dialect)
+            expectation = Expectation(
+                replace_fields(expectation.call, dialect=alone.call.dialect), alone.outputs
+            )
+            failure = self._failure(result, expectation, reply, route, None)
         if failure and (diagnosis or known):  # an entry may name a diagnosis
             cause = diagnose(expectation, reply, failure, route.dialect, route.scope.returns)
             failure = replace(failure, cause=cause, input=terms(expectation.call, failure))

@@ -20,9 +20,11 @@ from opconform.running.header import make_header
 from opconform.running.lane import Effort
 from opconform.running.plan import Selection, batches
 from opconform.running.targets import find_targets
+from opconform.running.wire import NOT_RUN
 
 _QUICK = 0.1  # seconds for a batch
 _FARTHEST = 128  # tests
+_EFFORT = Effort(accuracy=False, after_hang=False, seconds=_QUICK)
 
 
 class _Session:
@@ -54,6 +56,12 @@ class _Session:
         return self._judged.pop(item)
 
     def _batch_from(self, item: "CaseItem") -> list["CaseItem"]:
+        # A user's hook may skip a test, to keep its case away from a device.
+        if any(
+            hook.plugin_name.endswith("conftest.py")
+            for hook in item.ihook.pytest_runtest_setup.get_hookimpls()
+        ):
+            return [item]
         items = item.session.items
         self._places = self._places or {one: place for place, one in enumerate(items)}
         start = self._places.get(item, len(items)) + 1
@@ -70,12 +78,14 @@ class _Session:
         cases = {id(item.case): item.case for item in batch}
         self._trials = {key: self._trials[key] for key in cases.keys() & self._trials.keys()}
         self._trials |= {key: Trial(case) for key, case in cases.items() if key not in self._trials}
-        self._judged = {}
         for backend in self.bench.backends:
-            if items := [item for item in batch if item.backend is backend]:
+            if items := [item for item in batch if item.backend is backend and item not in self._judged]:
                 trials = [self._trials[id(item.case)] for item in items]
-                results = self.bench.lane.judge_on(backend, trials, Effort(accuracy=False))
-                self._judged.update(zip(items, results, strict=True))
+                for item, result in zip(
+                    items, self.bench.lane.judge_on(backend, trials, _EFFORT), strict=True
+                ):
+                    if (result.verdict, result.reason) != (NOT_RUN.kind, NOT_RUN.message):
+                        self._judged[item] = result
 
 
 _SESSION = pytest.StashKey[_Session | UsageError]()

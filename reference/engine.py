@@ -28,6 +28,7 @@ class Expectation:
     outputs: Mapping[str, Expected] = field(default_factory=dict)  # gradients are named "grad.x"
     error: InvalidCall | None = None
     undefined: str = ""
+    stacked: bool = False  # computed with other calls, which can move the last digits of `exact`
 
 
 def expect(

@@ -76,7 +76,7 @@ def _expect_together(members: list[_Member], dialect: Mapping[str, str]) -> dict
         }
         asked = {**member.asked, **together.call.dialect}
         completed = Call(call.op, call.inputs, call.args, None, None, call.repeat, result, asked)
-        found[member.position] = Expectation(completed, outputs)
+        found[member.position] = Expectation(completed, outputs, stacked=True)
     return found
 
 

@@ -199,12 +199,13 @@ def bound_sum(
         cancels = np.abs(total) < reach * (2.0**-8 if arithmetic.precision > 24 else 2.0**-20)
         if np.count_nonzero(cancels) and (cancels := cancels & inexact).any():
             total[cancels] = accurate(cancels)
-    if np.count_nonzero(reach + bound <= arithmetic.largest) < reach.size:
+    in_range = reach + bound <= arithmetic.largest
+    if np.count_nonzero(in_range) < reach.size:
         finite = np.isfinite(reach)
         roundings = count - 1 + (error is not None) * DIVISION_ROUNDINGS
         slack = 1 + arithmetic.growth(roundings) * (inexact | ~finite)
         up, down = positive * slack > arithmetic.largest, -negative * slack > arithmetic.largest
-        also: Array | None = overflow_flags(up, down, finite)
+        also: Array | None = overflow_flags(up & ~in_range, down & ~in_range, finite)
         bound = np.where(finite, bound, 0)
     else:
         also = None

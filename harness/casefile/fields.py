@@ -47,7 +47,7 @@ class Fields:
             )
         self.node = node
         self.found = [
-            (node.lines[key], f"{what}: {unknown(kind, key, keys)}") for key in node if key not in keys
+            (node.lines[key], f"{what}: {_unknown_key(kind, key, keys)}") for key in node if key not in keys
         ]
 
     def has(self, key: str) -> bool:
@@ -80,6 +80,12 @@ class Fields:
     def finish(self) -> None:
         if self.found:
             raise Wrong(found=self.found)
+
+
+def _unknown_key(kind: str, key: str, keys: Collection[str]) -> str:
+    if key.partition(":")[0] in keys:
+        return f"unknown {kind} {shown(key)}; put a space after the colon"
+    return unknown(kind, key, keys)
 
 
 def remembered(node: Any, reader: Callable[..., _Value], *more: Any) -> _Value:

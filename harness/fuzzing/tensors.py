@@ -90,5 +90,5 @@ def tensor(
     fill = choices.pick(f"{name} fill", _FILLS[dtype in FLOATS])
     seed = choices.below(f"{name} seed", 1 << 20)
     return TensorSpec(
-        dtype, shape, layout, None, fill, None, seed, along, set=tuple(planted), indices=indices
+        dtype, shape, layout, fill=fill, seed=seed, along=along, set=tuple(planted), indices=indices
     )

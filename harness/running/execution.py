@@ -17,7 +17,7 @@ from opconform.adapters.scope import Scope
 from opconform.reference import Call
 from opconform.reference.dtypes import NUMPY, Array, dtype_name
 from opconform.reference.layouts import BLOCKS, from_blocks
-from opconform.running.wire import LARGE, PROGRESS, Channel, Reply
+from opconform.running.wire import LARGE, NOT_RUN, PROGRESS, Channel, Reply
 
 # Seconds for which replies are held back, to be sent together. Those lost in a crash are made again.
 _HOLD = 0.05
@@ -37,13 +37,14 @@ def serve_calls(connection: socket.socket, progress_descriptor: int) -> None:
     channel.send({name: adapter.declaration for name, adapter in adapters.items()})
     while True:
         try:
-            task, name, calls = channel.receive()
+            task, name, calls, seconds = channel.receive()
         except EOFError:
             return
         _run_batch(
             {"run": execute, "script": _script, "probes": _probes}[task],
             adapters[name],
             calls,
+            seconds,
             channel,
             progress,
         )
@@ -56,13 +57,15 @@ def _make_adapters(factory: str, arguments: Sequence[Any]) -> Mapping[str, Adapt
     return made if isinstance(made, Mapping) else {"": made}
 
 
-def _run_batch(task: Any, adapter: Adapter, calls: list[Call], channel: Channel, progress: mmap.mmap) -> None:
+def _run_batch(
+    task: Any, adapter: Adapter, calls: list[Call], seconds: float, channel: Channel, progress: mmap.mmap
+) -> None:
     held: list[Reply] = []
-    sent = time.monotonic()
+    began = sent = time.monotonic()
     for position, call in enumerate(calls):
         # Not `pack_into`, which first writes zeros: the lane would read them as a call that began long ago.
-        progress[:] = PROGRESS.pack(position, time.monotonic())
-        reply = task(adapter, call)
+        progress[:] = PROGRESS.pack(position, now := time.monotonic())
+        reply = NOT_RUN if position and now - began > seconds else task(adapter, call)
         held.append(reply)
         large = [output for output in reply.outputs.values() if output.nbytes >= LARGE]
         if large or reply.spent or position == len(calls) - 1 or time.monotonic() - sent > _HOLD:

@@ -33,6 +33,10 @@ class Effort:
     diagnosis: bool = True
     script_limit: float = 0  # a failure gets a script if its inputs can be written in this many characters
     after_hang: bool = True  # whether the rest of a batch is still run once a call has timed out
+    seconds: float = math.inf  # after which it is not run either
+
+
+_FULL = Effort()
 
 
 class Lane:
@@ -54,16 +58,13 @@ class Lane:
             self._workers.popitem()[1].stop()
 
     def judge(
-        self, cases: Sequence[Case], backends: Sequence[Backend], effort: Effort | None = None
+        self, cases: Sequence[Case], backends: Sequence[Backend], effort: Effort = _FULL
     ) -> list[Result]:
         """One result for each case on each backend that it is meant for, backend by backend."""
         trials = [Trial(case) for case in cases]
         return [result for backend in backends for result in self.judge_on(backend, trials, effort)]
 
-    def judge_on(
-        self, backend: Backend, trials: Sequence[Trial], effort: Effort | None = None
-    ) -> list[Result]:
-        effort = effort or Effort()
+    def judge_on(self, backend: Backend, trials: Sequence[Trial], effort: Effort = _FULL) -> list[Result]:
         results: list[Result] = []
         routed: list[tuple[Result, Trial, Route]] = []
         for trial in trials:
@@ -101,10 +102,10 @@ class Lane:
         for expectation in expectations:
             calls.append(expectation.call)
             if backend.overruns and any(fault.covers(expectation) for fault in backend.overruns):
-                replies += self._ask(backend, calls, after_hang=effort.after_hang)
+                replies += self._ask(backend, calls, effort=effort)
                 self.worker(backend.target).stop()
                 calls = []
-        return replies + self._ask(backend, calls, after_hang=effort.after_hang)
+        return replies + self._ask(backend, calls, effort=effort)
 
     def _add_scripts(
         self, backend: Backend, failed: Sequence[tuple[Result, Expectation]], limit: float
@@ -125,10 +126,12 @@ class Lane:
                 result.script = assemble(result, expectation, library, inputs, reply.message)
 
     def _ask(
-        self, backend: Backend, calls: Sequence[Call], task: str = "run", after_hang: bool = True
+        self, backend: Backend, calls: Sequence[Call], task: str = "run", effort: Effort = _FULL
     ) -> list[Reply]:
         try:
-            return self.worker(backend.target).run(backend.adapter, calls, task, after_hang)
+            return self.worker(backend.target).run(
+                backend.adapter, calls, task, effort.after_hang, effort.seconds
+            )
         except (NotInstalled, Unavailable) as error:
             raise UsageError(f"{backend.name} could not be started again: {error}") from None
 

@@ -44,12 +44,13 @@ def spread(
         return
     bench.lane.close()  # its connections must not live on in the forks
     # A pipe for each lane: one that they all shared would block for good if a lane died while writing to it.
+    forking = multiprocessing.get_context("fork")
     lanes: dict[Connection, BaseProcess] = {}
     try:
         for _ in first:
             ours, theirs = multiprocessing.Pipe()
             with theirs:
-                lane = multiprocessing.get_context("fork").Process(target=_serve, args=(theirs, task, bench))
+                lane = forking.Process(target=_serve, args=(theirs, task, bench), daemon=True)
                 lane.start()
                 lanes[ours] = lane
         yield from _as_finished(list(lanes), items)

@@ -29,6 +29,9 @@ class Reply:
     cases: Any = None  # what the task "probes" gives
 
 
+NOT_RUN = Reply("unsupported", "not run")
+
+
 def _array(data: Any, dtype: str, shape: tuple[int, ...]) -> Array:
     return np.ndarray(shape, NUMPY[dtype], data)
 

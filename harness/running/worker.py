@@ -1,6 +1,7 @@
 """A lane's handle on a worker process: it sends batches, and blames a death on the call under way."""
 
 import contextlib
+import math
 import mmap
 import os
 import pickle
@@ -17,7 +18,7 @@ from opconform.adapters.contract import Declaration, Unavailable
 from opconform.reference import Call
 from opconform.running.servers import Server
 from opconform.running.targets import Target
-from opconform.running.wire import PROGRESS, Channel, Reply
+from opconform.running.wire import NOT_RUN, PROGRESS, Channel, Reply
 
 _STARTUP = 300.0  # seconds in which a library must load
 _TAIL = 1500  # bytes kept of what a worker printed
@@ -59,15 +60,25 @@ class Worker:
         self._channel.socket.settimeout(max(self._timeout, 60))
         return dict(declarations)
 
-    def run(self, name: str, calls: Sequence[Any], task: str = "run", after_hang: bool = True) -> list[Reply]:
-        """One reply for each call, whatever becomes of the process."""
+    def run(
+        self,
+        name: str,
+        calls: Sequence[Any],
+        task: str = "run",
+        after_hang: bool = True,
+        seconds: float = math.inf,
+    ) -> list[Reply]:
+        """One reply for each call, whatever becomes of the process.
+
+        The rest are `NOT_RUN` once `seconds` have passed or, without `after_hang`, once a call has hung.
+        """
         replies: dict[int, Reply] = {}
         idle_deaths = 0
         while pending := [index for index in range(len(calls)) if index not in replies]:
             if not self._channel:
                 self.start()
             arrived: list[Reply] = []
-            last_words = self._exchange((task, name, [calls[index] for index in pending]), arrived)
+            last_words = self._exchange((task, name, [calls[index] for index in pending], seconds), arrived)
             replies.update(zip(pending, arrived, strict=False))
             if last_words:
                 position, reply = last_words
@@ -79,8 +90,8 @@ class Worker:
                         reply = self._alone(name, calls[blamed], task, reply)
                     replies[blamed] = reply
                     if reply.kind == "timeout" and not after_hang:
-                        break
-        return [replies.get(index) or Reply("unsupported", "not run") for index in range(len(calls))]
+                        replies.update({index: NOT_RUN for index in pending if index > blamed})
+        return [replies[index] for index in range(len(calls))]
 
     def _alone(self, name: str, call: Call, task: str, crash: Reply) -> Reply:
         """The crash without what earlier calls printed."""
@@ -128,7 +139,7 @@ class Worker:
         self._channel = None
 
     def _exchange(
-        self, request: tuple[str, str, list[Call]], arrived: list[Reply]
+        self, request: tuple[str, str, list[Call], float], arrived: list[Reply]
     ) -> tuple[int, Reply] | None:
         """Fills `arrived`. If the worker is lost, gives the position of the call under way, and its reply."""
         assert self._channel

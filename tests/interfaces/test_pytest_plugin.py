@@ -60,6 +60,38 @@ def test_a_crash_fails_its_own_test_and_a_skipped_test_is_never_run(folder):
     assert (folder.path / "ran-121").exists() and not (folder.path / "ran-120").exists()
 
 
+def test_exit_first_stops_at_the_first_hang_and_a_hook_can_keep_a_case_from_running(folder):
+    case = f"{{name: a, op: sum, matrix: {{n: {list(range(100))}}}, inputs: {{x: {{values: [$n]}}}}}}"
+    folder.makefile(".cases.yaml", a=f"cases: [{case}]")
+    folder.makepyfile(
+        mine="""
+        import pathlib, time, opconform
+
+        @opconform.implements("sum", dtypes=["float32"], ndim=1)
+        def total(x):
+            if x[0] >= 70:
+                pathlib.Path(f"hung-{x[0]:.0f}").touch()
+                time.sleep(999)
+            return x.sum()
+        """
+    )
+    ran = folder.runpytest_subprocess(BOTH[1], "-x", "--opconform-timeout=2")
+    ran.assert_outcomes(passed=70, failed=1)
+    [hung] = folder.path.glob("hung-*")
+    hung.unlink()
+    folder.makeconftest(
+        """
+        import pytest
+
+        def pytest_runtest_setup(item):
+            if int(item.name.split("=")[1].split("]")[0]) >= 70:
+                pytest.skip()
+        """
+    )
+    folder.runpytest_subprocess(BOTH[1]).assert_outcomes(passed=70, skipped=30)
+    assert not list(folder.path.glob("hung-*"))
+
+
 def test_xdist(folder):
     folder.runpytest_subprocess(*BOTH, "-n", "2").assert_outcomes(passed=5, failed=2, skipped=1)
 

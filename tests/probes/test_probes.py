@@ -142,3 +142,8 @@ def test_a_narrower_result_gets_ties_to_round():
 def test_an_unknown_depth_is_refused():
     with pytest.raises(ValueError, match="quick, standard, deep"):
         probes(KERNEL, "thorough")
+
+
+def test_ids_stay_the_same_so_that_saved_runs_can_be_compared(project):
+    saved = "sum/lengths-cancelling-float32-2x5x3-axis=-1-b7e469cf"
+    assert project.opconform("run", "-b", "numpy", "--case", saved).verdicts == {(saved, "numpy"): "pass"}

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from reference_calls import KINDS, hard_values, tensor
+from reference_calls import KINDS, admits, hard_values, tensor, values
 
 from opconform.reference import OPS, SWITCHES, Call, expect
 from opconform.reference.dtypes import DTYPES, FLOATS, RANGES
@@ -39,6 +39,12 @@ def assert_same(alone, stacked):
     for special in (np.nan, np.inf, -np.inf) if alone.dtype in FLOATS else ():
         answer = np.full(alone.shape, special, alone.low.dtype)
         assert (alone.admits(answer) == stacked.admits(answer)).all()
+
+
+def test_a_row_that_is_not_finite_does_not_let_another_overflow():
+    near = [float.fromhex("0x1.fffffep126"), float.fromhex("0x1.fffffap126")]
+    rows = values("mean", [near, [np.nan, 1]], axis=1)
+    assert admits(rows, [sum(near) / 2, np.nan]) and not admits(rows, [np.inf, np.nan])
 
 
 @pytest.mark.parametrize("name", [name for name, op in OPS.items() if op.row_axes])
