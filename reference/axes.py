@@ -11,8 +11,8 @@ from opconform.reference.dtypes import Array
 
 def checked_axes(axis: Any, ndim: int, dialect: Dialect, empty: Switch = EMPTY_AXIS) -> tuple[int, ...]:
     """The axes that an `axis` argument names, non-negative and sorted."""
-    if isinstance(axis, int) and -ndim <= axis < ndim:
-        return (axis % ndim,)
+    if plain := plain_axes(axis, ndim):
+        return plain
     if axis is None or (axis == () and dialect[empty] == "all"):
         return tuple(range(ndim))
     named = axis if isinstance(axis, tuple) else (axis,)
@@ -28,10 +28,17 @@ def checked_axes(axis: Any, ndim: int, dialect: Dialect, empty: Switch = EMPTY_A
     return tuple(axes) if ndim else ()
 
 
+@functools.lru_cache(1024)
+def plain_axes(axis: Any, ndim: int) -> tuple[int, ...]:
+    """As `checked_axes` where every dialect agrees and accepts; else empty."""
+    axes = named_axes(axis, ndim)
+    named = axes if axis is None else axis if isinstance(axis, tuple) else (axis,)
+    return axes if len(axes) == len(named) and all(-ndim <= one < ndim for one in named) else ()
+
+
+@functools.lru_cache(1024)
 def named_axes(axis: Any, ndim: int) -> tuple[int, ...]:
     """As `checked_axes` in the default dialect, for generators of calls: nothing is refused."""
-    if isinstance(axis, int) and ndim:
-        return (axis % ndim,)
     named = axis if isinstance(axis, tuple) else () if axis is None else (axis,)
     return tuple(sorted({one % ndim for one in named} if named and ndim else range(ndim)))
 

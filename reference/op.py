@@ -84,8 +84,8 @@ class Op:
     complete: Callable[[dict[str, Any], str, Shape], None] | None = None
     # Whether a destination of another dtype must be refused. If not, storing in one is left undefined.
     strict_destination: bool = False
-    # The axes that a row runs over, if what is acceptable for a row never depends on the other rows.
-    row_axes: Callable[[Call, Dialect], tuple[int, ...]] | None = None
+    # Whether it works along `axis` on rows of one input, none of which can change the interval of another.
+    rows_apart: bool = False
 
     @property
     def signature(self) -> str:

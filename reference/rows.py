@@ -184,5 +184,5 @@ def row_op(
         outputs=outputs,
         complete=_complete_scan_axis if traits.structure == "scan" else None,
         strict_destination=strict_destination,
-        row_axes=axes_of if rows_apart else None,
+        rows_apart=rows_apart,
     )

@@ -6,77 +6,66 @@ length are therefore stacked into a single call, whose outputs are then dealt ba
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from opconform.reference.axes import from_rows, to_rows
-from opconform.reference.call import Call, InvalidCall, Tensor, TensorType, UndefinedCall
+from opconform.reference.axes import from_rows, plain_axes, to_rows
+from opconform.reference.call import Call, InvalidCall, Tensor, UndefinedCall
 from opconform.reference.dialects import Dialect
 from opconform.reference.dtypes import Array
 from opconform.reference.engine import Expectation, expect, result_type
 from opconform.reference.intervals import Expected
 from opconform.reference.ops import OPS
-from opconform.reference.records import record
 
 _SMALL = 512  # elements
 
 
-@record
-class _Member:
-    position: int
-    call: Call
-    axes: tuple[int, ...]
-    result: TensorType
-    asked: dict[str, str]
-
-
 def expect_stacked(calls: Sequence[Call], dialect: Mapping[str, str]) -> dict[int, Expectation]:
     """What `expect` gives, by position, for those of the calls that can be stacked with another."""
-    stacks: defaultdict[tuple[Any, ...], list[_Member]] = defaultdict(list)
+    alike: defaultdict[tuple[Any, ...], dict[int, Call]] = defaultdict(dict)
     for position, call in enumerate(calls):
-        x, axes_of = call.x, OPS[call.op].row_axes
-        if not axes_of or call.out or call.grad or not 0 < x.values.size <= _SMALL:
+        x = call.x
+        if not OPS[call.op].rows_apart or call.out or call.grad or not 0 < x.values.size <= _SMALL:
             continue
-        answers = Dialect(dialect)
-        try:
-            result, axes = result_type(call, answers), axes_of(call, answers)
-        except (InvalidCall, UndefinedCall):
-            continue
-        # A bound may depend on whether a row runs over several axes. And the reference's own rounding,
-        # which varies with the order in memory, can move the end of a float64 interval.
-        if len(axes) == 1 and result.dtype != "float64":
+        # A bound may depend on whether a row runs over several axes, so those calls stay alone.
+        if len(axes := plain_axes(call.args["axis"], x.ndim)) == 1:
             others = [value for name, value in call.args.items() if name not in ("axis", "keepdims")]
-            stacks[call.op, x.dtype, x.shape[axes[0]], *others].append(
-                _Member(position, call, axes, result, answers.asked)
-            )
+            alike[call.op, x.dtype, x.shape[axes[0]], *others][position] = call
     found: dict[int, Expectation] = {}
-    for members in stacks.values():
+    for members in alike.values():
         if len(members) > 1:
-            found |= _expect_together(members, dialect)
+            with suppress(InvalidCall, UndefinedCall):
+                found |= zip(members, _expect_together(list(members.values()), dialect), strict=False)
     return found
 
 
-def _expect_together(members: list[_Member], dialect: Mapping[str, str]) -> dict[int, Expectation]:
-    first = members[0].call
-    rows = [to_rows(member.call.x.values, member.axes) for member in members]
+def _expect_together(calls: list[Call], dialect: Mapping[str, str]) -> list[Expectation]:
+    """One for each call, or none at all."""
+    answers, first = Dialect(dialect), calls[0]
+    results = [result_type(call, answers) for call in calls]
+    # The reference's own rounding varies with the order in memory, and can move the end of such an interval.
+    if results[0].dtype == "float64":
+        return []
+    axes = [plain_axes(call.args["axis"], call.x.ndim) for call in calls]
+    rows = [to_rows(call.x.values, along) for call, along in zip(calls, axes, strict=True)]
     values = np.concatenate(rows)
     stacked = Call(first.op, {"x": Tensor(values, first.x.dtype, values.shape)}, {**first.args, "axis": 1})
     together = expect(stacked, dialect)
     # One row may leave the whole stack undefined, and a set of valid answers cannot be cut up.
     if not together.outputs or any(output.accepts for output in together.outputs.values()):
-        return {}
+        return []
     reduces = OPS[first.op].traits.structure == "reduction"
-    found, start = {}, 0
-    for member, own in zip(members, rows, strict=True):
-        part, call, result = slice(start, start := start + len(own)), member.call, member.result
+    asked, found, start = {**answers.asked, **together.call.dialect}, [], 0
+    for call, result, along, own in zip(calls, results, axes, rows, strict=True):
+        part = slice(start, start := start + len(own))
         outputs = {
-            name: _dealt(output, part, result.shape, None if reduces else member.axes)
+            name: _dealt(output, part, result.shape, None if reduces else along)
             for name, output in together.outputs.items()
         }
-        asked = {**member.asked, **together.call.dialect}
         completed = Call(call.op, call.inputs, call.args, None, None, call.repeat, result, asked)
-        found[member.position] = Expectation(completed, outputs, stacked=True)
+        found.append(Expectation(completed, outputs, stacked=True))
     return found
 
 

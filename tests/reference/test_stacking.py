@@ -47,7 +47,7 @@ def test_a_row_that_is_not_finite_does_not_let_another_overflow():
     assert admits(rows, [sum(near) / 2, np.nan]) and not admits(rows, [np.inf, np.nan])
 
 
-@pytest.mark.parametrize("name", [name for name, op in OPS.items() if op.row_axes])
+@pytest.mark.parametrize("name", [name for name, op in OPS.items() if op.rows_apart])
 @np.errstate(all="ignore")
 def test_neighbours_change_nothing(name):
     random, compared = np.random.default_rng(0), 0
