@@ -314,6 +314,35 @@ faults:
         x: {values: [1, 2]}
       args: {correction: 3}
 
+  - id: paddle-phi-std-of-infinite-variance
+    title: The std kernel gives NaN for an infinite float32 variance, among eight results or more
+    backend: paddle-phi
+    when: {op: std, dtype: float32, result.holds: inf, result.size: {min: 8}}
+    fails: {kind: nonfinite, output: values, got: nan}
+    why: >-
+      The vectorised square root of inf is NaN, as it is in paddle.sqrt. With a correction of 2, seven rows of [1, -1]
+      give inf, and eight give NaN.
+    case:
+      op: std
+      inputs:
+        x: {values: [[1, 1, 1, 1, 1, 1, 1, 1], [-1, -1, -1, -1, -1, -1, -1, -1]]}
+      args: {axis: 0, correction: 2}
+
+  - id: paddle-phi-small-std-gradient
+    title: The std kernel has a gradient of 0 where the result is below 1e-15
+    backend: paddle-phi
+    when: {op: std, grad: true, result.smallest_magnitude: {max: 1e-15}}
+    fails: {kind: value, output: grad, got: '-?0\.0'}
+    why: >-
+      It takes such a result for zero, in float64 too. At [1e-16, -1e-16] the gradient is [0, 0], where paddle.std
+      gives [0.5, -0.5].
+    case:
+      op: std
+      inputs:
+        x: {dtype: float64, values: [1e-16, -1e-16]}
+      args: {correction: 0}
+      grad: true
+
   - id: paddle-std-gradient-at-zero
     title: The gradient of std is NaN for equal elements
     when: {op: std, grad: true, result.holds: zero}
@@ -342,10 +371,10 @@ faults:
     when:
       - {op: vector_norm, ndim: 0, axis_form: [one, list], invalid: false}
       - {op: vector_norm, ndim: 0, axis_form: [one, list], error: axis, repeated_axis: false}
-    fails: [value, nonfinite, unexpected-error, missing-error, out-of-bounds, crash]
+    fails: [value, nonfinite, unexpected-error, missing-error, out-of-bounds, crash, timeout]
     why: >-
       The kernel reads the size of an axis that is not there. The 2-norm of 3 is 0, its infinity norm is -inf,
-      and the backward pass can abort. An axis out of range gives stray memory, or a segmentation fault.
+      and the backward pass can abort or hang. An axis out of range gives stray memory, or a segmentation fault.
     case:
       op: vector_norm
       inputs:
@@ -513,18 +542,17 @@ faults:
       expect: {error: shape}
 
   - id: paddle-empty-index-add-unchecked
-    title: index_add checks neither its axis, its dtypes nor its indices if an operand is empty
-    when: {op: index_add, any.empty: true, invalid: true}
+    title: index_add checks neither dtypes nor its axis if an operand is empty
+    when: {op: index_add, any.empty: true, error: [axis, dtype]}
     fails: missing-error
-    why: It returns a copy of x before it checks them. With one index, axis -2 of a vector is refused, and with none it is taken.
+    why: With no indices it takes a source of any dtype and, in dynamic mode, axis -2 of a vector.
     case:
       op: index_add
       inputs:
         x: {values: [0]}
         index: {dtype: int64, shape: [0], values: []}
-        source: {shape: [0], values: []}
-      args: {axis: -2}
-      expect: {error: axis}
+        source: {dtype: int8, shape: [0], values: []}
+      expect: {error: dtype}
 
   - id: paddle-static-alpha-in-float32
     title: A static graph rounds index_add's alpha to float32
