@@ -225,6 +225,26 @@ faults:
         x: {shape: [3, 2, 0], fill: 0}
         y: {shape: [1, 1, 0, 2], fill: 0}
 
+  - id: paddle-integer-matmul-batch
+    title: matmul of integers overruns its result when batches of different ranks broadcast
+    when:
+      - {op: matmul, dtype: ints, ndim: 3, y.ndim: {min: 4}}
+      - {op: matmul, dtype: ints, ndim: 4, y.ndim: {min: 5}}
+      - {op: matmul, dtype: ints, ndim: {min: 4}, y.ndim: 3}
+      - {op: matmul, dtype: ints, ndim: {min: 5}, y.ndim: 4}
+      - {op: matmul, dtype: ints, ndim: {min: 5}, y.ndim: {min: 5}, any.ndim: {min: 6}}
+    fails: [{kind: shape, output: values}, crash, timeout]
+    why: >-
+      The result gets only the batch dimensions of the operand of higher rank, and the heap is corrupted. In int32,
+      shapes [4, 2, 3] and [1, 1, 3, 2] crash or hang the process. Floats are right.
+    against_docs: "paddle.matmul: it follows the complete broadcast rules"
+    # So small that the overrun stays within the least block of malloc, and spares the cases after it.
+    case:
+      op: matmul
+      inputs:
+        x: {dtype: int32, shape: [2, 1, 1], fill: 1}
+        y: {dtype: int32, shape: [1, 1, 1, 1], fill: 1}
+
   - id: paddle-matmul-mixed-dtypes
     title: matmul takes some operands of different dtypes, and refuses others
     when: {op: matmul, mixed_dtypes: true, error: dtype}
@@ -599,8 +619,9 @@ faults:
     when:
       - {op: coalesce, dense_dim: {min: 2}}
       - {op: to_dense, dense_dim: {min: 2}, coalesced: true}
+      - {op: is_coalesced, dense_dim: {min: 2}, coalesced: true, empty: true}
     fails: [shape, value, nonfinite, precision, unexpected-error]
-    why: Values of shape [1, 2, 3] come back with shape [1, 2].
+    why: Values of shape [1, 2, 3] come back with shape [1, 2], and those of shape [1, 1, 0] raise.
     case:
       op: coalesce
       inputs:
@@ -688,6 +709,18 @@ faults:
       op: to_dense
       inputs:
         x: {layout: coo, shape: [1, 1, 2], indices: [[0]], values: [[[1, 2]]]}
+      grad: true
+
+  - id: paddle-to-dense-gradient-of-empty-values
+    title: The gradient of to_dense crashes if a dense dimension after the first is 0
+    backend: paddle
+    when: {op: to_dense, grad: true, dense_dim: {min: 2}, empty: true}
+    fails: crash
+    why: It copies as many elements as the first dense dimension has, though the values hold none.
+    case:
+      op: to_dense
+      inputs:
+        x: {layout: coo, shape: [2, 1, 0], indices: [[0]], values: [[[]]]}
       grad: true
 
   - id: paddle-prod-gradient-of-subnormal
