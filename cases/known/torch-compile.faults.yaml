@@ -6,17 +6,34 @@ faults:
     device: cpu
     depends_on: a CPU that has AVX2 or AVX-512
     when:
-      - {op: [amin, argmin], dtype: [int8, uint8], length: {min: 8}, holds: positive}
-      - {op: [amax, argmax], dtype: int8, length: {min: 8}, holds: negative}
+      - {op: amin, dtype: [int8, uint8], length: {min: 8}, holds: positive}
+      - {op: amax, dtype: int8, length: {min: 8}, holds: negative}
     fails: {kind: value, got: "0"}
     why: >-
       The vectorised loop fills only part of a register, and then reduces all of it. With AVX-512 the least of
-      15 uint8 fives is 5, and that of 16 is 0. argmin and argmax then give the index 0.
+      15 uint8 fives is 5, and that of 16 is 0.
     against_docs: "torch.amin: the minimum value of each slice of the input tensor"
     case:
       op: amin
       inputs:
         x: {dtype: uint8, shape: [32], fill: 5}
+
+  - id: torch-compile-positions-in-bytes
+    title: argmax and argmin of 8-bit integers give an index that was never set
+    device: cpu
+    depends_on: a CPU that has AVX2 or AVX-512
+    when:
+      - {op: argmin, dtype: [int8, uint8], length: {min: 8}, holds: positive}
+      - {op: argmax, dtype: int8, length: {min: 8}, holds: negative}
+    fails: value
+    why: >-
+      The zeros in the unfilled part of a register beat a row that lies all on one side of zero. The index is then
+      often 0, and sometimes far outside the row.
+    against_docs: "torch.argmax: the indices of the maximum values of a tensor across a dimension"
+    case:
+      op: argmax
+      inputs:
+        x: {dtype: int8, shape: [32], fill: -5, set: [{at: [21], value: -4}]}
 
   - id: torch-compile-logsumexp-empty-axis-list
     title: logsumexp over an empty list of axes keeps its dimensions
@@ -123,3 +140,29 @@ faults:
       inputs:
         x: {values: [2049, -2048]}
       args: {dtype: float16}
+
+  - id: torch-compile-ignores-destination-dtype
+    title: Sums and means are computed as if they had no destination, and then cast to it
+    when:
+      - {op: [sum, nansum, mean, nanmean], out: true, args.dtype: null, casts: true, dtype: floats}
+      - {op: [sum, nansum], out.dtype: floats, args.dtype: null, casts: true}
+    fails: {kind: [value, precision, nonfinite], output: values}
+    why: >-
+      Eager mode computes in the destination's dtype. [0.75, 0.75, 1.75] sums into int32 as 3 and not 1, and a
+      float64 destination gets only the precision of a float32 input.
+    case:
+      op: sum
+      inputs:
+        x: {values: [0.75, 0.75, 1.75]}
+      args: {axis: 0}
+      out: {dtype: int32}
+
+  - id: torch-compile-nansum-of-wide-unsigned
+    title: nansum of uint16, uint32 or uint64 does not compile
+    when: {op: nansum, dtype: [uint16, uint32, uint64]}
+    fails: {kind: unexpected-error, message: Promotion for uint16}
+    why: It becomes a choice between 0 and the input, for which Inductor promotes bool with that dtype. Eager mode works.
+    case:
+      op: nansum
+      inputs:
+        x: {dtype: uint32, values: [1, 2]}
