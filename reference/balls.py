@@ -6,7 +6,7 @@ docs/tolerances-nonlinear.md derives the rules here and those of the ops that us
 import functools
 import operator
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -72,7 +72,11 @@ class Steps:
         dtypes = [context.call.x.dtype, context.result.dtype]
         dtype = min(dtypes, key=lambda name: FORMATS[name].precision)
         flushes = context.flushes(dtype)
-        return Steps(context.arithmetic(dtype), arithmetic_for(dtype, narrow=True, flushes=flushes))
+        stored = arithmetic_for(dtype, narrow=True, flushes=flushes)
+        if dtypes == ["bfloat16", "float16"]:  # the steps behind the cast have float16's range
+            half = arithmetic_for("float16", narrow=True, flushes=context.flushes("float16"))
+            stored = replace(half, precision=stored.precision, unit=stored.unit)
+        return Steps(context.arithmetic(dtype), stored)
 
     def exact(self, values: Array) -> Ball:
         return Ball(self.wide.widen(values))

@@ -41,7 +41,9 @@ class Backend:
 
     @functools.cached_property
     def overruns(self) -> list[KnownFault]:
-        return [fault for fault in self.known if any("out-of-bounds" in way.kinds for way in fault.fails)]
+        """A call that usually crashes may also return, and leave a damaged heap."""
+        harmful = {"out-of-bounds", "crash"}
+        return [fault for fault in self.known if any(harmful.intersection(way.kinds) for way in fault.fails)]
 
     @functools.cached_property
     def dialect(self) -> dict[str, str]:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from opconform.reference.balls import DIVISION, FUNCTION, Ball, Steps
+from opconform.reference.balls import DIVISION, FUNCTION, NOT_FINITE, Ball, Steps
 from opconform.reference.call import Call
 from opconform.reference.context import Context
 from opconform.reference.dialects import Dialect, Switch
@@ -216,7 +216,12 @@ def _logcumsumexp_gradient(rows: Array, upstream: Array, context: Context) -> Bo
     tiny = tiny * np.maximum(np.abs(upstream).max(-1, keepdims=True, initial=0), 1)
     radius = np.where(most > steps.stored.largest, np.inf, most - rising - falling + tiny)
     special = ~((values < np.inf) & np.isfinite(upstream)).all(-1, keepdims=True)
-    return Ball(rising - falling, radius).bounded(special | (saved.centre == -np.inf))
+    found = Ball(rising - falling, radius).bounded(special | (saved.centre == -np.inf))
+    # Differentiating a scan adds up the later upstream values, at weights of up to 1, before it scales them.
+    overflows = np.abs(upstream)[:, ::-1].cumsum(-1)[:, ::-1] > steps.wide.largest
+    if not overflows.any():
+        return found
+    return replace(found, also=overflows * NOT_FINITE | (np.uint8(0) if found.also is None else found.also))
 
 
 def _logsumexp_dtype(call: Call, dialect: Dialect) -> str:

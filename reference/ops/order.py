@@ -15,7 +15,7 @@ from opconform.reference.context import Context
 from opconform.reference.dialects import Dialect, Switch
 from opconform.reference.dtypes import FLOATS, HALVES, RANGES, REALS, Array, dtype_name
 from opconform.reference.integers import float_dtype
-from opconform.reference.intervals import Bounded, unconstrained
+from opconform.reference.intervals import ALSO_NAN, Bounded, unconstrained
 from opconform.reference.op import KEEPDIMS, Arg, Op, Traits
 from opconform.reference.rows import SCAN_AXIS, row_op
 from opconform.reference.selection import only_at, shared_out
@@ -173,6 +173,10 @@ def _running_gradient(rows: Array, upstream: Array, pick: np.ufunc, context: Con
         return spread
 
     gradient = add_up(terms, segments(np.flatnonzero(reached)), arithmetic).map(at_reached)
+    if gradient.also is not None:
+        # A scan may choose by multiplying with masks, and a partial sum that overflowed times zero is NaN.
+        overflows = gradient.also.any(-1, keepdims=True)
+        gradient = replace(gradient, also=gradient.also | overflows * np.uint8(ALSO_NAN))
     no_derivative = ((rows != rows) | ~np.isfinite(upstream)).any(-1, keepdims=True)
     if tied.any():
         # Shares that can overflow have no total to check.

@@ -130,3 +130,25 @@ def test_a_broadcast_operand_may_have_each_batch_stored_before_they_are_added():
     batches = upstream.astype(np.float32) @ y.astype(np.float32).mT
     stored = batches.astype(np.float16).astype(np.float32)
     assert verdicts(expected, batches.sum(0), stored.sum(0), batches[1:].sum(0)) == [1, 1, 0]
+
+
+def test_a_scan_whose_upstream_overflows_may_give_what_is_not_finite_but_no_other_number():
+    def gradient(op, x, upstream):
+        return ask(op, x, upstream=upstream).outputs["grad.x"]
+
+    huge = gradient("cummax", [2, 1, 0], [-3e38, 1, -3e38])
+    assert admits(huge, [-np.inf, np.nan, 0]) and not admits(huge, [-np.inf, 1, 0])
+    assert not admits(gradient("cummax", [2, 1, 0], [-3e37, 1, -3e37]), [-6e37, np.nan, 0])
+
+    shares = gradient("logcumsumexp", [1, 0, 0, 0], [0, 0, 3e38, 3e38])
+    first, second, third, last = shares.nearest
+    assert admits(shares, [first, np.inf, third, last])
+    assert not admits(shares, [first, second, third, np.inf])
+    assert not admits(shares, [first, 2 * second, third, last])
+
+
+def test_the_steps_behind_a_cast_to_float16_may_overflow_it():
+    x = array([0, 2, 2, 4, 0, 6, 7], "bfloat16")
+    for upstream, overflows in ((-100.0, True), (-1.0, False)):
+        expected = ask("prod", x, dtype="float16", upstream=upstream).outputs["grad.x"]
+        assert admits(expected, [np.nan, 0, 0, 0, 0, 0, 0]) == overflows
