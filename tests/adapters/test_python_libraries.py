@@ -104,10 +104,13 @@ def test_torch_compile_refuses_to_run_eagerly(project):
     assert ran.code == 2 and "runs eagerly" in ran.err
 
 
-def test_torch_compile_need_not_take_what_eager_mode_lacks(project):
-    unsigned = "op: argmax, inputs: {x: {dtype: uint16, values: [[1, 2], [4, 3]]}}, args: {axis: 1}"
-    (result,) = run_cases(project, "torch-compile", {"a": unsigned}).results
-    assert result["verdict"] == "unsupported" and "not implemented for 'UInt16'" in result["reason"]
+def test_torch_compile_is_asked_only_what_it_can_be_expected_to_take(project):
+    cases = {
+        "not_in_eager": "op: argmax, inputs: {x: {dtype: uint16, values: [[1, 2], [4, 3]]}}, args: {axis: 1}",
+        "two_destinations": f"op: cummax, {ALONG_ROWS}, out: {{}}",
+    }
+    ran = run_cases(project, "torch-compile", cases)
+    assert verdicts(ran) == {"not_in_eager": "unsupported", "two_destinations": "pass"}
 
 
 def test_torch_compile_builds_again_the_kernels_that_a_killed_linker_left(project):
