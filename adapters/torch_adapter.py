@@ -27,8 +27,8 @@ def _logsumexp(call: Call) -> str:
 
 
 def _pair(call: Call) -> str:
-    """The destination of a function that gives values and indices."""
-    return ", out=(out, out.new_empty(0, dtype=torch.int64))" if call.out else ""
+    """The destination of a function that gives values and indices. Dynamo would resize neither."""
+    return ", out=(out, out.new_empty(out.shape, dtype=torch.int64))" if call.out else ""
 
 
 def _median(call: Call) -> str:

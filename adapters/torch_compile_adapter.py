@@ -75,10 +75,6 @@ class TorchCompileAdapter(TorchAdapter):
             return "Dynamo traces out= only if it is contiguous and has the result's shape"
         return super().lacks(call)
 
-    def line(self, call: Call) -> str:
-        # Dynamo resizes no destination, not even an empty one for the indices.
-        return super().line(call).replace("out.new_empty(0,", "out.new_empty(out.shape,")
-
     def evaluate(self, targets: str, expression: str, call: Call) -> str:
         tensors = ", ".join([*call.inputs, *["out"] * bool(call.out)])
         # With fullgraph, whatever would have run eagerly raises instead.

@@ -128,8 +128,8 @@ faults:
       args: {dtype: float16}
 
   - id: torch-compile-skips-cast-to-halves
-    title: sum, nansum and prod into float16 or bfloat16 do not round their input
-    when: {op: [sum, nansum, prod], result.dtype: halves, casts: true, dtype: {not: [bool, int8, uint8]}}
+    title: sum, nansum, nanmean and prod into float16 or bfloat16 do not round their input
+    when: {op: [sum, nansum, nanmean, prod], result.dtype: halves, casts: true, dtype: {not: [bool, int8, uint8]}}
     fails: {kind: [value, precision, nonfinite], output: values}
     why: >-
       Inductor computes these dtypes in float32, and casts the input straight to that. With dtype=float16, 2049 and
@@ -142,9 +142,9 @@ faults:
       args: {dtype: float16}
 
   - id: torch-compile-ignores-destination-dtype
-    title: Sums and means are computed as if they had no destination, and then cast to it
+    title: Sums, means and products are computed as if they had no destination, and then cast to it
     when:
-      - {op: [sum, nansum, mean, nanmean], out: true, args.dtype: null, casts: true, dtype: floats}
+      - {op: [sum, nansum, mean, nanmean, prod], out: true, args.dtype: null, casts: true, dtype: floats}
       - {op: [sum, nansum], out.dtype: floats, args.dtype: null, casts: true}
     fails: {kind: [value, precision, nonfinite], output: values}
     why: >-
@@ -166,3 +166,28 @@ faults:
       op: nansum
       inputs:
         x: {dtype: uint32, values: [1, 2]}
+
+  - id: torch-compile-variance-of-integers
+    title: var and std of several short rows take integers, and give integers
+    when: {op: [var, std], dtype: ints, error: dtype, rows: {not: 1}, axis_sizes: {only: [{max: 1024}]}}
+    fails: missing-error
+    why: Nothing checks the dtype. For one row the generated C++ happens not to compile. Eager mode refuses both.
+    case:
+      op: var
+      inputs:
+        x: {dtype: int32, values: [[1, 2], [3, 8]]}
+      args: {axis: 1}
+      expect: {error: dtype}
+
+  - id: torch-compile-norm-of-no-rows
+    title: A vector_norm of infinite or negative order refuses a tensor without rows if the axis is negative
+    when:
+      - {op: vector_norm, empty: true, args.axis: {max: -1}, args.ord: inf}
+      - {op: vector_norm, empty: true, args.axis: {max: -1}, args.ord: {not: {min: 0}}}
+    fails: {kind: unexpected-error, message: because this dimension is empty}
+    why: The check for an empty axis takes every negative one to be empty. A [0, 16] tensor works with dim=1, and not with -1.
+    case:
+      op: vector_norm
+      inputs:
+        x: {shape: [0, 16], fill: 0}
+      args: {axis: -1, ord: inf}
