@@ -195,10 +195,10 @@ def pytest():
 
 
 def scale():
-    (few, small_peak), (many, peak) = (
-        measure([*OPCONFORM, "run", small_cases(count), "-b", "numpy"], 1) for count in (19200, 192000)
-    )
-    print(f"Ten times 19,200 cases: {many / few:.1f} times the time; {small_peak >> 20} to {peak >> 20} MiB")
+    """The first run keeps its cases from checking them, and the others read them again."""
+    for count in (19_200, 48_000, 480_000):
+        spent, peak = measure([*OPCONFORM, "run", small_cases(count), "-b", "numpy"], 1)
+        print(f"{count:>7,} cases on numpy: {spent:.1f} s, {peak >> 20} MiB")
 
 
 def memory():
