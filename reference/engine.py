@@ -14,7 +14,7 @@ from opconform.reference.dialects import DESTINATION_DTYPE, WRONG_DESTINATION, D
 from opconform.reference.dtypes import FLOATS, FORMATS, INTS, NUMPY, convert, dtype_name
 from opconform.reference.integers import INT_ACCUMULATOR, nearest_integers
 from opconform.reference.intervals import Bounded, Expected, flushed, hull, rounded
-from opconform.reference.layouts import FOUR_DIMENSIONAL
+from opconform.reference.layouts import FOUR_DIMENSIONAL, allocated_shape
 from opconform.reference.op import Op
 from opconform.reference.ops import OPS
 from opconform.reference.records import record
@@ -204,7 +204,7 @@ def _guess_result(op: Op, call: Call) -> TensorType:
         for args in (call.args, {**call.args, "axis": 0}):
             with contextlib.suppress(InvalidCall, UndefinedCall):
                 return op.result(replace(call, out=None, args=args), Dialect({}))
-    return TensorType(call.args.get("dtype") or call.x.dtype, tuple(max(size, 0) for size in call.x.shape))
+    return TensorType(call.args.get("dtype") or call.x.dtype, allocated_shape(call.x.shape))
 
 
 def _completed(call: Call, like: TensorType, result: TensorType | None, dialect: Dialect) -> Call:

@@ -11,7 +11,7 @@ _Class = TypeVar("_Class", bound=type)
 def record(cls: _Class) -> _Class:
     """A dataclass that only the type checker holds frozen, and that is pickled as its arguments.
 
-    One that is frozen at run time takes three times as long to make, and twice as long to send.
+    Freezing at run time makes it slower to make, and pickling its fields by name slower to send.
     """
     made: Any = dataclass(unsafe_hash=True)(cls)
     arguments = attrgetter(*[one.name for one in fields(made) if one.init])

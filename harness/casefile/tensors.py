@@ -18,7 +18,7 @@ from opconform.casefile.values import fitting, misfit, typed
 from opconform.fills import FILLS
 from opconform.reference.call import Destination, Shape
 from opconform.reference.dtypes import DTYPES, FLOATS, INTS, NUMPY, Array
-from opconform.reference.layouts import FOUR_DIMENSIONAL, LAYOUTS
+from opconform.reference.layouts import FOUR_DIMENSIONAL, LAYOUTS, allocated_shape
 
 SOURCES = ("values", "fill", "file")
 FILL_KEYS = ("along", "scale", "offset")
@@ -69,7 +69,7 @@ def _tensor(node: Any, what: str, folder: Path, default_dtype: str) -> Written:
 
     if shape is None:
         shape = written.shape if written else stored.shape
-    held = tuple([max(size, 0) for size in shape])
+    held = allocated_shape(shape)
     if sparse:
         held = (parts["indices"].shape[1], *held[len(parts["indices"]) :])
     if cause := too_large(held, dtype):

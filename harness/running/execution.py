@@ -15,7 +15,7 @@ from opconform.adapters.contract import Adapter, Answer, NotInstalled, Refusal, 
 from opconform.adapters.memory import Placed, decoy_values, place, unwritten_bits
 from opconform.adapters.scope import Scope
 from opconform.reference import Call
-from opconform.reference.dtypes import NUMPY, Array, dtype_name
+from opconform.reference.dtypes import NUMPY, dtype_name
 from opconform.reference.layouts import BLOCKS, from_blocks
 from opconform.running.wire import LARGE, NOT_RUN, PROGRESS, Channel, Reply
 
@@ -157,7 +157,7 @@ def _damage(call: Call, answer: Answer, memory: dict[str, Placed], checksums: di
         # What the adapter placed for the backward pass. An unwritten element there is judged as a NaN.
         for name, placed in memory.items():
             if name != "out" and name not in checksums:
-                damage = damage or _damage_around(placed, name, unwritten_bits(placed.dtype))
+                damage = damage or _damage_around(placed, name)
     return damage
 
 
@@ -169,13 +169,14 @@ def _destination_damage(out: Placed) -> Reply | None:
         return Reply(
             "unwritten", f"{left:,} of the destination's elements were never written, or were added to"
         )
-    return _damage_around(out, "destination", poison)
+    return _damage_around(out, "destination")
 
 
-def _damage_around(out: Placed, name: str, poison: Array) -> Reply | None:
+def _damage_around(out: Placed, name: str) -> Reply | None:
     """Check what lies around the elements of an output. This overwrites them."""
     if out.layout in BLOCKS and from_blocks(out.stored)[:, out.shape[1] :].astype(np.float64).any():
         return Reply("layout", f"the padding of the blocked {name} is not zero")
+    poison = unwritten_bits(out.dtype)
     out.stored.view(poison.dtype).fill(poison)
     if np.count_nonzero(out.buffer.view(poison.dtype) != poison):
         return Reply("out-of-bounds", f"the call wrote to memory beside its {name}", spent=True)

@@ -96,7 +96,7 @@ class Lane:
         return results
 
     def _replies(self, backend: Backend, expectations: Sequence[Expectation], effort: Effort) -> list[Reply]:
-        """A call that is known to write out of bounds is its worker's last, or it would damage later ones."""
+        """A call that is known to overrun or crash is its worker's last, or it could damage later ones."""
         replies: list[Reply] = []
         calls: list[Call] = []
         for expectation in expectations:

@@ -27,6 +27,11 @@ def folder(pytester):
     return pytester
 
 
+def write_numbered_cases(folder, count):
+    case = f"{{name: a, op: sum, matrix: {{n: {list(range(count))}}}, inputs: {{x: {{values: [$n]}}}}}}"
+    folder.makefile(".cases.yaml", a=f"cases: [{case}]")
+
+
 def test_one_test_for_each_case_and_backend_then_last_failed(folder):
     ran = folder.runpytest_subprocess(*BOTH)
     ran.assert_outcomes(passed=5, failed=2, skipped=1)
@@ -41,8 +46,7 @@ def test_keyword_and_exit_first(folder):
 
 
 def test_a_crash_fails_its_own_test_and_a_skipped_test_is_never_run(folder):
-    case = f"{{name: a, op: sum, matrix: {{n: {list(range(200))}}}, inputs: {{x: {{values: [$n]}}}}}}"
-    folder.makefile(".cases.yaml", a=f"cases: [{case}]")
+    write_numbered_cases(folder, 200)
     folder.makepyfile(
         mine="""
         import os, pathlib, opconform
@@ -61,8 +65,7 @@ def test_a_crash_fails_its_own_test_and_a_skipped_test_is_never_run(folder):
 
 
 def test_exit_first_stops_at_the_first_hang_and_a_hook_can_keep_a_case_from_running(folder):
-    case = f"{{name: a, op: sum, matrix: {{n: {list(range(100))}}}, inputs: {{x: {{values: [$n]}}}}}}"
-    folder.makefile(".cases.yaml", a=f"cases: [{case}]")
+    write_numbered_cases(folder, 100)
     folder.makepyfile(
         mine="""
         import pathlib, time, opconform
