@@ -6,7 +6,7 @@ CORE := -b reference -b numpy -b torch $(if $(filter Linux,$(shell uname -s)),-b
 
 # A strict editable install is a tree of links that mypy and editors can follow. It must be made again
 # when a file is added or removed, which shows in the time stamp of the file's folder.
-FOLDERS := $(shell find adapters cases harness kernels reference reports -type d ! -name __pycache__)
+FOLDERS := $(shell find adapters cases harness kernels reference reports simulator -type d ! -name __pycache__)
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 EDITABLE := --config-settings editable_mode=strict --editable
 # As pip does for a wheel: where Python may not write bytecode, each worker would compile it all again.

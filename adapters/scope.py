@@ -19,6 +19,7 @@ class Scope:
     needs: Collection[str] = ()  # optional inputs that must be there
     without: Collection[str] = ()  # optional inputs that must not
     grad: bool = False
+    gradients: Collection[str] | None = None  # the inputs that get one; None is every float input
     out: bool = False  # takes a destination
     needs_out: bool = False  # is given one even where the case has none
     errors: bool = True  # must refuse invalid calls; if false, they are not tried
@@ -28,6 +29,12 @@ class Scope:
     tolerance: Any = "derived"  # as in a case file; for the cases that set none
     conditional: bool = False  # a user's predicate narrows it further
     thorough: bool = False  # gets probes of its own at full strength, not the set that libraries share
+
+    def owes(self, output: str) -> bool:
+        """Whether an answer must hold this output, such as "indices" or "grad.weight"."""
+        if output.startswith("grad."):
+            return self.gradients is None or output.removeprefix("grad.").partition("[")[0] in self.gradients
+        return self.outputs is None or output in self.outputs
 
     def excludes(self, call: Call) -> str | None:
         """Why the call is outside this scope, if it is."""

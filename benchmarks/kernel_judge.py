@@ -5,10 +5,11 @@ import functools
 from opconform.adapters.scope import Scope
 from opconform.adapters.triton_adapter import TritonAdapter
 from opconform.case import Case
-from opconform.judge import Trial
+from opconform.judge import decide
 from opconform.running.backends import Route
 from opconform.running.execution import execute
 from opconform.tolerance import Tolerance
+from opconform.trial import Trial
 
 adapter = functools.cache(TritonAdapter)
 
@@ -20,5 +21,5 @@ def fault(case: Case, device: str = "cpu") -> str | None:
     if expectation.undefined:
         return f"undefined: {expectation.undefined}"
     reply = execute(adapter(device), expectation.call)
-    trial.decide(result, expectation, reply, Route(Scope(case.op), {}, Tolerance()), ())
+    decide(trial, result, expectation, reply, Route(Scope(case.op), {}, Tolerance()), ())
     return None if result.verdict == "pass" else f"{result.call}: {result.failure or result.reason}"

@@ -16,12 +16,13 @@ import corpus
 import numpy as np
 
 from opconform.adapters.user_kernels import UserKernels
-from opconform.judge import Trial
+from opconform.judge import decide
 from opconform.probes import DEPTHS, probe_cases, scope_probes
 from opconform.running.backends import Route
 from opconform.running.execution import execute
 from opconform.running.lane import expectation_on
 from opconform.tolerance import parse_tolerance
+from opconform.trial import Trial
 
 
 def elements(case):
@@ -39,7 +40,7 @@ def judged(one, trial, tolerance="derived", diagnosis=True):
     if not expectation.undefined and (scope.errors or not expectation.error):
         with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
             reply = execute(UserKernels("cpu", [one], "corpus"), expectation.call)
-        trial.decide(result, expectation, reply, route, (), diagnosis=diagnosis)
+        decide(trial, result, expectation, reply, route, (), diagnosis=diagnosis)
     return result
 
 

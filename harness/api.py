@@ -12,7 +12,7 @@ import numpy as np
 from opconform.adapters.scope import Scope
 from opconform.errors import UsageError
 from opconform.inputs import case_of
-from opconform.judge import Trial
+from opconform.judge import decide
 from opconform.reference import OPS, Call
 from opconform.reference.dtypes import Array
 from opconform.reports.findings import Summary
@@ -26,6 +26,7 @@ from opconform.running.plan import Plan, Selection, batches
 from opconform.running.targets import Target, find_target
 from opconform.running.wire import Reply
 from opconform.tolerance import parse_tolerance
+from opconform.trial import Trial
 
 # A function decorated with `implements`, or whatever `-b` takes.
 Subject = Callable[..., Any] | str | os.PathLike[str]
@@ -123,7 +124,7 @@ def assert_result(
     if expectation.undefined:
         raise UsageError(f"{result.call} has no defined answer: {expectation.undefined}")
     reply = Reply("answer", "", {name: _as_array(output) for name, output in named.items()})
-    trial.decide(result, expectation, reply, route, ())
+    decide(trial, result, expectation, reply, route, ())
     if result.failure:
         told = [
             f"{label:<9}{text}" for label, text in facts(result, Header()) if label not in ("case", "rerun")

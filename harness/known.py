@@ -25,6 +25,7 @@ from opconform.inputs import build_call
 from opconform.known_conditions import Condition, When, read_condition, read_when, unmet
 from opconform.known_facts import FACTS
 from opconform.reference import OPS, SWITCHES, Expectation, expect
+from opconform.reports import results
 from opconform.reports.results import Backend, Element, Failure, FailureKind
 
 ENTRY_KEYS = (
@@ -88,6 +89,9 @@ class KnownFault:
     case: Case
     file: str
     line: int
+
+    def record(self) -> results.KnownFault:
+        return results.KnownFault(self.id, self.title, self.why)
 
     def names(self, backend: str) -> bool:
         name = backend.partition("@")[0]

@@ -11,7 +11,6 @@ import pytest
 from opconform.case import Case
 from opconform.casefile import validate
 from opconform.errors import UsageError
-from opconform.judge import Trial
 from opconform.reports.results import FAILING, Result
 from opconform.reports.text import explain
 from opconform.running.backends import Backend
@@ -21,6 +20,7 @@ from opconform.running.lane import Effort
 from opconform.running.plan import Selection, batches
 from opconform.running.targets import find_targets
 from opconform.running.wire import NOT_RUN
+from opconform.trial import Trial
 
 _QUICK = 0.1  # seconds for a batch
 _FARTHEST = 128  # tests

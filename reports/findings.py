@@ -21,6 +21,8 @@ _TITLES = {
     "unwritten": "leaves part of the destination unwritten",
     "input-changed": "changes its input",
     "out-of-bounds": "writes out of bounds",
+    "race": "has a race between programs",
+    "undefined-value": "uses an undefined value",
     "missing-error": "accepts an invalid call",
     "unexpected-error": "raises on a valid call",
     "adapter-error": "the adapter raised",

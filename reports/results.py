@@ -23,6 +23,8 @@ FailureKind = Literal[
     "unwritten",  # part of the destination still holds its poison
     "input-changed",
     "out-of-bounds",  # memory around a tensor was written
+    "race",  # two programs of a launch touch one element, and their order decides the result
+    "undefined-value",  # the result depends on unwritten memory, or on a masked load without `other=`
     "missing-error",
     "unexpected-error",
     "adapter-error",  # an exception outside the library's call
@@ -115,6 +117,7 @@ class KnownFault(Struct, frozen=True, omit_defaults=True):
     id: str
     title: str
     why: str = ""
+    category: str = ""  # "fault", "documented" or "policy"; empty in results that do not say
 
 
 class Header(Struct, frozen=True, kw_only=True):

@@ -7,6 +7,7 @@ import socket
 import time
 import traceback
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -105,7 +106,7 @@ def execute(adapter: Adapter, call: Call) -> Reply:
                 if output.nbytes < LARGE or "out" in memory or name in memory
                 else np.asarray(output)
             )
-        return _damage(call, answer, memory, checksums) or Reply("answer", "", outputs)
+        return replace(_damage(call, answer, memory, checksums) or Reply("answer"), outputs=outputs)
     except Unsupported as reason:
         return Reply("unsupported", str(reason))
     except Refusal as refusal:

@@ -38,7 +38,7 @@ def make_header(bench: Bench, selection: Selection, planned: int = 0, digest: st
             )
             for switch in SWITCHES.values()
         ],
-        known=[results.KnownFault(fault.id, fault.title, fault.why) for fault in faults.values()],
+        known=[fault.record() for fault in faults.values()],
         rerun_flags=flags + _timeout_flags(settings),
         planned=planned,
     )

@@ -14,7 +14,7 @@ from opconform.adapters.contract import NotInstalled, Unavailable
 from opconform.case import Case
 from opconform.errors import UsageError
 from opconform.evidence import Accuracies
-from opconform.judge import Trial
+from opconform.judge import decide
 from opconform.reference import Call, Destination, Expectation
 from opconform.reports.results import Result
 from opconform.running.backends import Backend, Route
@@ -23,6 +23,7 @@ from opconform.running.targets import Target
 from opconform.running.wire import Reply
 from opconform.running.worker import Worker
 from opconform.scripts import assemble, written_inputs
+from opconform.trial import Trial
 
 
 @dataclass(frozen=True)
@@ -88,7 +89,7 @@ class Lane:
         replies = self._replies(backend, [one[1] for one in asked], effort)
         accuracies = Accuracies() if effort.accuracy else None
         for (result, expectation, trial, route), reply in zip(asked, replies, strict=True):
-            trial.decide(result, expectation, reply, route, backend.known, effort.diagnosis, accuracies)
+            decide(trial, result, expectation, reply, route, backend.known, effort.diagnosis, accuracies)
         if accuracies:
             accuracies.measure()
         if effort.script_limit:

@@ -13,7 +13,8 @@ from collections.abc import Sequence
 from opconform.errors import UsageError
 from opconform.running.targets import Target
 
-_PACKAGES = [f"opconform{part}" for part in ("", ".adapters", ".cases", ".kernels", ".reference", ".reports")]
+_PARTS = ("adapters", "cases", "kernels", "reference", "reports", "simulator")
+_PACKAGES = ["opconform", *(f"opconform.{part}" for part in _PARTS)]
 
 
 def _folder(package: str) -> str:

@@ -1,0 +1,1 @@
+"""Runs Triton kernels on a CPU as a GPU would."""
