@@ -74,7 +74,7 @@ def draft(
       opconform draft conformance-report > mine.faults.yaml
       opconform run -b my_kernels.py --known mine.faults.yaml
     """
-    from opconform.known_draft import draft_entries, draft_text
+    from opconform.known.draft import draft_entries, draft_text
     from opconform.reports.store import ResultsError, read_results
 
     try:

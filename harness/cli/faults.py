@@ -34,7 +34,7 @@ def faults(
         return
     from opconform.casefile.discovery import BUNDLED
     from opconform.known import bundled_known, load_known
-    from opconform.known_catalogue import catalogue
+    from opconform.known.catalogue import catalogue
     from opconform.running.targets import find_targets
 
     names = [target.spec for target in find_targets(backends or ())]
@@ -43,7 +43,7 @@ def faults(
 
 def _write_scripts(backends: list[str] | None, folder: Path, device: str, timeout: float) -> None:
     with options.loading(backends) as (targets, servers):
-        from opconform.known_catalogue import minimal_results
+        from opconform.known.catalogue import minimal_results
         from opconform.reports.results import Result
         from opconform.running.bench import Bench, Settings
 

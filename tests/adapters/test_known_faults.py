@@ -9,7 +9,7 @@ import pytest
 from opconform import UsageError
 from opconform.casefile.discovery import BUNDLED
 from opconform.known import load_known
-from opconform.known_catalogue import minimal_results
+from opconform.known.catalogue import minimal_results
 from opconform.running.bench import Bench, Settings
 from opconform.running.targets import find_target
 

@@ -12,7 +12,7 @@ from opconform.casefile import CaseFileError, case_from_document
 from opconform.casefile.discovery import BUNDLED
 from opconform.inputs import build_call
 from opconform.known import bundled_known, load_known
-from opconform.known_facts import CALL_FACTS, FACTS, TENSOR_FACTS
+from opconform.known.facts import CALL_FACTS, FACTS, TENSOR_FACTS
 from opconform.reference import expect
 from opconform.reports.results import Backend, Element, Failure
 

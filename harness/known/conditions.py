@@ -9,7 +9,7 @@ from opconform.casefile import fields
 from opconform.casefile.fields import ARG_ALIASES, DTYPE_GROUPS, Fields, choice, each, renamed
 from opconform.casefile.mistakes import Wrong
 from opconform.casefile.syntax import Map, Seq
-from opconform.known_facts import FACTS, SUBJECTS, Fact
+from opconform.known.facts import FACTS, SUBJECTS, Fact
 from opconform.reference import Expectation
 from opconform.reference.dtypes import SIGNED, UNSIGNED
 

@@ -11,8 +11,8 @@ from opconform.case import Case
 from opconform.casefile import CaseFileError, case_from_document
 from opconform.casefile.writing import complete_document, dump_yaml
 from opconform.inputs import build_call
-from opconform.known import OUTPUT_NAMES
-from opconform.known_facts import FACTS
+from opconform.known.entries import OUTPUT_NAMES
+from opconform.known.facts import FACTS
 from opconform.reference import expect
 from opconform.reports.findings import Finding, Summary
 from opconform.reports.results import FAILING, Backend, Header, Result

@@ -1,4 +1,4 @@
-"""Known faults: which calls a library gets wrong, and how. The format is in docs/known-faults.md."""
+"""The entries of known-faults files: how they are read, and to which backends and calls they apply."""
 
 import itertools
 import re
@@ -22,8 +22,8 @@ from opconform.casefile.loading import read_entries
 from opconform.casefile.mistakes import CaseFileError, Mistake, Wrong, gathering
 from opconform.casefile.syntax import Map
 from opconform.inputs import build_call
-from opconform.known_conditions import Condition, When, read_condition, read_when, unmet
-from opconform.known_facts import FACTS
+from opconform.known.conditions import Condition, When, read_condition, read_when, unmet
+from opconform.known.facts import FACTS
 from opconform.reference import OPS, SWITCHES, Expectation, expect
 from opconform.reports import results
 from opconform.reports.results import Backend, Element, Failure, FailureKind
