@@ -26,6 +26,7 @@ class Reply:
     message: str = ""
     outputs: Mapping[str, Array] = field(default_factory=dict)
     spent: bool = False  # the worker is not fit for another call
+    cause: str = ""  # of a failure, where the worker knows it: an exception's type and line
     cases: Any = None  # what the task "probes" gives
 
 
