@@ -1,0 +1,55 @@
+"""What a simulated launch raises. This module imports neither torch nor Triton."""
+
+
+class Unsupported(Exception):
+    """The kernel uses a feature that the simulator lacks. That is never the kernel's failure."""
+
+    def __init__(self, feature: str, kernel: str = "", file: str = "", line: int = 0) -> None:
+        super().__init__(feature, kernel, file, line)
+        self.feature, self.kernel, self.file, self.line = feature, kernel, file, line
+
+    def __str__(self) -> str:
+        where = f" ({self.file}:{self.line}, in {self.kernel})" if self.file else ""
+        return f"the simulator does not run {self.feature}{where}"
+
+
+class KernelFault(Exception):
+    """A fault of the kernel, at `file` and `line`.
+
+    `cause` is short and holds no varying numbers, so that findings can be grouped by it. `detail` has them.
+    """
+
+    def __init__(self, cause: str, detail: str = "", kernel: str = "", file: str = "", line: int = 0) -> None:
+        super().__init__(cause, detail, kernel, file, line)
+        self.cause, self.detail, self.kernel, self.file, self.line = cause, detail, kernel, file, line
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}, in {self.kernel}: {self.cause}" + (self.detail and f": {self.detail}")
+
+
+class OutOfBounds(KernelFault):
+    """A lane that is not masked off reaches outside its tensor, or is misaligned."""
+
+
+class Race(KernelFault):
+    """The result depends on the order in which programs run."""
+
+
+class UndefinedValue(KernelFault):
+    """An undefined value reaches memory, an address or a branch. The line is where it came from."""
+
+
+class MaskedLaneUsed(UndefinedValue):
+    """The value is a masked lane of a load without `other=`: undefined by Triton's docs, zero on NVIDIA."""
+
+
+class FailedAssertion(KernelFault):
+    """A `tl.device_assert` failed. As on a GPU, it is compiled in only with `debug=True`."""
+
+
+class Deadlock(KernelFault):
+    """Every program that a GPU could hold at once is in a loop that can never end."""
+
+
+class InvalidLaunch(KernelFault):
+    """CUDA refuses a grid of this size."""
