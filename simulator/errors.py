@@ -24,7 +24,9 @@ class KernelFault(Exception):
         self.cause, self.detail, self.kernel, self.file, self.line = cause, detail, kernel, file, line
 
     def __str__(self) -> str:
-        return f"{self.file}:{self.line}, in {self.kernel}: {self.cause}" + (self.detail and f": {self.detail}")
+        return f"{self.file}:{self.line}, in {self.kernel}: {self.cause}" + (
+            self.detail and f": {self.detail}"
+        )
 
 
 class OutOfBounds(KernelFault):

@@ -1,0 +1,149 @@
+"""Stands in for `triton.compile`: it stops at Triton's IR, and gives a kernel that runs in the simulator."""
+
+import dataclasses
+import functools
+import os
+import threading
+from collections import defaultdict, namedtuple
+from types import ModuleType
+from typing import Any
+
+import triton
+from triton._C.libtriton import ir, passes
+from triton.backends.compiler import GPUTarget
+from triton.compiler.compiler import CompiledKernel, filter_traceback, make_backend
+from triton.runtime.errors import OutOfResources
+from triton.runtime.jit import JITFunction
+
+from opconform.simulator.errors import Unsupported
+from opconform.simulator.ir import read_module
+from opconform.simulator.launching import launch
+from opconform.simulator.lowering import Kernel, lower
+
+TARGET = GPUTarget("cuda", 90, 32)
+MAX_THREADS = 1024
+# Only the rest of the compiler knows these. They are small and not zero, since callers divide by them.
+REGISTERS, SHARED_BYTES = 32, 1024
+
+_BEFORE_TMA = 80  # for such a card, the compiler itself turns descriptors into masked loads and stores
+_THREAD = threading.local()
+
+
+def _context(backend: Any) -> Any:
+    """Making one takes a third as long as the IR of a small kernel, so each thread keeps its own."""
+    if not hasattr(_THREAD, "context"):
+        _THREAD.context = ir.context()
+        ir.load_dialects(_THREAD.context)
+        backend.load_dialects(_THREAD.context)
+    return _THREAD.context
+
+
+def ir_text(source: Any, backend: Any, options: Any) -> str:
+    context, functions = _context(backend), backend.get_codegen_implementation(options)
+    try:
+        module = source.make_ir(TARGET, options, functions, backend.get_module_map(), context)
+    except Exception as error:
+        filter_traceback(error)
+        raise
+    backend.make_ttir(module, {}, options, _BEFORE_TMA)
+    manager = ir.pass_manager(context)
+    passes.common.add_licm(manager)
+    manager.run(module, "hoist")
+    return str(module)
+
+
+@functools.lru_cache(1024)
+def _reads_warps(function: Any) -> bool:
+    """Whether the kernel, or a helper of its, may ask how many warps or threads it has."""
+    names = set(function.fn.__code__.co_names)
+    scope = function.get_capture_scope()
+    found = [scope[name] for name in names & scope.keys()]
+    found += [
+        vars(one)[name] for one in found if isinstance(one, ModuleType) for name in names & vars(one).keys()
+    ]
+    helpers = {one for one in found if isinstance(one, JITFunction) and one is not function}
+    return bool(names & {"num_warps", "num_threads"}) or any(map(_reads_warps, helpers))
+
+
+def _translated(source: Any, backend: Any, options: Any) -> tuple[str, Kernel]:
+    """Specialisations share their IR if they differ only in what cannot change a result.
+
+    That is which arguments are divisible by 16, the number of stages and, mostly, the number of warps.
+    """
+    if source.ext != "ttir":
+        raise Unsupported("Gluon kernels")
+    plain = type(source)(source.fn, source.signature, source.constants)
+    functions = [source.fn, *[one for one in source.constants.values() if isinstance(one, JITFunction)]]
+    options = dataclasses.replace(
+        options,
+        num_stages=1,
+        num_warps=options.num_warps if any(map(_reads_warps, functions)) else 4,
+        # Without assertions, the checks for overflow would be made only to be thrown away.
+        sanitize_overflow=options.sanitize_overflow and options.debug,
+    )
+    known = vars(source.fn).setdefault("simulator_kernels", Cache(None))
+    key = (plain.hash(), str(source.constants.keys()), str(options), os.environ.get("TRITON_F32_DEFAULT"))
+    if key not in known:
+        text = ir_text(plain, backend, options)
+        known[key] = text, lower(read_module(text), options.enable_fp_fusion)
+    return known[key]
+
+
+class Cache(defaultdict[Any, Any]):
+    """Kept on a kernel, and left behind when that is copied or pickled."""
+
+    def __reduce__(self) -> Any:
+        return type(self), (self.default_factory,)
+
+
+class Launcher:
+    """Called as Triton calls the launcher of a GPU."""
+
+    def __init__(self, source: Any, metadata: Any) -> None:
+        backend = make_backend(TARGET)
+        options = backend.parse_options(metadata._asdict() | {"arch": f"sm{TARGET.arch}"})
+        self.text, self._kernel = _translated(source, backend, options)
+        self._signature = source.signature
+
+    def __call__(self, x: int, y: int, z: int, *rest: Any) -> None:
+        _stream, _function, _packed, metadata, on_entry, on_exit, *arguments = rest
+        if on_entry is not None:
+            on_entry(metadata)
+        launch(self._kernel, self._signature, (x, y, z), arguments)
+        if on_exit is not None:
+            on_exit(metadata)
+
+
+@functools.cache
+def _metadata_type(fields: tuple[str, ...]) -> Any:
+    return namedtuple("KernelMetadata", fields)
+
+
+class _Stages(dict[str, Any]):
+    """`kernel.asm`. The later stages are really compiled, when one is asked for."""
+
+    def __init__(self, text: str, source: Any, options: dict[str, Any]) -> None:
+        super().__init__(ttir=text)
+        self._source, self._options = source, options
+
+    def __missing__(self, stage: str) -> Any:
+        return triton.compile(self._source, TARGET, self._options).asm[stage]
+
+
+class SimulatedKernel(CompiledKernel):
+    def __init__(self, source: Any, target: Any = None, options: Any = None, _env_vars: Any = None) -> None:
+        self.src, self.name, self.hash = source, source.name, source.hash()
+        fields = {**options, "name": self.name, "hash": self.hash, "target": TARGET, "shared": SHARED_BYTES}
+        self.metadata = _metadata_type(tuple(fields))(**fields)
+        self.packed_metadata = (self.metadata.num_warps, self.metadata.num_ctas, SHARED_BYTES)
+        self.n_regs, self.n_spills, self.n_max_threads = REGISTERS, 0, MAX_THREADS
+        self.module = self.function = 0
+        self._run = Launcher(source, self.metadata)
+        self.asm = _Stages(self._run.text, source, options)
+
+    def _init_handles(self) -> None:
+        if (threads := self.metadata.num_warps * TARGET.warp_size) > MAX_THREADS:
+            raise OutOfResources(threads, MAX_THREADS, "threads")
+
+    def __del__(self) -> None:
+        """There is no module to unload."""

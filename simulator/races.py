@@ -1,0 +1,202 @@
+"""Finds accesses by different programs to one address, where the order matters and nothing fixes it.
+
+A program's run is cut into segments, each of which ends when the program writes an atomic or a flag. Beside
+each element of a tensor that the kernel writes, the segments that last touched it are kept. An earlier access
+is ordered before a later one if its segment had ended when the later program last read an atomic or a flag.
+That is true of every pair that a lock or a flag orders, so those are never blamed.
+"""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from opconform.simulator.errors import Race
+from opconform.simulator.ir import Op
+from opconform.simulator.memory import Allocation, Memory, Use
+from opconform.simulator.values import Array, report
+
+_NEVER = np.iinfo(np.int64).max
+_WRITES = int(Use.STORE | Use.UPDATE)
+_LOAD, _STORE, _UPDATE = int(Use.LOAD), int(Use.STORE), int(Use.UPDATE)
+
+
+class Order:
+    """Which segments are ordered before which. Program `p` starts in segment `p + 1`, and 0 is nobody."""
+
+    def __init__(self, programs: int, synchronises: bool) -> None:
+        self.synchronises = synchronises
+        if synchronises:
+            self._clock, self._count = 1, programs + 1
+            self._current = np.arange(1, programs + 1, dtype=np.int32)
+            self._acquired = np.zeros(programs, np.int64)
+            self._owner = np.arange(-1, programs, dtype=np.int32)
+            self._ended = np.full(programs + 1, _NEVER)
+
+    def segments(self, programs: Array) -> Array:
+        return self._current[programs] if self.synchronises else programs + 1
+
+    def program(self, segments: Array) -> Array:
+        return self._owner[segments] if self.synchronises else segments - 1
+
+    def unordered(self, earlier: Array, later: Array) -> Array:
+        differ = (earlier != later) & (earlier != 0)
+        if not self.synchronises:
+            return differ
+        program = self._owner[later]
+        return differ & (self._owner[earlier] != program) & (self._ended[earlier] > self._acquired[program])
+
+    def synchronise(self, programs: Array, acquire: Array | bool, release: Array | bool) -> None:
+        """The programs take their turns in the order given. Each may acquire, release, or do both."""
+        if not self.synchronises:
+            return
+        turns = self._clock + np.arange(len(programs))
+        self._clock += len(programs)
+        self._acquired[programs] = np.where(acquire, turns, self._acquired[programs])
+        ending = np.flatnonzero(np.broadcast_to(release, programs.shape))
+        fresh = self._count + np.arange(len(ending))
+        self._count += len(ending)
+        if self._count > len(self._owner):
+            self._owner, self._ended = (
+                np.resize(table, 2 * self._count) for table in (self._owner, self._ended)
+            )
+        self._ended[self._current[programs[ending]]] = turns[ending]
+        self._owner[fresh], self._ended[fresh] = programs[ending], _NEVER
+        self._current[programs[ending]] = fresh
+
+
+@dataclass
+class _History:
+    """For each cell of `width` bytes, by kind of access, the last segment and one other that made it."""
+
+    width: int
+    cells: int
+    last: dict[int, Array] = field(default_factory=dict)
+    other: dict[int, Array] = field(default_factory=dict)
+    ops: dict[int, dict[Op, None]] = field(default_factory=dict)
+
+    def table(self, tables: dict[int, Array], kind: int) -> Array:
+        if kind not in tables:
+            tables[kind] = np.zeros(self.cells, np.int32)
+        return tables[kind]
+
+    def refine(self, width: int) -> None:
+        for tables in (self.last, self.other):
+            tables.update({kind: table.repeat(self.width // width) for kind, table in tables.items()})
+        self.width, self.cells = width, self.cells * self.width // width
+
+    def share(self, kind: int, cells: Array, segments: Array) -> None:
+        """Records an access that many programs may make to one cell."""
+        last = self.table(self.last, kind)
+        before = last.take(cells)
+        last[cells] = segments
+        after = last.take(cells)
+        for displaced in (before, segments) if np.count_nonzero(before) else (segments,):
+            lost = (displaced != after) & (displaced != 0)
+            if np.count_nonzero(lost):
+                self.table(self.other, kind)[cells[lost]] = displaced[lost]
+
+
+@dataclass
+class Access:
+    """The lanes of one op that fall in one allocation, as flat arrays."""
+
+    op: Op
+    allocation: Allocation
+    width: int
+    index: Array  # into `allocation.elements(width)`
+    segments: Array
+
+
+_VERBS = {_LOAD: "loads", _STORE: "stores", _UPDATE: "atomically updates"}
+_NOUNS = {_LOAD: "a load", _STORE: "a store", _UPDATE: "an atomic"}
+
+
+class Detector:
+    def __init__(self, memory: Memory, grid: tuple[int, int, int], synchronises: bool) -> None:
+        programs = grid[0] * grid[1] * grid[2]
+        self._memory, self._grid, self._many = memory, grid, programs > 1
+        self.order = Order(programs, synchronises and self._many)
+
+    def watches(self, allocation: Allocation) -> bool:
+        """Whether a race is possible: something writes there, and not all accesses are atomic."""
+        return self._many and bool(allocation.uses & _WRITES) and bool(allocation.uses & (_LOAD | _STORE))
+
+    def load(self, access: Access) -> None:
+        history, cells, segments = self._cells(access, _LOAD)
+        self._check(access, _LOAD, (_STORE, _UPDATE), cells, segments)
+        history.share(_LOAD, cells, segments)
+
+    def update(self, access: Access) -> None:
+        history, cells, segments = self._cells(access, _UPDATE)
+        self._check(access, _UPDATE, (_STORE, _LOAD), cells, segments)
+        history.share(_UPDATE, cells, segments)
+
+    def store(self, access: Access, old: Array, wanted: Array) -> None:
+        """Called after the store. One that changes nothing is kept as a load: only a change can upset it."""
+        history, cells, segments = self._cells(access, _STORE)
+        parts = len(cells) // len(old)
+        writers = history.table(history.last, _STORE)
+        silent = (old == wanted).repeat(parts) if parts > 1 else old == wanted
+        every_cell, every_segment = cells, segments
+        if quiet := np.count_nonzero(silent):
+            cells, segments = cells[~silent], segments[~silent]
+        self._check(access, _STORE, (_STORE, _LOAD, _UPDATE), cells, segments)
+        writers[cells] = segments
+        if not quiet and not np.count_nonzero(writers.take(cells) != segments):
+            return
+        kept = writers.take(every_cell)
+        rivals = self.order.unordered(kept, every_segment)
+        overwritten = (access.allocation.elements(access.width).take(access.index) != wanted).repeat(parts)
+        if np.count_nonzero(clash := rivals & overwritten):
+            self._report(access, _STORE, _STORE, every_cell[clash], every_segment[clash], kept[clash])
+        # Programs that agree on a value may each read it back, so none of them stays its writer.
+        history.share(_LOAD, every_cell[rivals], kept[rivals])
+        history.share(_LOAD, every_cell[rivals | silent], every_segment[rivals | silent])
+        writers[every_cell[rivals]] = 0
+
+    def _cells(self, access: Access, kind: int) -> tuple[_History, Array, Array]:
+        allocation, width = access.allocation, access.width
+        start = allocation.start // 8 * 8
+        if allocation.history is None:
+            allocation.history = _History(width, (allocation.end - start) // width + 1)
+        history: _History = allocation.history
+        history.ops.setdefault(kind, {})[access.op] = None
+        if width < history.width:
+            history.refine(width)
+        skipped = (allocation.first(width) - start) // width
+        cells = access.index + skipped if skipped else access.index
+        if width == history.width:
+            return history, cells, access.segments
+        parts = width // history.width
+        return history, (cells[:, None] * parts + np.arange(parts)).ravel(), access.segments.repeat(parts)
+
+    def _check(
+        self, access: Access, kind: int, rivals: tuple[int, ...], cells: Array, segments: Array
+    ) -> None:
+        history: _History = access.allocation.history
+        for rival in rivals:
+            for tables in (history.last, history.other):
+                if rival in tables and np.count_nonzero(earlier := tables[rival].take(cells)):
+                    clash = self.order.unordered(earlier, segments)
+                    if np.count_nonzero(clash):
+                        self._report(access, kind, rival, cells[clash], segments[clash], earlier[clash])
+
+    def _report(
+        self, access: Access, kind: int, rival: int, cells: Array, ours: Array, theirs: Array
+    ) -> None:
+        allocation = access.allocation
+        history: _History = allocation.history
+        if rival not in history.ops:
+            rival = _STORE  # one that was kept as a load
+        name = self._memory.name(allocation)
+        element = (int(cells[0]) * history.width - allocation.start % 8) // access.width
+        one, another = (program_name(int(self.order.program(s[0])), self._grid) for s in (ours, theirs))
+        lines = " or ".join(map(str, sorted({op.place[2] for op in history.ops[rival]})))
+        nouns = " and ".join(_NOUNS[each] for each in sorted((kind, rival)))
+        detail = f"{one} {_VERBS[kind]} element {element}, which {another} {_VERBS[rival]} at line {lines}"
+        report(Race(f"a race between programs on {name}: {nouns}", detail, *access.op.place))
+
+
+def program_name(number: int, grid: tuple[int, int, int]) -> str:
+    ids = number % grid[0], number // grid[0] % grid[1], number // (grid[0] * grid[1])
+    return f"program {number if grid[1:] == (1, 1) else ids}"
