@@ -2,11 +2,12 @@
 
 import functools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from opconform.reference.allowances import Allowance
 from opconform.reference.dtypes import FORMATS, Array
 
 
@@ -25,6 +26,17 @@ class Arithmetic:
 
     def widen(self, values: Array) -> Array:
         return values.astype(self.work, copy=False)
+
+    def without(self, allowances: frozenset[Allowance]) -> "Arithmetic":
+        """The same precision, with nearly the range of the reference itself above, below or both."""
+        if not allowances:
+            return self
+        limits, changes = np.finfo(self.work), dict[str, Any]()
+        if Allowance.OVERFLOW in allowances:
+            changes["largest"] = limits.max / 2.0**64
+        if Allowance.UNDERFLOW in allowances:
+            changes["smallest_normal"] = changes["underflow"] = limits.smallest_normal * 2.0**64
+        return replace(self, **changes)
 
     def growth(self, roundings: Any) -> Any:
         """g(k) = (1 + u)^k - 1: the relative error after k roundings. It is capped, to stay finite."""

@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from opconform.reference.arithmetic import Arithmetic, arithmetic_for
+from opconform.reference.arithmetic import Arithmetic
 from opconform.reference.context import Context
 from opconform.reference.dtypes import FORMATS, Array
-from opconform.reference.intervals import ALSO_ANY, Bounded
+from opconform.reference.intervals import ALSO_ANY, OPEN, Bounded
 
 # The relative error of an approximate operation, in roundings. One ulp is at most two.
 FUNCTION = 8  # exp, log, sqrt and rsqrt: 4 ulps
@@ -42,13 +42,14 @@ class Ball:
     def __neg__(self) -> "Ball":
         return Ball(-self.centre, self.radius)
 
-    def bounded(self, anything: Any = False, otherwise: int = ALSO_ANY) -> Bounded:
-        """Any answer will do where the radius is not finite, and where the mask `anything` is set.
+    def bounded(self, lost: Any = False, undefined: Any = False, otherwise: int = ALSO_ANY) -> Bounded:
+        """Any answer will do where the radius is not finite, and where either mask is set.
 
+        `lost` is an allowance: a step may leave the range, or cancel to zero. `undefined` is not.
         Elsewhere a centre that is not finite also admits `otherwise`, by default NaN and both
         infinities: which of them a formula gives on such data depends on how it is bracketed.
         """
-        centre, radius = self.centre, self.radius
+        centre, radius, anything = self.centre, self.radius, lost | undefined
         low, high = centre - radius, centre + radius
         if np.isfinite(high).all() and not np.any(anything):
             return Bounded(centre, low, high)
@@ -56,7 +57,8 @@ class Ball:
         free = anything | (finite & ~np.isfinite(radius))
         low = np.where(free, -np.inf, np.where(finite, low, centre))
         high = np.where(free, np.inf, np.where(finite, high, centre))
-        return Bounded(centre, low, high, free * NOT_FINITE | ~finite * np.uint8(otherwise))
+        also = free * NOT_FINITE | ~finite * np.uint8(otherwise | OPEN) | undefined * np.uint8(OPEN)
+        return Bounded(centre, low, high, also)
 
 
 @dataclass(frozen=True)
@@ -69,13 +71,11 @@ class Steps:
     @staticmethod
     def backward(context: Context) -> "Steps":
         """A backward pass may be a chain of tensor operations, each of which rounds to the dtype."""
-        dtypes = [context.call.x.dtype, context.result.dtype]
+        dtypes = [context.call.x.dtype, context.result.dtype, context.stored]
         dtype = min(dtypes, key=lambda name: FORMATS[name].precision)
-        flushes = context.flushes(dtype)
-        stored = arithmetic_for(dtype, narrow=True, flushes=flushes)
-        if dtypes == ["bfloat16", "float16"]:  # the steps behind the cast have float16's range
-            half = arithmetic_for("float16", narrow=True, flushes=context.flushes("float16"))
-            stored = replace(half, precision=stored.precision, unit=stored.unit)
+        stored = context.storage(dtype)
+        if dtypes[0] == "bfloat16" and "float16" in dtypes:  # the steps behind the cast have float16's range
+            stored = replace(context.storage("float16"), precision=stored.precision, unit=stored.unit)
         return Steps(context.arithmetic(dtype), stored)
 
     def exact(self, values: Array) -> Ball:
@@ -103,6 +103,11 @@ class Steps:
         underflow = (reach != 0) * ceiling * (len(factors) * self.stored.underflow)
         radius = reach * growth - np.abs(centre) + underflow
         return Ball(centre, np.where(ceiling > self.stored.largest / growth, np.inf, radius))
+
+    def scale(self, ball: Ball, statistic: Ball) -> Ball:
+        """A product with a statistic of the row, which has the accumulator's range even if it is rounded."""
+        wide = replace(self.wide, unit=self.stored.unit)
+        return self.store(Steps(self.wide, wide).multiply(ball, statistic))
 
     def total(self, terms: Ball | Iterable[Ball], axis: int = -1, divisor: int = 1) -> Ball:
         """The sum along an axis, which is kept, or with `divisor` a mean. The terms may come in parts."""

@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from opconform.reference.allowances import Allowance
 from opconform.reference.arithmetic import Arithmetic, arithmetic_for
 from opconform.reference.call import Call, TensorType, UndefinedCall
-from opconform.reference.dialects import FLUSH_SUBNORMALS, Dialect
+from opconform.reference.dialects import FLUSH_SUBNORMALS, Dialect, flushes
 from opconform.reference.dtypes import FLOATS, HALVES, INTS, NUMPY, RANGES, Array, convert, dtype_name
 
 
@@ -17,6 +18,8 @@ class Context:
     call: Call
     dialect: Dialect
     result: TensorType
+    stored: str  # the dtype that is returned: the result's, unless a kernel declares another
+    without: frozenset[Allowance] = frozenset()  # used only to tell which allowance an answer needs
     narrow: bool = False  # accumulate in the dtype itself: used only to label a failure as lost precision
     casts_twice: bool = False
     cast_matters: bool = False  # set by `cast` if rounding twice changes a value: both are then accepted
@@ -26,15 +29,16 @@ class Context:
         return self.call.args
 
     def flushes(self, dtype: str) -> bool:
-        if dtype not in FLOATS:
-            return False
-        answer = self.dialect[FLUSH_SUBNORMALS]
-        return answer == "all" or (answer == "not_float16" and dtype != "float16")
+        return dtype in FLOATS and flushes(self.dialect[FLUSH_SUBNORMALS], dtype)
 
     def arithmetic(self, dtype: str | None = None) -> Arithmetic:
         """The arithmetic for `dtype`, by default the result's."""
         dtype = dtype or self.result.dtype
-        return arithmetic_for(dtype, narrow=self.narrow, flushes=self.flushes(dtype))
+        return arithmetic_for(dtype, narrow=self.narrow, flushes=self.flushes(dtype)).without(self.without)
+
+    def storage(self, dtype: str) -> Arithmetic:
+        """The arithmetic of a step whose result is held in `dtype` on the way."""
+        return arithmetic_for(dtype, narrow=True, flushes=self.flushes(dtype)).without(self.without)
 
     def gradient_arithmetic(self) -> Arithmetic:
         """The coarser of the input's and the result's: a gradient may be taken on either side of a cast."""

@@ -87,3 +87,8 @@ FLUSH_SUBNORMALS = Switch(
     "sum([1e-40, 1e-40]) in float32, and sum([1e-7, 1e-7]) in float16",
     {"none": "2e-40 and 2e-7", "not_float16": "0 and 2e-7", "all": "0 and 0"},
 )
+
+
+def flushes(answer: str, dtype: str) -> bool:
+    """Whether this answer to `flush_subnormals` covers a float dtype."""
+    return answer == "all" or (answer == "not_float16" and dtype != "float16")

@@ -7,13 +7,14 @@ from dataclasses import field, replace
 
 import numpy as np
 
+from opconform.reference.allowances import Allowance
 from opconform.reference.blocks import Blockwise, combined, finished
 from opconform.reference.call import Call, Destination, InvalidCall, Tensor, TensorType, UndefinedCall
 from opconform.reference.context import Context
 from opconform.reference.dialects import DESTINATION_DTYPE, WRONG_DESTINATION, Dialect
-from opconform.reference.dtypes import FLOATS, FORMATS, INTS, NUMPY, convert, dtype_name
+from opconform.reference.dtypes import FLOATS, FORMATS, INTS, NUMPY, Array, convert, dtype_name
 from opconform.reference.integers import INT_ACCUMULATOR, nearest_integers
-from opconform.reference.intervals import Bounded, Expected, flushed, hull, rounded
+from opconform.reference.intervals import Bounded, Expected, either_reading, flushed, hull, rounded
 from opconform.reference.layouts import FOUR_DIMENSIONAL, allocated_shape
 from opconform.reference.op import Op
 from opconform.reference.ops import OPS
@@ -29,14 +30,21 @@ class Expectation:
     error: InvalidCall | None = None
     undefined: str = ""
     stacked: bool = False  # computed with other calls, which can move the last digits of `exact`
+    written: Mapping[str, Array] = field(default_factory=dict)  # the values that its outputs are held to
 
 
 def expect(
-    call: Call, dialect: Mapping[str, str] | None = None, *, returns: str | None = None, narrow: bool = False
+    call: Call,
+    dialect: Mapping[str, str] | None = None,
+    *,
+    returns: str | None = None,
+    narrow: bool = False,
+    without: frozenset[Allowance] = frozenset(),
 ) -> Expectation:
     """What is acceptable for `call` in `dialect`, which lists the switches that differ from PyTorch's.
 
     `returns` is a result dtype other than the op's. `narrow` admits an accumulator of the result's dtype.
+    `without` withholds the allowance for overflow, for underflow, or both.
     """
     op, answers = OPS[call.op], Dialect(dialect or {})
     try:
@@ -45,7 +53,7 @@ def expect(
             stored = returns if returns and not call.out else result.dtype
             if call.grad:
                 call = replace(call, grad=_fit_upstream(op, call.grad, call, result.shape, stored))
-            outputs = _all_readings(op, Context(call, answers, result, narrow), stored)
+            outputs = _all_readings(op, Context(call, answers, result, stored, without, narrow))
     except InvalidCall as error:
         return Expectation(_completed(call, _guess_result(op, call), None, answers), error=error)
     except UndefinedCall as reason:
@@ -107,21 +115,23 @@ def _fit_upstream(op: Op, upstream: Tensor, call: Call, shape: tuple[int, ...], 
     return Tensor(values, dtype, shape, upstream.layout)
 
 
-def _all_readings(op: Op, context: Context, stored: str) -> dict[str, Expected]:
+def _all_readings(op: Op, context: Context) -> dict[str, Expected]:
     """The hull over each permitted reading of the inputs: cast once or twice, flushed or not."""
-    outputs = _evaluate(op, context, stored)
+    outputs = _evaluate(op, context)
     others = [replace(context, casts_twice=True)] if context.cast_matters else []
     others += [
         replace(context, call=call) for call in (_flush_inputs(context), _cast_upstream(context.call)) if call
     ]
     for other in others:
-        reading = _evaluate(op, other, stored)
-        outputs = {name: combined(hull, expected, reading[name]) for name, expected in outputs.items()}
+        reading = _evaluate(op, other)
+        outputs = {
+            name: combined(either_reading, expected, reading[name]) for name, expected in outputs.items()
+        }
     return outputs
 
 
-def _evaluate(op: Op, context: Context, stored: str) -> dict[str, Expected]:
-    call = context.call
+def _evaluate(op: Op, context: Context) -> dict[str, Expected]:
+    call, stored = context.call, context.stored
     # Indices and counts are int64, so this catches only integers that are values.
     may_round = (
         stored in INTS

@@ -8,7 +8,7 @@ from opconform.reference.context import Context
 from opconform.reference.dialects import Dialect, Switch
 from opconform.reference.dtypes import FLOATS, Array
 from opconform.reference.integers import float_dtype
-from opconform.reference.intervals import Bounded
+from opconform.reference.intervals import OPEN, Bounded
 from opconform.reference.pieces import Pieces, column_pieces
 
 INT_STATISTICS = Switch(
@@ -42,15 +42,19 @@ def widened(rows: Array, context: Context) -> Pieces[Array]:
     return column_pieces(rows, lambda part: arithmetic.widen(context.cast(part, dtype)), whole)
 
 
-def at_kinks(gradient: Bounded, kinks: Array, limit: Array, context: Context) -> Bounded:
-    """Where `kinks` is set there is no derivative, and the subgradients lie within ±`limit`."""
+def at_kinks(gradient: Bounded, kinks: Array, limit: Array, context: Context, noise: bool = False) -> Bounded:
+    """Where `kinks` is set there is no derivative, and the subgradients lie within ±`limit`.
+
+    With `noise`, only 0 is a convention, and a finite limit is an allowance for cancellation.
+    """
     if not kinks.any():
         return gradient
     if context.dialect[KINK_GRADIENT] == "undefined":
         limit = np.full_like(limit, np.inf)
     free = ~np.isfinite(limit)
     limit = np.where(free, np.inf, limit)
-    also = np.where(kinks, free * NOT_FINITE, np.uint8(0) if gradient.also is None else gradient.also)
+    flags = free * NOT_FINITE | (free | (not noise)) * np.uint8(OPEN)
+    also = np.where(kinks, flags, np.uint8(0) if gradient.also is None else gradient.also)
     exact = np.where(kinks, 0, gradient.exact)
     low, high = (np.where(kinks, side * limit, end) for side, end in zip((-1, 1), gradient.ends, strict=True))
     return Bounded(exact, low, high, np.broadcast_to(also, exact.shape))

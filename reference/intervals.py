@@ -13,6 +13,9 @@ from opconform.reference.records import record
 # Bits of `also`: answers outside the interval that a sound method can give once it overflows.
 ALSO_NAN, ALSO_INF, ALSO_MINUS_INF = 1, 2, 4
 ALSO_ANY = ALSO_NAN | ALSO_INF | ALSO_MINUS_INF
+# One more bit: the element has several valid answers by convention, or no defined value. What its interval
+# and the other bits admit is then no allowance, and a written value does not take it away.
+OPEN = 8
 
 _MANY = 2048  # elements
 
@@ -64,6 +67,14 @@ def around(
     return Bounded(exact, low, high, also)
 
 
+def flagged(bounded: Bounded, where: Array, bits: int) -> Bounded:
+    """With these bits of `also` set where the mask is."""
+    if not np.count_nonzero(where):
+        return bounded
+    flags = np.broadcast_to(where * np.uint8(bits), bounded.exact.shape)
+    return replace(bounded, also=flags if bounded.also is None else flags | bounded.also)
+
+
 def unconstrained(bounded: Bounded, free: Array) -> Bounded:
     """Accept anything where `free` holds, as for a gradient at a point with no derivative.
 
@@ -72,13 +83,12 @@ def unconstrained(bounded: Bounded, free: Array) -> Bounded:
     if not free.any():
         return bounded
     low, high = bounded.ends
-    flags = np.asarray(free * ALSO_ANY, np.uint8)
     accepts = bounded.accepts
     return Bounded(
         np.where(free, np.nan, bounded.exact),
         np.where(free, -np.inf, low),
         np.where(free, np.inf, high),
-        np.broadcast_to(flags, low.shape) if bounded.also is None else flags | bounded.also,
+        flagged(bounded, free, ALSO_ANY | OPEN).also,
         accepts and (lambda got: accepts(got) | free),
     )
 
@@ -166,7 +176,7 @@ def _round_end(end: Array, dtype: str, outward: float) -> Array:
 
 
 def hull(first: Expected, second: Expected) -> Expected:
-    """What is acceptable when either of two readings of the inputs is."""
+    """What is acceptable when either is."""
     accepts = (first.accepts or second.accepts) and (lambda got: first.admits(got) | second.admits(got))
     if first.dtype not in FLOATS:
         low, high = np.minimum(first.low, second.low), np.maximum(first.high, second.high)
@@ -183,6 +193,15 @@ def hull(first: Expected, second: Expected) -> Expected:
 
     low, high = end(first.low, second.low, np.minimum), end(first.high, second.high, np.maximum)
     return Expected(first.dtype, first.exact, low, high, np.asarray(also), accepts)
+
+
+def either_reading(first: Expected, second: Expected) -> Expected:
+    """The hull for two permitted readings of the inputs, which is open where they have different results."""
+    both = hull(first, second)
+    if both.also is None:
+        return both
+    differ = (first.exact != second.exact) & ((first.exact == first.exact) | (second.exact == second.exact))
+    return replace(both, also=np.asarray(both.also | differ * np.uint8(OPEN)))
 
 
 def flushed(expected: Expected) -> Expected:

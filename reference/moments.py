@@ -41,8 +41,8 @@ class Moments:
     squares: Squares
 
     def centred(self, steps: Steps) -> Pieces[Ball]:
-        """Each element less a computed mean, which may have been stored."""
-        error = self.mean_error + steps.stored.unit * self.scale + steps.stored.underflow
+        """Each element less a computed mean, which is held in the accumulator's dtype even if it is saved."""
+        error = self.mean_error + steps.wide.unit * self.scale + steps.wide.underflow
         return self.deviations.map(lambda deviations: steps.store(Ball(deviations, error)))
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from opconform.reference.context import Context
 from opconform.reference.dtypes import FORMATS, Array
-from opconform.reference.intervals import ALSO_NAN, Bounded, flushed, rounded
+from opconform.reference.intervals import ALSO_NAN, OPEN, Bounded, flagged, flushed, rounded
 
 
 def only_at(chosen: Array, share: Bounded) -> Bounded:
@@ -16,7 +16,7 @@ def only_at(chosen: Array, share: Bounded) -> Bounded:
     """
     gradient = share.map(lambda array: np.where(chosen, array, array.dtype.type(0)))
     finite = np.isfinite(share.exact)
-    return gradient if finite.all() else replace(gradient, also=(~chosen & ~finite) * np.uint8(ALSO_NAN))
+    return gradient if finite.all() else flagged(gradient, ~chosen & ~finite, ALSO_NAN | OPEN)
 
 
 def shared_out(
@@ -44,4 +44,4 @@ def shared_out(
         valid[tied] &= ~(np.abs(found - totals) > allowed)[members]
         return valid
 
-    return replace(each, accepts=accepts)
+    return replace(flagged(each, tied, OPEN), accepts=accepts)

@@ -21,6 +21,8 @@ DIGITS = 6
 # The reference works with 11 more bits than float64, so it errs by at most this share of a float64 bound.
 _OWN_ERROR = 2.0**-10
 
+_BESIDE_ONE = {"values": ("log_softmax", "logsumexp"), "grad.x": ("softmax", "log_softmax")}
+
 _Found = Iterator[tuple[str, str]]  # the key of `expect` at fault, or "" for the case itself; and the cause
 
 
@@ -143,6 +145,10 @@ def _mismatch(name: str, claim: Nested, reference: _Reference) -> str | None:
         if expected.dtype in FLOATS:
             claimed = np.array(claim.numbers, np.float64).reshape(shape)
             right = _agrees(claimed, expected, expected.exact, expected.exact)
+            if not right.all() and reference.case.op in _BESIDE_ONE.get(name, ()):
+                # Float64 arithmetic, from which many take their values, holds these as 1 + x.
+                plain = (1 + np.abs(expected.exact).astype(np.float64) - 1) * np.sign(expected.exact)
+                right |= _agrees(claimed, expected, plain, plain) & (np.abs(plain) < 1e-9)
             if not right.all() and (wide := reference.as_written.outputs.get(name)):
                 share = 1 if reference.has_decimals else _OWN_ERROR
                 reach = share * np.minimum(wide.exact - wide.low, wide.high - wide.exact).clip(0)

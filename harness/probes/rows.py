@@ -125,6 +125,22 @@ def _far_means(maker: RowMaker, plan: Plan) -> Iterator[Probe]:
 
 
 @row_series
+def _saved_statistics(maker: RowMaker, plan: Plan) -> Iterator[Probe]:
+    """A backward pass that reads a mean, a scale or a logarithm of the row from a half dtype."""
+    if not plan.has_gradient or plan.op.traits.algebra not in ("moment", "norm", "exponential"):
+        return
+    # Far from zero a mean or a logarithm loses its last digits. Near zero a scale leaves float16's range.
+    spreads = [(100, 1), *plan.sized([], [(-1000, 8), (0, 1e-5)])]
+    for dtype, (mean, deviation) in itertools.product(plan.each_dtype(HALVES), spreads):
+        eps = {"eps": 1e-12} if deviation < 1 and plan.is_free("eps") else {}
+        for length in plan.sized([16], [8, 128, 1024]):
+            for probe in maker.rows("normal", dtype, length, rows=8, grad=True, **eps):
+                x = replace(probe.x, scale=deviation, offset=mean)
+                upstream = probe.upstream and replace(probe.upstream, fill="normal")
+                yield replace(probe, inputs={**probe.inputs, "x": x}, upstream=upstream)
+
+
+@row_series
 def _integers(maker: RowMaker, plan: Plan) -> Iterator[Probe]:
     dtypes = plan.each_dtype(NOT_FLOATS)
     for dtype in dtypes:
@@ -387,6 +403,7 @@ SERIES = (
     _values,
     _limits,
     _far_means,
+    _saved_statistics,
     _integers,
     _layouts,
     _side_paths,

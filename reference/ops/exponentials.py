@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from opconform.reference.balls import DIVISION, FUNCTION, NOT_FINITE, Ball, Steps
+from opconform.reference.balls import DIVISION, FUNCTION, Ball, Steps
 from opconform.reference.call import Call
 from opconform.reference.context import Context
 from opconform.reference.dialects import Dialect, Switch
-from opconform.reference.dtypes import FLOATS, FORMATS, Array
+from opconform.reference.dtypes import FLOATS, Array
 from opconform.reference.floating import statistic_dtype, widened
 from opconform.reference.integers import float_dtype
-from opconform.reference.intervals import ALSO_NAN, Bounded, around
+from opconform.reference.intervals import ALSO_ANY, ALSO_NAN, OPEN, Bounded, around, flagged
 from opconform.reference.op import Arg, Traits
 from opconform.reference.pieces import Pieces, Running
 from opconform.reference.rows import SCAN_AXIS, row_op
@@ -46,6 +46,7 @@ class _Shifted:
     terms: Pieces[_Terms]
     peak: Array  # [rows, 1], as are the rest
     total: Array
+    logarithm: Array  # of the total, right to its last digits even where that is barely above 1
     total_error: Array  # of its logarithm
 
 
@@ -60,7 +61,10 @@ def _shifted(rows: Array, context: Context) -> _Shifted:
     arithmetic, values = context.arithmetic(), widened(rows, context)
     (peak,) = values.fold(np.maximum, lambda piece: (piece,), initial=-np.inf)
     terms = values.map(lambda piece: _terms(piece - peak, peak, arithmetic.unit))
-    total, most, ties = terms.fold(np.add, lambda piece: (piece.exact, piece.inflated, piece.gaps == 0))
+    below, most, ties = terms.fold(
+        np.add, lambda piece: (piece.exact * (piece.gaps != 0), piece.inflated, piece.gaps == 0)
+    )
+    total = below + ties
 
     def negligible(piece: _Terms) -> tuple[Array, Array]:
         """A term below one rounding of the total costs at most its own size, and not a rounding."""
@@ -77,7 +81,7 @@ def _shifted(rows: Array, context: Context) -> _Shifted:
     factors = (FUNCTION + 1) * rescalings + _TERM * (1 - 1 / total)
     growth = arithmetic.growth(np.where(counted, 0, live - 1) + factors)
     most = most + lost * (2 + arithmetic.growth(rows.shape[1] * (FUNCTION + 2)))
-    return _Shifted(terms, peak, total, np.log(most / total) + np.log1p(growth))
+    return _Shifted(terms, peak, total, np.log1p(below + (ties - 1)), np.log(most / total) + np.log1p(growth))
 
 
 def _beside_infinity(bounded: Bounded, terms: _Terms, peak: Array, limit: float) -> Bounded:
@@ -86,7 +90,7 @@ def _beside_infinity(bounded: Bounded, terms: _Terms, peak: Array, limit: float)
         return bounded
     others = infinite & (terms.gaps == -np.inf)
     low, high = (np.where(others, limit, end) for end in bounded.ends)
-    return replace(bounded, low=low, high=high, also=others * np.uint8(ALSO_NAN))
+    return replace(bounded, low=low, high=high, also=others * np.uint8(ALSO_NAN | OPEN))
 
 
 def _softmax(rows: Array, context: Context) -> Pieces[Bounded]:
@@ -105,15 +109,15 @@ def _softmax(rows: Array, context: Context) -> Pieces[Bounded]:
 
 def _log_error(found: _Shifted, context: Context) -> Array:
     """Of the computed logarithm of the total. An approximate log has an absolute error near 1."""
-    return found.total_error + context.arithmetic().growth(FUNCTION + 2) * (np.log(found.total) + 0.5)
+    return found.total_error + context.arithmetic().growth(FUNCTION + 2) * (found.logarithm + 0.5)
 
 
 def _log_softmax(rows: Array, context: Context) -> Pieces[Bounded]:
     found, growth = _shifted(rows, context), context.arithmetic().growth(3)
-    logarithm, shared_error = np.log(found.total), _log_error(found, context)
+    shared_error = _log_error(found, context)
 
     def logarithms(terms: _Terms) -> Bounded:
-        exact = terms.gaps - logarithm
+        exact = terms.gaps - found.logarithm
         bounded = around(exact, terms.gap_errors + shared_error - growth * exact, at_most=0)
         return _beside_infinity(bounded, terms, found.peak, -np.inf)
 
@@ -121,8 +125,8 @@ def _log_softmax(rows: Array, context: Context) -> Pieces[Bounded]:
 
 
 def _finite(exact: Array, error: Array, context: Context) -> Bounded:
-    """A logarithm of a sum of exponentials does not overflow."""
-    largest = np.where(np.isfinite(exact), FORMATS[context.result.dtype].largest, np.inf)
+    """A logarithm of a sum of exponentials does not overflow the accumulator."""
+    largest = np.fmax(np.abs(exact), context.arithmetic().largest)
     return around(exact, error, at_least=-largest, at_most=largest)
 
 
@@ -132,7 +136,7 @@ def _logsumexp(rows: Array, context: Context) -> Bounded:
 
 def _log_total(found: _Shifted, length: int, context: Context) -> Bounded:
     arithmetic = context.arithmetic()
-    exact = np.where(np.isfinite(found.peak), found.peak + np.log(found.total), found.peak)
+    exact = np.where(np.isfinite(found.peak), found.peak + found.logarithm, found.peak)
     # The results of chunks may be merged by logaddexp, in a tree.
     merges = math.log2(max(length, 1))
     error = arithmetic.growth(4) * np.abs(found.peak) + arithmetic.growth(2 + merges) * np.abs(exact)
@@ -158,12 +162,39 @@ def _saved(forward: Bounded, steps: Steps) -> Ball:
     return steps.store(Ball.spanning(forward.exact, *forward.ends))
 
 
+def _saved_logarithm_error(rows: Array, shares: Array, context: Context) -> Array | float:
+    """Of exp(x - logsumexp(x)) with the logarithm saved in a half dtype, to label that as lost precision."""
+    if not context.narrow:
+        return 0
+    found = _shifted(rows, context)
+    return (
+        np.expm1(np.minimum(context.arithmetic().unit * np.abs(found.peak + found.logarithm), 700)) * shares
+    )
+
+
+def _first_peaks(rows: Array) -> Array:
+    """A mask of the first greatest element of each row."""
+    if not rows.size:
+        return np.zeros(rows.shape, bool)
+    comparable = rows.astype(np.promote_types(rows.dtype, np.float32), copy=False)
+    return np.asarray(np.arange(rows.shape[1]) == comparable.argmax(-1, keepdims=True))
+
+
+def _recentred(ball: Ball, centre: Array) -> Ball:
+    """Around a more accurate value of the same centre. What is not finite stays as the formula gave it."""
+    return Ball(np.where(np.isfinite(centre) & np.isfinite(ball.centre), centre, ball.centre), ball.radius)
+
+
 def _softmax_gradient(rows: Array, upstream: Array, context: Context) -> Bounded:
     """y (g - sum(g y))."""
     steps = Steps.backward(context)
     shares, gradient = _saved(_softmax(rows, context).only, steps), steps.exact(upstream)
+    shares = Ball(shares.centre, shares.radius + _saved_logarithm_error(rows, shares.centre, context))
     terms = steps.multiply(gradient, shares)
     found = steps.multiply(shares, steps.add(gradient, -steps.store(steps.total(terms))))
+    # A constant in g changes nothing. Without the peak's, nothing cancels where that takes nearly all.
+    excess = gradient.centre - (gradient.centre * _first_peaks(rows)).sum(-1, keepdims=True)
+    found = _recentred(found, shares.centre * (excess - (excess * shares.centre).sum(-1, keepdims=True)))
     return steps.through_peak(found, shares.centre, terms.reach.sum(-1, keepdims=True)).bounded()
 
 
@@ -175,21 +206,27 @@ def _log_softmax_gradient(rows: Array, upstream: Array, context: Context) -> Bou
     shares = steps.exp(
         Ball(saved.centre, np.where(saved.centre < -steps.stored.largest / 2, 0, saved.radius))
     )
+    shares = Ball(shares.centre, shares.radius + _saved_logarithm_error(rows, shares.centre, context))
     found = steps.add(gradient, -steps.multiply(shares, steps.store(steps.total(gradient))))
+    # At the peak that is g (1 - exp(y)) less exp(y) times the other g, where nothing need cancel.
+    peaks = _first_peaks(rows)
+    others = (gradient.centre * ~peaks).sum(-1, keepdims=True)
+    at_peaks = -gradient.centre * np.expm1(saved.centre) - shares.centre * others
+    found = _recentred(found, np.where(peaks, at_peaks, found.centre))
     found = steps.through_peak(found, saved.centre, gradient.reach.sum(-1, keepdims=True))
     # Beside +inf the result may be NaN or -inf, and the gradient so NaN or finite.
-    return found.bounded(np.isnan(forward.exact) & (forward.ends[0] == -np.inf))
+    return found.bounded(undefined=np.isnan(forward.exact) & (forward.ends[0] == -np.inf))
 
 
 def _logsumexp_gradient(rows: Array, upstream: Array, context: Context) -> Bounded:
     """g exp(x - y)."""
     steps, shifted = Steps.backward(context), _shifted(rows, context)
     saved = _saved(_log_total(shifted, rows.shape[1], context), steps)
-    gaps = shifted.terms.only.gaps - np.log(shifted.total)
+    gaps = shifted.terms.only.gaps - shifted.logarithm
     shares = steps.exp(Ball(gaps, saved.radius + steps.stored.unit * (saved.radius - gaps)))
     gradient = steps.exact(upstream[:, None])
     found = steps.through_peak(steps.multiply(gradient, shares), gaps, gradient.reach)
-    return found.bounded(np.isinf(saved.centre))
+    return found.bounded(undefined=np.isinf(saved.centre))
 
 
 def _logcumsumexp_gradient(rows: Array, upstream: Array, context: Context) -> Bounded:
@@ -216,12 +253,10 @@ def _logcumsumexp_gradient(rows: Array, upstream: Array, context: Context) -> Bo
     tiny = tiny * np.maximum(np.abs(upstream).max(-1, keepdims=True, initial=0), 1)
     radius = np.where(most > steps.stored.largest, np.inf, most - rising - falling + tiny)
     special = ~((values < np.inf) & np.isfinite(upstream)).all(-1, keepdims=True)
-    found = Ball(rising - falling, radius).bounded(special | (saved.centre == -np.inf))
+    found = Ball(rising - falling, radius).bounded(undefined=special | (saved.centre == -np.inf))
     # Differentiating a scan adds up the later upstream values, at weights of up to 1, before it scales them.
     overflows = np.abs(upstream)[:, ::-1].cumsum(-1)[:, ::-1] > steps.wide.largest
-    if not overflows.any():
-        return found
-    return replace(found, also=overflows * NOT_FINITE | (np.uint8(0) if found.also is None else found.also))
+    return flagged(found, overflows, ALSO_ANY)
 
 
 def _logsumexp_dtype(call: Call, dialect: Dialect) -> str:

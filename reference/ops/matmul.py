@@ -13,7 +13,7 @@ from opconform.reference.blocks import BLOCK, Blockwise, Index, blockwise, stret
 from opconform.reference.call import Call, InvalidCall, Shape, TensorType
 from opconform.reference.context import Context
 from opconform.reference.dialects import Dialect, Switch
-from opconform.reference.dtypes import FLOATS, FORMATS, HALVES, REALS, Array, dtype_name
+from opconform.reference.dtypes import FLOATS, HALVES, REALS, Array, dtype_name
 from opconform.reference.integers import overflowed
 from opconform.reference.intervals import Bounded, overflow_flags
 from opconform.reference.op import Input, Op, Traits, shared_dtype
@@ -160,11 +160,11 @@ def _summed_to(shape: Shape, x: Array, y: Array, context: Context) -> Bounded:
     totals = _product_totals(x, y, context)
     positive, negative, nonzero, step, error = totals
     assert error is not None
-    arithmetic, form = context.arithmetic(), FORMATS[context.result.dtype]
+    arithmetic, form = context.arithmetic(), context.storage(context.result.dtype)
     # Broadcasting is an op of its own, so each batch's product may be stored before they are added.
     stored = np.abs(positive + negative) + error + (positive - negative) * arithmetic.growth(nonzero)
-    error = error + stored * form.unit + np.minimum(nonzero, 1) * arithmetic.work(form.smallest_subnormal)
-    step = np.where(step < form.smallest_subnormal, 0, step * 2.0 ** (form.precision - arithmetic.precision))
+    error = error + stored * form.unit + np.minimum(nonzero, 1) * arithmetic.work(form.underflow)
+    step = np.where(step < form.underflow, 0, step * 2.0 ** (form.precision - arithmetic.precision))
     positive, negative, nonzero, error = (
         part.sum(axes, keepdims=True) for part in (positive, negative, nonzero, error)
     )

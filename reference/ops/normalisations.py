@@ -2,20 +2,20 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from operator import methodcaller
 from typing import Any, Literal
 
 import numpy as np
 
-from opconform.reference.balls import DIVISION, FUNCTION, NOT_FINITE, Ball, Steps
+from opconform.reference.balls import DIVISION, FUNCTION, Ball, Steps
 from opconform.reference.blocks import Blockwise, Index
 from opconform.reference.call import Call, InvalidCall, Shape, Tensor, TensorType, UndefinedCall
 from opconform.reference.context import Context
 from opconform.reference.dialects import Dialect, Switch
 from opconform.reference.dtypes import FLOATS, FORMATS, HALVES, Array
 from opconform.reference.floating import widened
-from opconform.reference.intervals import Bounded
+from opconform.reference.intervals import ALSO_ANY, Bounded, flagged
 from opconform.reference.moments import moments, squares_about_zero
 from opconform.reference.op import Arg, Input, Op, Traits
 from opconform.reference.pieces import Pieces
@@ -57,11 +57,9 @@ class _Normalised:
     degenerate: Array  # it may be zero, with no eps to add
 
     @property
-    def unsure(self) -> Array:
-        """The rows whose gradient is not judged."""
-        return np.asarray(
-            self.overflows | self.degenerate | np.isinf(self.values.only).any(-1, keepdims=True)
-        )
+    def unsure(self) -> tuple[Array, Array]:
+        """The rows whose gradient may be lost on the way, and those that have none."""
+        return self.overflows | self.degenerate, np.asarray(np.isinf(self.values.only).any(-1, keepdims=True))
 
 
 def _rows(values: Array) -> Array:
@@ -98,12 +96,11 @@ def _parameter(call: Call, name: str, steps: Steps, columns: slice = slice(None)
 
 def _unfused_error(call: Call, reach: Array, weight: list[Ball], context: Context) -> Array:
     """What it adds to round to a half dtype before the weight is applied, and before the bias is."""
-    dtype = call.x.dtype
-    form = FORMATS[dtype]
-    tiny = form.smallest_normal if context.flushes(dtype) else form.smallest_subnormal / 2
+    form = context.storage(call.x.dtype)
+    tiny = form.underflow if form.flushes else form.underflow / 2
 
     def half_ulp(reach: Array) -> Array:
-        return np.maximum(np.ldexp(form.unit / 2, np.frexp(reach)[1]), tiny) * (reach > 0)
+        return np.maximum(np.ldexp(2.0**-form.precision / 2, np.frexp(reach)[1]), tiny) * (reach > 0)
 
     error = half_ulp(reach)
     if weight:
@@ -126,11 +123,7 @@ def _values(found: _Normalised, columns: slice, centred: Ball, steps: Steps, con
         # A product that overflows may meet an infinite bias of the other sign.
         unsure = unsure | (np.isinf(bias.centre) & np.isfinite(result.centre) & np.isinf(result.radius))
         result = steps.store(steps.add(result, bias))
-    bounded = result.bounded(unsure, otherwise=0)
-    if found.overflows.any():
-        also = np.zeros(result.centre.shape, np.uint8) if bounded.also is None else bounded.also
-        bounded = replace(bounded, also=also | found.overflows * NOT_FINITE)
-    return bounded
+    return flagged(result.bounded(unsure, otherwise=0), found.overflows, ALSO_ANY)
 
 
 def _blocks(x: Tensor) -> Iterator[Index]:
@@ -169,8 +162,8 @@ def _expanded_error(found: _Normalised, weighted: Ball, steps: Steps) -> Array:
 
 def _x_gradient(call: Call, found: _Normalised, upstream: Ball, steps: Steps) -> Bounded:
     """inverse (h - mean(h) - z mean(h z)), where z is the normalised x and h = g w."""
-    length, inverse = call.x.shape[-1], steps.store(found.inverse)
-    normalised = steps.multiply(found.centred.only, inverse)
+    length, inverse = call.x.shape[-1], found.inverse
+    normalised = steps.scale(found.centred.only, inverse)
     weight = _parameter(call, "weight", steps)
     weighted = steps.multiply(upstream, *weight) if weight else upstream
     slope = steps.store(steps.total(steps.multiply(weighted, normalised), divisor=length))
@@ -179,8 +172,8 @@ def _x_gradient(call: Call, found: _Normalised, upstream: Ball, steps: Steps) ->
         # Differentiating the mean also takes the mean of the second term, which is zero only if exact.
         level, residue = (steps.total(term, divisor=length) for term in terms)
         terms.append(-steps.store(Ball(level.centre, level.radius + residue.radius)))
-    of_x = steps.multiply(steps.add(*terms), inverse)
-    return Ball(of_x.centre, of_x.radius + _expanded_error(found, weighted, steps)).bounded(found.unsure)
+    of_x = steps.scale(steps.add(*terms), inverse)
+    return Ball(of_x.centre, of_x.radius + _expanded_error(found, weighted, steps)).bounded(*found.unsure)
 
 
 def _gradient(call: Call, context: Context) -> Mapping[str, Bounded | Blockwise]:
@@ -201,14 +194,14 @@ def _gradient(call: Call, context: Context) -> Mapping[str, Bounded | Blockwise]
 
     def weight_terms() -> Iterator[Ball]:
         for _, (found, upstream) in blocks:
-            unsure.append(found.unsure.any())
+            unsure.append([rows.any() for rows in found.unsure])
             yield steps.multiply(upstream, found.centred.only, steps.store(found.inverse))
 
     gradients: dict[str, Bounded | Blockwise] = {"x": Blockwise(x.shape, of_x)}
     if "weight" in call.inputs:
-        unsure: list[np.bool_] = []
+        unsure: list[list[np.bool_]] = []
         total = steps.total(weight_terms(), axis=0)
-        gradients["weight"] = total.bounded(any(unsure)).map(np.ravel)
+        gradients["weight"] = total.bounded(*np.any(unsure, 0)).map(np.ravel)
     if "bias" in call.inputs:
         gradients["bias"] = sum_rows(_rows(above).T, steps.wide)
     return gradients

@@ -144,8 +144,8 @@ def _gradient_bounds(
     lost = terms * (4 * stored.underflow + found.count * wide.underflow) * ceiling
     lost = lost / np.where(values == 0, 1, np.minimum(np.abs(values), 1))
     radius = growth * magnitude + np.where(underflows & ~blocked, lost, 0)
-    free = ~(ceiling <= stored.largest) | ~np.isfinite(values).all(-1, keepdims=True)
-    return Ball(exact, radius).bounded(free)
+    special = ~np.isfinite(values).all(-1, keepdims=True) | ~np.isfinite(upstream).all(-1, keepdims=True)
+    return Ball(exact, radius).bounded(ceiling > stored.largest, undefined=special)
 
 
 def _prod_gradient(rows: Array, upstream: Array, context: Context) -> Bounded:

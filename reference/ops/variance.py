@@ -91,7 +91,7 @@ def _gradient(rows: Array, upstream: Array, context: Context) -> Bounded:
     """2 g (x - mean) / freedom for var, and g (x - mean) / (freedom std) for std."""
     freedom, slack = _freedom(rows.shape[1], context)
     if rows.size == 0 or freedom <= 0:
-        return Ball(np.full(rows.shape, np.nan)).bounded(anything=True)
+        return Ball(np.full(rows.shape, np.nan)).bounded(undefined=True)
     steps, found = Steps.backward(context), _moments(rows, context)
     upstream = steps.wide.widen(upstream[:, None])
     scale = steps.wide.work(2) / freedom
@@ -108,7 +108,7 @@ def _gradient(rows: Array, upstream: Array, context: Context) -> Bounded:
     gradient = steps.multiply(*factors, inverse).bounded(overflows | (least == 0))
     # For equal elements, a computed deviation and a computed std are both rounding noise.
     limit = np.where(np.isfinite(upstream), steps.stored.largest, np.inf)
-    return at_kinks(gradient, (deviation.exact == 0) & ~overflows, limit, context)
+    return at_kinks(gradient, (deviation.exact == 0) & ~overflows, limit, context, noise=True)
 
 
 OPS = tuple(

@@ -13,7 +13,7 @@ from opconform.reference.context import Context
 from opconform.reference.dialects import Dialect, Switch
 from opconform.reference.dtypes import FLOATS, Array
 from opconform.reference.floating import at_kinks, statistic_dtype, widened
-from opconform.reference.intervals import ALSO_INF, Bounded
+from opconform.reference.intervals import ALSO_INF, OPEN, Bounded, flagged
 from opconform.reference.moments import square_additions
 from opconform.reference.op import AXES, KEEPDIMS, Arg, Traits
 from opconform.reference.pieces import Pieces, column_pieces
@@ -101,7 +101,7 @@ def _extreme_gradient(values: Array, upstream: Array, steps: Steps, context: Con
     slack = np.abs(upstream) * shared + (count > 1) * count * steps.stored.underflow
     middle = signed * np.where(count > 1, 0.5, 1) * ties
     free = ~np.isfinite(extreme) | ~np.isfinite(upstream)
-    found = Ball(middle, ties * (np.abs(signed - middle) + slack)).bounded(free)
+    found = Ball(middle, ties * (np.abs(signed - middle) + slack)).bounded(undefined=free)
     found = replace(found, exact=signed * ties / count)
     found = at_kinks(found, ties & (extreme == 0), np.abs(upstream), context)
     adds_up = ~free & (extreme != 0) & (count > 1)
@@ -115,7 +115,7 @@ def _extreme_gradient(values: Array, upstream: Array, steps: Steps, context: Con
         total = (got * np.sign(values) * ties).sum(-1, keepdims=True)
         return np.asarray(inside & (~(adds_up & ties) | (np.abs(total - upstream) <= slack)))
 
-    return replace(found, accepts=accepts)
+    return replace(flagged(found, adds_up & ties, OPEN), accepts=accepts)
 
 
 def _power_gradient(values: Array, upstream: Array, steps: Steps, context: Context) -> Bounded:
@@ -136,17 +136,18 @@ def _power_gradient(values: Array, upstream: Array, steps: Steps, context: Conte
         power = Ball(centre, np.abs(centre) * slack + (sizes > 0) * steps.stored.smallest_normal)
     normal = steps.stored.smallest_normal
     # A zero element may be skipped, or be multiplied by an infinite upstream value.
-    free = overflows | ~np.isfinite(sizes).all(-1, keepdims=True) | ((sizes == 0) & ~np.isfinite(upstream))
-    free = free | ~((inverse.reach < 1 / normal) & (np.minimum(*ends) > normal))
+    undefined = ~np.isfinite(sizes).all(-1, keepdims=True) | ((sizes == 0) & ~np.isfinite(upstream))
+    lost = overflows | ~((inverse.reach < 1 / normal) & (np.minimum(*ends) > normal))
     if order < 2:  # the power of a ratio that underflows is far from zero, and at zero it has no bound
-        free = free | ((sizes < normal * exact) & ((sizes > 0) | (order < 1)))
+        lost = lost | ((sizes < normal * exact) & (sizes > 0))
+        undefined = undefined | ((sizes == 0) & (exact > 0) & (order < 1))
     found = steps.multiply(Ball(upstream), power, inverse)
     if order != 2:
         found = Ball(found.centre, found.radius + (sizes > 0) * np.abs(upstream) * steps.wide.smallest_normal)
     if order > 0:
         found = steps.through_peak(found, sizes, np.abs(upstream) * exact / _extreme(pieces, order))
     exact_gradient = upstream * np.sign(values) * np.where(sizes > 0, sizes / exact, 1) ** exponent
-    gradient = replace(found.bounded(free), exact=exact_gradient)
+    gradient = replace(found.bounded(lost, undefined), exact=exact_gradient)
     return at_kinks(gradient, exact == 0, np.abs(upstream) if order > 1 else upstream * np.inf, context)
 
 
@@ -154,10 +155,10 @@ def _gradient(rows: Array, upstream: Array, context: Context) -> Bounded:
     order, steps = context.args["ord"], Steps.backward(context)
     values, upstream = steps.wide.widen(rows), steps.wide.widen(upstream[:, None])
     if order == 0 or rows.size == 0:
-        return Ball(np.zeros(rows.shape)).bounded(~np.isfinite(upstream))
+        return Ball(np.zeros(rows.shape)).bounded(undefined=~np.isfinite(upstream))
     if order == 1:
         signed = Ball(upstream * np.sign(values)).bounded(
-            np.isnan(values) | ((values == 0) & ~np.isfinite(upstream))
+            undefined=np.isnan(values) | ((values == 0) & ~np.isfinite(upstream))
         )
         return at_kinks(signed, values == 0, np.abs(upstream), context)
     return (_extreme_gradient if math.isinf(order) else _power_gradient)(values, upstream, steps, context)

@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from nonlinear_trials import cast
 
+from opconform.reference.dtypes import FORMATS
+
 LOG2E, LN2 = 1.4426950408889634, 0.6931471805599453
 
 
@@ -127,7 +129,7 @@ def var(on, x, g, method, correction):
     mean, squares = method(on, x)
     freedom = max(x.shape[1] - correction, 0)
     scaled = on.step(g * x.dtype.type(2 / np.float64(freedom)))
-    return on.divide(squares, freedom), on.step(x - on.step(mean)) * scaled
+    return on.divide(squares, freedom), on.step(x - mean) * scaled
 
 
 def std(on, x, g, method, correction):
@@ -135,7 +137,7 @@ def std(on, x, g, method, correction):
     freedom = max(x.shape[1] - correction, 0)
     y = on.sqrt(on.divide(squares, freedom))
     saved = on.save(y)
-    ratios = on.step(on.divide(on.step(x - on.step(mean)), saved))
+    ratios = on.step(on.divide(on.step(x - mean), saved))
     return y, np.where(saved == 0, 0, ratios * on.step(on.divide(g, freedom)))
 
 
@@ -276,7 +278,8 @@ def normalise(on, x, g, method, eps, weight=None, bias=None):
         y = on.step(y) * weight
     if bias is not None:
         y = on.step(y) + bias
-    mean, inverse = on.step(mean), on.step(inverse)
+    in_range = (inverse > FORMATS[on.dtype].smallest_normal) & (inverse < FORMATS[on.dtype].largest)
+    inverse = np.where(in_range, on.step(inverse), inverse)
     z, h = on.step(on.step(x - mean) * inverse), g if weight is None else on.step(g * weight)
     level = on.step(on.mean(h)) * centres
     if on.backwards:

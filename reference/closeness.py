@@ -1,0 +1,166 @@
+"""The answers that are close to the exact value, and so need no allowance. A written value admits no others.
+
+docs/tolerances.md gives the limits.
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from opconform.reference.arithmetic import arithmetic_for
+from opconform.reference.axes import checked_axes
+from opconform.reference.blocks import Streamed
+from opconform.reference.call import Call
+from opconform.reference.dialects import FLUSH_SUBNORMALS, Dialect, flushes
+from opconform.reference.dtypes import FLOATS, FORMATS, Array
+from opconform.reference.engine import Expectation
+from opconform.reference.integers import INT_ACCUMULATOR
+from opconform.reference.intervals import OPEN, Bounded, Expected, rounded
+from opconform.reference.ops import OPS
+from opconform.reference.ops.matmul import FLOAT32_MATMUL
+
+LEAST_ROUNDINGS = 1536  # of the accumulator: four digits in float32, which leaves room for mild cancellation
+_WIDEST = 2.0**-4  # the relative error that no length of row excuses
+_BESIDE_LARGER = 2.0**-6  # the relative error of an element that is small beside the rest of its row
+_TF32 = 2.0**-10
+_LOGARITHMS = ("log_softmax", "logsumexp", "logcumsumexp")
+
+
+def accumulated_error(call: Call, name: str, expected: Expected) -> float:
+    """The relative error that the accumulator's roundings may add up to, where nothing cancels."""
+    terms = OPS[call.op].length(call)
+    if call.grad and name.startswith("grad."):
+        terms = max(terms, *call.grad.shape, call.grad.size // max(math.prod(expected.shape), 1))
+    accumulator = "float64" if _coarsest(call, expected.dtype) == "float64" else "float32"
+    return float(arithmetic_for(accumulator).growth(LEAST_ROUNDINGS + 2 * terms))
+
+
+def is_long(call: Call, name: str, expected: Expected) -> bool:
+    return accumulated_error(call, name, expected) > _WIDEST
+
+
+def _coarsest(call: Call, dtype: str) -> str:
+    dtypes = [one for one in (call.x.dtype, call.result and call.result.dtype, dtype) if one in FLOATS]
+    return min(map(str, dtypes), key=lambda one: FORMATS[one].precision, default="float32")
+
+
+def _relative_error(call: Call, name: str, expected: Expected) -> float:
+    tf32 = call.dialect.get(FLOAT32_MATMUL.name) == "tf32"
+    unit = _TF32 if tf32 else FORMATS[_coarsest(call, expected.dtype)].unit
+    stores = 16 if name.startswith("grad.") else 4
+    return min(accumulated_error(call, name, expected), _WIDEST) + stores * unit
+
+
+def _row_axes(call: Call, name: str, ndim: int) -> tuple[int, ...]:
+    """The axes along which an output's elements come from the same terms, and so have like errors."""
+    op = OPS[call.op]
+    if op.traits.structure in ("scan", "rowwise") or (
+        op.traits.structure == "reduction" and name == "grad.x"
+    ):
+        return checked_axes(call.args["axis"], ndim, Dialect(call.dialect))
+    mixes = op.traits.structure == "matmul" or (
+        op.traits.structure == "weighted" and op.traits.algebra != "add"
+    )
+    return (-1,) if mixes and ndim else ()
+
+
+def reaches(
+    call: Call, name: str, expected: Expected, zero: Array, logarithms: bool = True
+) -> tuple[Array, Array]:
+    """How far each element may be from the exact value: as its row's scale allows, and as its own does.
+
+    Where `zero` is set an element has no scale of its own, and gets that of 1. With `logarithms`, so does
+    a smaller logarithm, whose absolute error is the relative error of its argument.
+    """
+    relative = _relative_error(call, name, expected)
+    size = np.abs(expected.exact.astype(np.promote_types(expected.exact.dtype, np.float64)))
+    size = np.where(np.isfinite(size), size, 0)
+    row = size.max(_row_axes(call, name, size.ndim), keepdims=True, initial=0)
+    size = np.where(zero, 1, size)
+    if logarithms and call.op in _LOGARITHMS and not name.startswith("grad."):
+        size = np.maximum(size, 1)
+    least: Array | float = 1
+    if form := FORMATS.get(expected.dtype):
+        flushed = flushes(call.dialect.get(FLUSH_SUBNORMALS.name, "none"), expected.dtype)
+        least = 4 * form.smallest_normal if flushed else np.minimum(form.smallest_subnormal, size / 4)
+    own = min(max(_BESIDE_LARGER, 8 * relative), 0.5)
+    return relative * np.maximum(row, size) + least, own * size + least
+
+
+def is_open(expected: Expected) -> Array:
+    """The elements that have several valid answers by convention, or no defined value."""
+    flags = np.uint8(0) if expected.also is None else expected.also
+    return np.broadcast_to(flags & OPEN != 0, expected.shape)
+
+
+def within(expected: Expected, reach: Array) -> Expected:
+    """The answers within `reach` of the exact value, whatever the interval says."""
+    exact = expected.exact
+    if expected.dtype in FLOATS:
+        return rounded(Bounded(exact, exact - reach, exact + reach), expected.dtype)
+    nearest = expected.nearest
+    below, above = (
+        np.minimum(np.abs(end.astype(np.longdouble) - nearest), reach).astype(nearest.dtype)
+        for end in (expected.low, expected.high)
+    )
+    return Expected(expected.dtype, exact, np.asarray(nearest - below), np.asarray(nearest + above))
+
+
+def has_allowances(call: Call, expected: Expected) -> bool:
+    """Integers that pass through float32 do so by dialect, which is no allowance."""
+    if expected.low is expected.high and expected.also is None:
+        return False
+    return expected.dtype in FLOATS or call.dialect.get(INT_ACCUMULATOR.name, "exact") == "exact"
+
+
+def written_reach(
+    call: Call, name: str, expected: Expected, written: Array, logarithms: bool = True
+) -> Array:
+    """A written value may be that of the inputs before they were rounded, and is then no more precise."""
+    doubt = np.abs(written - expected.exact)
+    doubt = np.where(np.isfinite(doubt), doubt, 0)
+    return np.asarray(np.minimum(*reaches(call, name, expected, written == 0, logarithms)) + doubt)
+
+
+def _bound(call: Call, name: str, expected: Expected, written: Array) -> Expected:
+    if expected.also is None and expected.dtype in FLOATS:
+        least = FORMATS[expected.dtype].unit * LEAST_ROUNDINGS if expected.low.itemsize > 2 else 0
+        if not np.count_nonzero(expected.high - expected.low > least * np.abs(expected.exact)):
+            return expected
+    close, kept = within(expected, written_reach(call, name, expected, written)), is_open(expected)
+    # An end that is NaN or infinite in the exact result stays that, and is no end of the interval.
+    spans = np.isfinite(expected.exact)
+    low = np.where(kept | (spans & (expected.low > close.low)), expected.low, close.low)
+    high = np.where(kept | (spans & (expected.high < close.high)), expected.high, close.high)
+    also = None if expected.also is None else np.asarray(expected.also * kept)
+    pairs = ((low, expected.low), (high, expected.high), (also, expected.also))
+    if all(new is None or old is None or new.tobytes() == old.tobytes() for new, old in pairs):
+        return expected
+    bound = Expected(expected.dtype, expected.exact, low, high, also)
+    if not expected.accepts:
+        return bound
+    return replace(bound, accepts=partial(_both_admit, expected, bound, kept))
+
+
+def _both_admit(valid: Expected, close: Expected, kept: Array, got: Array) -> Array:
+    return np.asarray(valid.admits(got) & (kept | close.admits(got)))
+
+
+@np.errstate(all="ignore")
+def bind_written(expectation: Expectation, written: Mapping[str, Array]) -> Expectation:
+    """Hold each output that has a written value close to it. The values must be right in this dialect.
+
+    An output that had no allowance to lose stays the same object.
+    """
+    call, outputs, bound = expectation.call, dict(expectation.outputs), {}
+    for name, values in written.items():
+        expected = outputs.get(name)
+        if expected is None or isinstance(expected, Streamed) or expected.low.size != values.size:
+            continue
+        bound[name] = values.reshape(expected.shape)
+        if has_allowances(call, expected):
+            outputs[name] = _bound(call, name, expected, bound[name])
+    return Expectation(call, outputs, expectation.error, expectation.undefined, expectation.stacked, bound)
