@@ -110,10 +110,12 @@ def within(expected: Expected, reach: Array) -> Expected:
 
 
 def has_allowances(call: Call, expected: Expected) -> bool:
-    """Integers that pass through float32 do so by dialect, which is no allowance."""
+    """Among integers only a scaled sum has any. What else widens their intervals is a dialect."""
     if expected.low is expected.high and expected.also is None:
         return False
-    return expected.dtype in FLOATS or call.dialect.get(INT_ACCUMULATOR.name, "exact") == "exact"
+    if expected.dtype in FLOATS:
+        return True
+    return call.op == "scaled_sum" and call.dialect.get(INT_ACCUMULATOR.name, "exact") == "exact"
 
 
 def written_reach(

@@ -52,7 +52,7 @@ def expect(
             result = result_type(call, answers)
             stored = returns if returns and not call.out else result.dtype
             if call.grad:
-                call = replace(call, grad=_fit_upstream(op, call.grad, call, result.shape, stored))
+                call = replace(call, grad=_fit_upstream(op, call.grad, call, result, stored))
             outputs = _all_readings(op, Context(call, answers, result, stored, without, narrow))
     except InvalidCall as error:
         return Expectation(_completed(call, _guess_result(op, call), None, answers), error=error)
@@ -104,10 +104,11 @@ def _check_destination(out: Destination, result: TensorType, dialect: Dialect, s
         raise UndefinedCall(f"storing a {result.dtype} result as {out.dtype} is left to each library")
 
 
-def _fit_upstream(op: Op, upstream: Tensor, call: Call, shape: tuple[int, ...], dtype: str) -> Tensor:
+def _fit_upstream(op: Op, upstream: Tensor, call: Call, result: TensorType, dtype: str) -> Tensor:
+    shape = result.shape
     if op.gradient is None:
         raise UndefinedCall(f"{op.name} has no gradient")
-    if dtype not in FLOATS or call.x.dtype not in FLOATS:
+    if not {dtype, result.dtype, call.x.dtype} <= set(FLOATS):
         raise UndefinedCall("only floats have gradients")
     if upstream.shape not in ((), shape):
         raise UndefinedCall(f"the upstream has shape {list(upstream.shape)}, but the result {list(shape)}")

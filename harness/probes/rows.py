@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 from opconform.probes.geometry import Form, forms_of_rank, lengths, scalar_forms, scope_forms
 from opconform.probes.plan import HALVES, NOT_FLOATS, SCATTERED, Plan, Probe
@@ -132,7 +133,7 @@ def _saved_statistics(maker: RowMaker, plan: Plan) -> Iterator[Probe]:
     # Far from zero a mean or a logarithm loses its last digits. Near zero a scale leaves float16's range.
     spreads = [(100, 1), *plan.sized([], [(-1000, 8), (0, 1e-5)])]
     for dtype, (mean, deviation) in itertools.product(plan.each_dtype(HALVES), spreads):
-        eps = {"eps": 1e-12} if deviation < 1 and plan.is_free("eps") else {}
+        eps: dict[str, Any] = {"eps": 1e-12} if deviation < 1 and plan.is_free("eps") else {}
         for length in plan.sized([16], [8, 128, 1024]):
             for probe in maker.rows("normal", dtype, length, rows=8, grad=True, **eps):
                 x = replace(probe.x, scale=deviation, offset=mean)

@@ -88,8 +88,8 @@ def _totals(x: Array, y: Array, arithmetic: Arithmetic, tf32: bool) -> Totals:
     x_finite, y_finite = np.isfinite(x), np.isfinite(y)
     if x_finite.all() and y_finite.all():
         return _finite_totals(x, y, arithmetic, tf32)
-    zero = x.dtype.type(0)
-    totals = _finite_totals(np.where(x_finite, x, zero), np.where(y_finite, y, zero), arithmetic, tf32)
+    left, right = np.where(x_finite, x, x.dtype.type(0)), np.where(y_finite, y, y.dtype.type(0))
+    totals = _finite_totals(left, right, arithmetic, tf32)
     # The signs of the finite factors decide what the others give. einsum, unlike BLAS, skips no zeros.
     signs = [
         np.where(finite, np.sign(part), part).astype(np.float32)

@@ -1,12 +1,16 @@
-"""On any call in any dialect, the reference refuses it, leaves it open, or admits its own answer."""
+"""On any call in any dialect, the reference refuses it, leaves it open, or has its answer inside."""
 
 import numpy as np
 import pytest
 from reference_calls import KINDS, coo, hard_values, tensor
 
 from opconform.reference import OPS, SWITCHES, Call, Destination, expect
+from opconform.reference.closeness import bind_written
 from opconform.reference.comparison import outside
-from opconform.reference.dtypes import DTYPES, FLOATS, RANGES
+from opconform.reference.dtypes import DTYPES, FLOATS, FORMATS, NUMPY, RANGES
+from opconform.reference.weakness import needed_allowance
+
+SEED = 0
 
 
 def pick(random, options):
@@ -14,6 +18,10 @@ def pick(random, options):
 
 
 def draw_values(random, shape, dtype):
+    if dtype in FLOATS and random.random() < 0.25:
+        form = FORMATS[dtype]
+        edges = [form.largest, form.largest, form.smallest_normal, form.smallest_subnormal, 0, 1, 40]
+        return np.asarray(random.choice(edges, shape) * random.choice([1, 1, -1], shape)).astype(NUMPY[dtype])
     if dtype in FLOATS:
         return np.array(hard_values(random, pick(random, KINDS), (*shape, 1), dtype)[..., 0])
     least, most = pick(random, [RANGES[dtype], (0, 1)])
@@ -59,16 +67,33 @@ def draw_call(random, op):
     return Call(op.name, inputs, args, out, grad)
 
 
+def assert_exact_is_inside(expectation, dialect, returns):
+    """Inside the interval itself, with no help from an allowance, and still so once it is written down."""
+    written = {name: one.nearest.astype(np.float64) for name, one in expectation.outputs.items()}
+    bound = bind_written(expectation, written)
+    for output, expected in expectation.outputs.items():
+        context, nearest = (output, returns, expectation.call), expected.nearest
+        assert expected.exact.shape == expected.low.shape == expected.high.shape
+        assert outside(expected, nearest) is None, context
+        assert (((expected.low <= nearest) & (nearest <= expected.high)) | ~np.isfinite(nearest)).all(), (
+            context
+        )
+        assert not (expected.low > expected.high).any(), context
+        assert outside(bound.outputs[output], nearest) is None, context
+        assert needed_allowance(expectation, output, nearest, dialect, returns) is None, context
+
+
+@pytest.mark.parametrize("returned", [False, True], ids=["own dtype", "another dtype"])
 @pytest.mark.parametrize("name", OPS)
-def test_the_reference_admits_its_own_answer(name):
-    random, judged = np.random.default_rng(0), 0
+@np.errstate(all="ignore")
+def test_the_exact_answer_is_inside_its_interval(name, returned):
+    random, judged = np.random.default_rng(SEED + returned), 0
     for _ in range(300):
         call = draw_call(random, OPS[name])
         dialect = {key: pick(random, list(SWITCHES[key].answers)) for key in sorted(SWITCHES)}
-        expectation = expect(call, dialect, narrow=random.random() < 0.1)
-        for output, expected in expectation.outputs.items():
-            assert expected.exact.shape == expected.low.shape == expected.high.shape
-            assert outside(expected, expected.nearest) is None, (output, call, expectation.call.dialect)
+        returns = pick(random, FLOATS) if returned else None
+        expectation = expect(call, dialect, returns=returns, narrow=random.random() < 0.1)
+        assert_exact_is_inside(expectation, dialect, returns)
         if expectation.outputs:
             judged += 1
             assert expectation.outputs["values"].shape == expectation.call.result.shape
