@@ -1,1 +1,37 @@
-"""Runs Triton kernels on a CPU as a GPU would."""
+"""Runs Triton kernels, and the PyTorch code around them, on a CPU as a GPU would.
+
+Importing this loads neither torch nor triton.
+"""
+
+from opconform.simulator.autotuning import Choice, configurations
+from opconform.simulator.errors import (
+    Deadlock,
+    FailedAssertion,
+    InvalidLaunch,
+    KernelFault,
+    MaskedLaneUsed,
+    OutOfBounds,
+    Race,
+    UndefinedValue,
+    Unsupported,
+)
+from opconform.simulator.simulation import simulate
+from opconform.simulator.usage import Usage, needs_gpu, usage
+
+__all__ = [
+    "Choice",
+    "Deadlock",
+    "FailedAssertion",
+    "InvalidLaunch",
+    "KernelFault",
+    "MaskedLaneUsed",
+    "OutOfBounds",
+    "Race",
+    "UndefinedValue",
+    "Unsupported",
+    "Usage",
+    "configurations",
+    "needs_gpu",
+    "simulate",
+    "usage",
+]
