@@ -1,0 +1,19 @@
+"""Liger's ops, unpatched, agree with PyTorch forward and backward. `benchmarks/liger_ops.py` has all."""
+
+import pytest
+from liger_formulas import OPS
+from liger_ops import DTYPES, error, tolerance
+
+from opconform.simulator import simulate
+
+pytest.importorskip("liger_kernel")
+
+# Between them: loops over a row, early returns, libdevice, atomics, autotuning, `tl.dot` and descriptors.
+QUICK = ["cross_entropy", "embedding", "geglu", "layer_norm", "mlp", "rope", "sparsemax"]
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("name", QUICK)
+def test_an_op_agrees_with_its_formula(name, dtype):
+    with simulate():
+        assert error(OPS[name], dtype) <= tolerance(OPS[name], dtype)
