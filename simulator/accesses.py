@@ -223,19 +223,17 @@ def _store(op: Op, origins: Origins) -> Rule:
         launch, flat = programs.launch, lanes.of(data)
         for allocation, index, part in lanes.locate(addresses, width, "store"):
             elements, bits = allocation.elements(width), flat[part]
-            releases = atomic or is_flag(op, allocation)
-            watched = not releases and launch.races.watches(allocation)
-            old = elements.take(index) if watched or releases else None
-            elements[index] = bits
-            if releases:
-                launch.memory.changes += bool(np.count_nonzero(old != bits))
+            if atomic or is_flag(op, allocation):
+                launch.memory.changes += bool(np.count_nonzero(elements.take(index) != bits))
+                elements[index] = bits
                 launch.races.order.synchronise(programs.numbers, acquire=False, release=True)
                 continue
             launch.memory.changes += 1
-            if old is not None:
+            if launch.races.watches(allocation):
                 for access in lanes.accesses(allocation, width, index, part):
-                    launch.races.store(access, old, bits)
-                    old = bits
+                    launch.races.store(access, bits)
+            else:
+                elements[index] = bits
 
     return general(store, contextual=True)
 

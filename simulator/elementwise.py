@@ -186,7 +186,12 @@ def _to_integer(signed: bool) -> Builder:
 def _add_pointer(op: Op, _: Origins) -> Rule:
     assert op.output.pointee is not None
     width = np.array(op.output.pointee.itemsize, np.int64)
-    return lanewise(lambda pointer, offset: pointer + offset * width)
+
+    def add(pointer: Array, offset: Array) -> Array:
+        scaled = offset * width
+        return np.add(pointer, scaled, scaled if pointer.size == 1 else None)
+
+    return lanewise(add)
 
 
 def _sign_bit(function: np.ufunc, keep: bool) -> Builder:

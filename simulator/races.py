@@ -111,6 +111,10 @@ _VERBS = {_LOAD: "loads", _STORE: "stores", _UPDATE: "atomically updates"}
 _NOUNS = {_LOAD: "a load", _STORE: "a store", _UPDATE: "an atomic"}
 
 
+def _repeated(array: Array, times: int) -> Array:
+    return array.repeat(times) if times > 1 else array
+
+
 class Detector:
     def __init__(self, memory: Memory, grid: tuple[int, int, int], synchronises: bool) -> None:
         programs = grid[0] * grid[1] * grid[2]
@@ -131,28 +135,34 @@ class Detector:
         self._check(access, _UPDATE, (_STORE, _LOAD), cells, segments)
         history.share(_UPDATE, cells, segments)
 
-    def store(self, access: Access, old: Array, wanted: Array) -> None:
-        """Called after the store. One that changes nothing is kept as a load: only a change can upset it."""
+    def store(self, access: Access, wanted: Array) -> None:
+        """Makes the store, since the values before and after it decide whether the order matters."""
         history, cells, segments = self._cells(access, _STORE)
-        parts = len(cells) // len(old)
-        writers = history.table(history.last, _STORE)
-        silent = (old == wanted).repeat(parts) if parts > 1 else old == wanted
-        every_cell, every_segment = cells, segments
-        if quiet := np.count_nonzero(silent):
-            cells, segments = cells[~silent], segments[~silent]
-        self._check(access, _STORE, (_STORE, _LOAD, _UPDATE), cells, segments)
-        writers[cells] = segments
-        if not quiet and not np.count_nonzero(writers.take(cells) != segments):
-            return
-        kept = writers.take(every_cell)
-        rivals = self.order.unordered(kept, every_segment)
-        overwritten = (access.allocation.elements(access.width).take(access.index) != wanted).repeat(parts)
-        if np.count_nonzero(clash := rivals & overwritten):
-            self._report(access, _STORE, _STORE, every_cell[clash], every_segment[clash], kept[clash])
-        # Programs that agree on a value may each read it back, so none of them stays its writer.
-        history.share(_LOAD, every_cell[rivals], kept[rivals])
-        history.share(_LOAD, every_cell[rivals | silent], every_segment[rivals | silent])
-        writers[every_cell[rivals]] = 0
+        elements, writers = access.allocation.elements(access.width), history.table(history.last, _STORE)
+        parts = len(cells) // len(wanted)
+        # A store that changes nothing is kept as a load: only a later change can upset it.
+        silent = None
+        if access.allocation.uses != _STORE or _LOAD in history.last or np.count_nonzero(writers.take(cells)):
+            silent = _repeated(elements.take(access.index) == wanted, parts)
+            silent = silent if np.count_nonzero(silent) else None
+            changed = slice(None) if silent is None else ~silent
+            self._check(access, _STORE, (_STORE, _LOAD, _UPDATE), cells[changed], segments[changed])
+            writers[cells[changed]] = segments[changed]
+        else:
+            writers[cells] = segments
+        elements[access.index] = wanted
+        if silent is not None:
+            history.share(_LOAD, cells[silent], segments[silent])
+        kept = writers.take(cells)
+        if np.count_nonzero(kept != segments) and np.count_nonzero(
+            rivals := self.order.unordered(kept, segments)
+        ):
+            if np.count_nonzero(clash := rivals & _repeated(elements.take(access.index) != wanted, parts)):
+                self._report(access, _STORE, _STORE, cells[clash], segments[clash], kept[clash])
+            # Programs that agree on a value may each read it back, so none of them stays its writer.
+            history.share(_LOAD, cells[rivals], kept[rivals])
+            history.share(_LOAD, cells[rivals], segments[rivals])
+            writers[cells[rivals]] = 0
 
     def _cells(self, access: Access, kind: int) -> tuple[_History, Array, Array]:
         allocation, width = access.allocation, access.width
