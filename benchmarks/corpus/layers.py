@@ -3,7 +3,7 @@
 import numpy as np
 
 from corpus import parts
-from corpus.parts import MATRICES, Entries, blocks, kernel, missing, through, wide
+from corpus.parts import HALVES, MATRICES, Entries, blocks, kernel, missing, through, wide
 
 
 def top_of(x):
@@ -35,12 +35,32 @@ def online(x, guarded=True, rescales=True):
     return np.exp(x - top) / total
 
 
-def softmax_gradient(total=total_of):
+def softmax_gradient(total=total_of, shares=lambda x: softmax_with()(wide(x))):
     def backward(grad, x):
-        y = softmax_with()(wide(x))
+        y = shares(x)
         return (y * (wide(grad) - total(wide(grad) * y))).astype(x.dtype)
 
     return backward
+
+
+def log_total(x):
+    top = np.nan_to_num(top_of(x), nan=np.nan, posinf=0, neginf=0)
+    return top + np.log(total_of(np.exp(x - top)))
+
+
+# How a backward pass gets the softmax of x.
+
+
+def from_result(x):
+    return through(softmax_with()(wide(x)), x.dtype)
+
+
+def from_logarithm(x):
+    return np.exp(wide(x) - log_total(wide(x)))
+
+
+def from_half_logarithm(x):
+    return np.exp(wide(x) - through(log_total(wide(x)), x.dtype))
 
 
 def total_missing(positions):
@@ -51,6 +71,14 @@ softmax = Entries("softmax")
 softmax.correct("three-pass", kernel(softmax_with()), grad=softmax_gradient())
 softmax.correct("online", kernel(online))
 softmax.correct("exp2", kernel(softmax_with(exp=lambda x: np.exp2(x * np.float32(np.log2(np.e))))))
+softmax.correct("saves-result", kernel(softmax_with()), grad=softmax_gradient(shares=from_result))
+softmax.correct("saves-logarithm", kernel(softmax_with()), grad=softmax_gradient(shares=from_logarithm))
+softmax.faulty(
+    "saves-half-logarithm",
+    kernel(softmax_with()),
+    grad=softmax_gradient(shares=from_half_logarithm),
+    dtypes=HALVES,
+)
 softmax.faulty("top-starts-at-zero", kernel(softmax_with(top=lambda x: np.maximum(top_of(x), 0))))
 softmax.faulty("top-of-first-block", kernel(softmax_with(top=lambda x: top_of(x[:, :4096]))))
 softmax.faulty("online-on-masked-block", kernel(lambda x: online(x, guarded=False)))
@@ -62,9 +90,8 @@ softmax.faulty(
 )
 
 
-def log_total(x):
-    top = np.nan_to_num(top_of(x), nan=np.nan, posinf=0, neginf=0)
-    return top + np.log(total_of(np.exp(x - top)))
+def log_softmax_gradient(shares):
+    return lambda grad, x: (wide(grad) - shares(x) * total_of(wide(grad))).astype(x.dtype)
 
 
 def log_softmax_with(clamp=-np.inf):
@@ -77,6 +104,18 @@ def log_softmax_with(clamp=-np.inf):
 
 log_softmax = Entries("log_softmax")
 log_softmax.correct("shifted", kernel(log_softmax_with()))
+log_softmax.correct(
+    "saves-result",
+    kernel(log_softmax_with()),
+    grad=log_softmax_gradient(lambda x: np.exp(wide(kernel(log_softmax_with())(x)))),
+)
+log_softmax.correct("saves-logarithm", kernel(log_softmax_with()), grad=log_softmax_gradient(from_logarithm))
+log_softmax.faulty(
+    "saves-half-logarithm",
+    kernel(log_softmax_with()),
+    grad=log_softmax_gradient(from_half_logarithm),
+    dtypes=HALVES,
+)
 log_softmax.faulty("log-of-softmax", kernel(lambda x: np.log(softmax_with()(x))))
 log_softmax.faulty("clamps", kernel(log_softmax_with(clamp=-64)))
 log_softmax.faulty("subtracts-logsumexp", kernel(lambda x: x - log_total(x)))
@@ -108,21 +147,28 @@ def inside_root(square, eps):
     return np.sqrt(square + eps)
 
 
-def normalising(centre, square=mean_square, root=inside_root, load=wide):
+def normalising(centre, square=mean_square, root=inside_root, load=wide, rounds=False):
     def normalise(x, weight=None, bias=None, eps=None):
         values = wide(x) - centre(wide(x))
         y = values / root(square(values), np.float32(eps))
+        y = through(y, x.dtype) if rounds else y  # as Llama's and Liger's do
         y = y if weight is None else y * load(weight)
         return (y if bias is None else y + load(bias)).astype(x.dtype)
 
     return normalise
 
 
-def normalising_gradient(centre, over_rows=lambda terms: terms.sum(0), projects=1):
+def normalising_gradient(centre, over_rows=lambda terms: terms.sum(0), projects=1, in_half=()):
+    """`in_half` names the values that are held in the dtype of x."""
+
     def backward(grad, x, weight, bias, eps):
-        values = wide(x) - centre(wide(x))
-        inverse = 1 / inside_root(mean_square(values), np.float32(eps))
-        y, scaled = values * inverse, wide(grad) if weight is None else wide(grad) * wide(weight)
+        def held(name, values):
+            return through(values, x.dtype) if name in in_half else values
+
+        mean = centre(wide(x))
+        inverse = held("scale", 1 / inside_root(mean_square(wide(x) - mean), np.float32(eps)))
+        y = held("normalised", (wide(x) - held("mean", mean)) * inverse)
+        scaled = wide(grad) if weight is None else held("weighted", wide(grad) * wide(weight))
         gradients = {"x": inverse * (scaled - centre(scaled) - projects * y * mean_of(scaled * y))}
         for name, given, terms in (("weight", weight, wide(grad) * y), ("bias", bias, wide(grad))):
             if given is not None:
@@ -135,6 +181,17 @@ def normalising_gradient(centre, over_rows=lambda terms: terms.sum(0), projects=
 def declare_normalisation(op, centre):
     entries, right = Entries(op, MATRICES), normalising(centre)
     entries.correct("plain", right, grad=normalising_gradient(centre))
+    entries.correct(
+        "half-steps",
+        normalising(centre, rounds=True),
+        grad=normalising_gradient(centre, in_half=("normalised", "weighted")),
+    )
+    entries.faulty(
+        "saves-float16-scale",
+        right,
+        grad=normalising_gradient(centre, in_half=("scale",)),
+        dtypes=["float16"],
+    )
     entries.faulty("eps-outside-root", normalising(centre, root=lambda square, eps: np.sqrt(square) + eps))
     entries.faulty(
         "eps-as-floor", normalising(centre, root=lambda square, eps: np.sqrt(np.maximum(square, eps)))
@@ -155,4 +212,11 @@ def declare_normalisation(op, centre):
 
 
 declare_normalisation("layer_norm", mean_of)
+for half in HALVES:
+    Entries("layer_norm", MATRICES).faulty(
+        f"saves-{half}-mean",
+        normalising(mean_of),
+        grad=normalising_gradient(mean_of, in_half=("mean",)),
+        dtypes=[half],
+    )
 declare_normalisation("rms_norm", lambda x: np.float32(0))

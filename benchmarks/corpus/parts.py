@@ -6,7 +6,8 @@ import numpy as np
 
 import opconform
 
-FLOATS = ("float16", "bfloat16", "float32")
+HALVES = ("float16", "bfloat16")
+FLOATS = (*HALVES, "float32")
 MATRICES = {"dtypes": FLOATS, "ndim": 2}
 ROWS = {**MATRICES, "fixed": {"axis": -1}}
 INTEGER_ROWS = {**ROWS, "dtypes": ("int8", "int32", "int64")}

@@ -3,7 +3,7 @@
 import numpy as np
 
 from corpus import parts
-from corpus.parts import INTEGER_ROWS, Entries, blocks, kernel, missing, through, wide
+from corpus.parts import HALVES, INTEGER_ROWS, Entries, blocks, kernel, missing, through, wide
 
 
 def product(x):
@@ -86,6 +86,19 @@ def merged_halves(x):
     return two_pass(left) + two_pass(right) + gap * gap * np.float32(counts / x.shape[1])
 
 
+def variance_gradient(op, half_mean=False):
+    def backward(grad, x, correction):
+        mean = wide(x).sum(-1, keepdims=True) / np.float32(x.shape[1])
+        freedom = np.float32(max(x.shape[1] - correction, 0))
+        deviations = wide(x) - (through(mean, x.dtype) if half_mean else mean)
+        if op == "var":
+            return (deviations * (2 * wide(grad)[:, None] / freedom)).astype(x.dtype)
+        result = through(np.sqrt(two_pass(wide(x)) / freedom), x.dtype)[:, None]
+        return np.where(result == 0, 0, deviations / result * (wide(grad)[:, None] / freedom)).astype(x.dtype)
+
+    return backward
+
+
 def declare_variance(op, finish):
     def of(squares, load=wide, divisor=lambda length, correction: length - correction):
         def variance(x, correction):
@@ -98,6 +111,8 @@ def declare_variance(op, finish):
     entries = Entries(op)
     entries.correct("two-pass", of(two_pass))
     entries.correct("chunked", of(chunked(2048)))
+    entries.correct("saves-wide-mean", of(two_pass), grad=variance_gradient(op), dtypes=HALVES)
+    entries.faulty("saves-half-mean", of(two_pass), grad=variance_gradient(op, half_mean=True), dtypes=HALVES)
     entries.faulty("one-pass", of(one_pass))
     entries.faulty("no-term-between-chunks", of(chunked(8192, between=0)))
     entries.faulty(

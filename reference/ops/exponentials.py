@@ -1,23 +1,28 @@
 """softmax, log_softmax, logsumexp and logcumsumexp."""
 
-import math
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from typing import NamedTuple
-
 import numpy as np
 
-from opconform.reference.balls import DIVISION, FUNCTION, Ball, Steps
+from opconform.reference.balls import FUNCTION, Ball, Steps
 from opconform.reference.call import Call
 from opconform.reference.context import Context
 from opconform.reference.dialects import Dialect, Switch
 from opconform.reference.dtypes import FLOATS, Array
-from opconform.reference.floating import statistic_dtype, widened
+from opconform.reference.floating import statistic_dtype
 from opconform.reference.integers import float_dtype
-from opconform.reference.intervals import ALSO_ANY, ALSO_NAN, OPEN, Bounded, around, flagged
+from opconform.reference.intervals import ALSO_ANY, Bounded, flagged
 from opconform.reference.op import Arg, Traits
-from opconform.reference.pieces import Pieces, Running
+from opconform.reference.pieces import Pieces
 from opconform.reference.rows import SCAN_AXIS, row_op
+from opconform.reference.shifting import (
+    LOGADDEXP,
+    Shifted,
+    log_error,
+    log_softmax_of,
+    log_total,
+    running_log_totals,
+    shifted_rows,
+    softmax_of,
+)
 
 INT_LOGSUMEXP = Switch(
     "int_logsumexp",
@@ -26,135 +31,17 @@ INT_LOGSUMEXP = Switch(
     {"float32": "float32", "promoted": "the dtype that int_promotion gives"},
 )
 
-# The absolute error of one logaddexp, in roundings, beside the rounding of its result.
-_LOGADDEXP = 12
-# A factor on a term: its own exp, and one more if it is computed by blocks and rescaled at the end.
-_TERM = 2 * FUNCTION + 1
-
-
-class _Terms(NamedTuple):
-    """A row whose maximum is not finite has NaN in these."""
-
-    gaps: Array  # x - max
-    gap_errors: Array
-    exact: Array  # exp(x - max)
-    inflated: Array  # the same, from a gap that errs upward
-
-
-@dataclass(frozen=True)
-class _Shifted:
-    terms: Pieces[_Terms]
-    peak: Array  # [rows, 1], as are the rest
-    total: Array
-    logarithm: Array  # of the total, right to its last digits even where that is barely above 1
-    total_error: Array  # of its logarithm
-
-
-def _terms(gaps: Array, peak: Array, unit: float) -> _Terms:
-    # x and max may be multiplied by log2(e) before the subtraction. That keeps ties and order.
-    below = (gaps < 0) & (gaps > -np.inf)
-    errors = np.where(below, 2 * unit * np.abs(peak) - 3 * unit * gaps, 0)
-    return _Terms(gaps, errors, np.exp(gaps), np.exp(np.minimum(gaps + errors, 0)))
-
-
-def _shifted(rows: Array, context: Context) -> _Shifted:
-    arithmetic, values = context.arithmetic(), widened(rows, context)
-    (peak,) = values.fold(np.maximum, lambda piece: (piece,), initial=-np.inf)
-    terms = values.map(lambda piece: _terms(piece - peak, peak, arithmetic.unit))
-    below, most, ties = terms.fold(
-        np.add, lambda piece: (piece.exact * (piece.gaps != 0), piece.inflated, piece.gaps == 0)
-    )
-    total = below + ties
-
-    def negligible(piece: _Terms) -> tuple[Array, Array]:
-        """A term below one rounding of the total costs at most its own size, and not a rounding."""
-        small = piece.inflated < arithmetic.unit * total
-        return small, piece.inflated * small
-
-    small, lost = terms.fold(np.add, negligible)
-    live = rows.shape[1] - small
-    # An online method rescales a term once for each larger value, and heavier terms have fewer of those.
-    rescalings = np.maximum(live - ties + 1, 0) / 2 * (1 - ties / total)
-    # Ties with a maximum of zero are exactly 1, however log2(e) is folded in, so their sum is exact.
-    counted = (peak == 0) & (live == ties) & (ties < 2**arithmetic.precision)
-    # The maximum's own term is 1, with no error.
-    factors = (FUNCTION + 1) * rescalings + _TERM * (1 - 1 / total)
-    growth = arithmetic.growth(np.where(counted, 0, live - 1) + factors)
-    most = most + lost * (2 + arithmetic.growth(rows.shape[1] * (FUNCTION + 2)))
-    return _Shifted(terms, peak, total, np.log1p(below + (ties - 1)), np.log(most / total) + np.log1p(growth))
-
-
-def _beside_infinity(bounded: Bounded, terms: _Terms, peak: Array, limit: float) -> Bounded:
-    """In a row that holds +inf, the other elements may be NaN, as in PyTorch, or their limit."""
-    if not np.count_nonzero(infinite := peak == np.inf):
-        return bounded
-    others = infinite & (terms.gaps == -np.inf)
-    low, high = (np.where(others, limit, end) for end in bounded.ends)
-    return replace(bounded, low=low, high=high, also=others * np.uint8(ALSO_NAN | OPEN))
-
 
 def _softmax(rows: Array, context: Context) -> Pieces[Bounded]:
-    found, arithmetic = _shifted(rows, context), context.arithmetic()
-    at_peak, below = (found.total_error + arithmetic.growth(own + DIVISION) for own in (FUNCTION, _TERM))
-
-    def shares(terms: _Terms) -> Bounded:
-        exact, error = terms.exact / found.total, np.where(terms.gaps == 0, at_peak, terms.gap_errors + below)
-        # An approximate exp or division flushes a subnormal result in any dialect.
-        tiny = (terms.gaps > -np.inf) * arithmetic.smallest_normal
-        low, high = exact * np.exp(-error) - tiny, np.exp(terms.gaps + error) / found.total + tiny
-        return _beside_infinity(Bounded(exact, np.maximum(low, 0), np.minimum(high, 1)), terms, found.peak, 0)
-
-    return found.terms.map(shares)
-
-
-def _log_error(found: _Shifted, context: Context) -> Array:
-    """Of the computed logarithm of the total. An approximate log has an absolute error near 1."""
-    return found.total_error + context.arithmetic().growth(FUNCTION + 2) * (found.logarithm + 0.5)
+    return softmax_of(shifted_rows(rows, context), context)
 
 
 def _log_softmax(rows: Array, context: Context) -> Pieces[Bounded]:
-    found, growth = _shifted(rows, context), context.arithmetic().growth(3)
-    shared_error = _log_error(found, context)
-
-    def logarithms(terms: _Terms) -> Bounded:
-        exact = terms.gaps - found.logarithm
-        bounded = around(exact, terms.gap_errors + shared_error - growth * exact, at_most=0)
-        return _beside_infinity(bounded, terms, found.peak, -np.inf)
-
-    return found.terms.map(logarithms)
-
-
-def _finite(exact: Array, error: Array, context: Context) -> Bounded:
-    """A logarithm of a sum of exponentials does not overflow the accumulator."""
-    largest = np.fmax(np.abs(exact), context.arithmetic().largest)
-    return around(exact, error, at_least=-largest, at_most=largest)
+    return log_softmax_of(shifted_rows(rows, context), context)
 
 
 def _logsumexp(rows: Array, context: Context) -> Bounded:
-    return _log_total(_shifted(rows, context), rows.shape[1], context).map(np.ravel)
-
-
-def _log_total(found: _Shifted, length: int, context: Context) -> Bounded:
-    arithmetic = context.arithmetic()
-    exact = np.where(np.isfinite(found.peak), found.peak + found.logarithm, found.peak)
-    # The results of chunks may be merged by logaddexp, in a tree.
-    merges = math.log2(max(length, 1))
-    error = arithmetic.growth(4) * np.abs(found.peak) + arithmetic.growth(2 + merges) * np.abs(exact)
-    error = error + _log_error(found, context) + arithmetic.growth(merges * _LOGADDEXP)
-    return _finite(exact, error, context)
-
-
-def _logcumsumexp(rows: Array, context: Context) -> Iterator[tuple[slice, Bounded]]:
-    """The bound is that of a chain or a tree of logaddexp, which is above that of an online sum."""
-    arithmetic, running = context.arithmetic(), Running()
-    for columns, values in widened(rows, context):
-        exact = running("exact", values, np.logaddexp)
-        # An element that is negligible when it arrives stays so.
-        shares = np.exp(values - exact + 4 * arithmetic.unit * np.abs(exact))
-        live = shares >= arithmetic.unit
-        lost = running("lost", np.where(shares < arithmetic.unit, shares, 0))
-        error = arithmetic.growth(running("live", live) + 3) * (np.abs(exact) + _LOGADDEXP) + 3 * lost
-        yield columns, _finite(exact, error, context)
+    return log_total(shifted_rows(rows, context), rows.shape[1], context).map(np.ravel)
 
 
 def _saved(forward: Bounded, steps: Steps) -> Ball:
@@ -162,13 +49,13 @@ def _saved(forward: Bounded, steps: Steps) -> Ball:
     return steps.store(Ball.spanning(forward.exact, *forward.ends))
 
 
-def _saved_logarithm_error(rows: Array, shares: Array, context: Context) -> Array | float:
-    """Of exp(x - logsumexp(x)) with the logarithm saved in a half dtype, to label that as lost precision."""
-    if not context.narrow:
-        return 0
-    found = _shifted(rows, context)
-    return (
-        np.expm1(np.minimum(context.arithmetic().unit * np.abs(found.peak + found.logarithm), 700)) * shares
+def _logarithm_rounding(shifted: Shifted, context: Context) -> Array:
+    """How far logsumexp(x) moves when it is saved in the accumulator's dtype, for exp(x - logsumexp(x)).
+
+    The maximum is a float, so rounding moves it no further than it is from that.
+    """
+    return np.minimum(
+        context.arithmetic().growth(2) * np.abs(shifted.peak + shifted.logarithm), shifted.logarithm
     )
 
 
@@ -187,9 +74,13 @@ def _recentred(ball: Ball, centre: Array) -> Ball:
 
 def _softmax_gradient(rows: Array, upstream: Array, context: Context) -> Bounded:
     """y (g - sum(g y))."""
-    steps = Steps.backward(context)
-    shares, gradient = _saved(_softmax(rows, context).only, steps), steps.exact(upstream)
-    shares = Ball(shares.centre, shares.radius + _saved_logarithm_error(rows, shares.centre, context))
+    steps, shifted = Steps.backward(context), shifted_rows(rows, context)
+    shares, gradient = _saved(softmax_of(shifted, context).only, steps), steps.exact(upstream)
+    drift = np.expm1(_logarithm_rounding(shifted, context) + log_error(shifted, context))
+    shares = Ball(
+        shares.centre,
+        np.maximum(shares.radius, steps.store(Ball(shares.centre, shares.centre * drift)).radius),
+    )
     terms = steps.multiply(gradient, shares)
     found = steps.multiply(shares, steps.add(gradient, -steps.store(steps.total(terms))))
     # A constant in g changes nothing. Without the peak's, nothing cancels where that takes nearly all.
@@ -200,13 +91,12 @@ def _softmax_gradient(rows: Array, upstream: Array, context: Context) -> Bounded
 
 def _log_softmax_gradient(rows: Array, upstream: Array, context: Context) -> Bounded:
     """g - exp(y) sum(g)."""
-    steps, forward = Steps.backward(context), _log_softmax(rows, context).only
+    steps, shifted = Steps.backward(context), shifted_rows(rows, context)
+    forward = log_softmax_of(shifted, context).only
     gradient, saved = steps.exact(upstream), _saved(forward, steps)
     # A result that overflows downward is still a share of zero.
-    shares = steps.exp(
-        Ball(saved.centre, np.where(saved.centre < -steps.stored.largest / 2, 0, saved.radius))
-    )
-    shares = Ball(shares.centre, shares.radius + _saved_logarithm_error(rows, shares.centre, context))
+    radius = saved.radius + _logarithm_rounding(shifted, context)
+    shares = steps.exp(Ball(saved.centre, np.where(saved.centre < -steps.stored.largest / 2, 0, radius)))
     found = steps.add(gradient, -steps.multiply(shares, steps.store(steps.total(gradient))))
     # At the peak that is g (1 - exp(y)) less exp(y) times the other g, where nothing need cancel.
     peaks = _first_peaks(rows)
@@ -220,8 +110,8 @@ def _log_softmax_gradient(rows: Array, upstream: Array, context: Context) -> Bou
 
 def _logsumexp_gradient(rows: Array, upstream: Array, context: Context) -> Bounded:
     """g exp(x - y)."""
-    steps, shifted = Steps.backward(context), _shifted(rows, context)
-    saved = _saved(_log_total(shifted, rows.shape[1], context), steps)
+    steps, shifted = Steps.backward(context), shifted_rows(rows, context)
+    saved = _saved(log_total(shifted, rows.shape[1], context), steps)
     gaps = shifted.terms.only.gaps - shifted.logarithm
     shares = steps.exp(Ball(gaps, saved.radius + steps.stored.unit * (saved.radius - gaps)))
     gradient = steps.exact(upstream[:, None])
@@ -229,11 +119,35 @@ def _logsumexp_gradient(rows: Array, upstream: Array, context: Context) -> Bound
     return found.bounded(undefined=np.isinf(saved.centre))
 
 
+def _recurrence(factors: Array, terms: Array) -> Array:
+    """y[j] = factors[j] y[j - 1] + terms[j] along the last axis, by doubling strides."""
+    factors, terms, stride = factors.copy(), terms.copy(), 1
+    while stride < terms.shape[-1]:
+        terms[..., stride:] += factors[:, stride:] * terms[..., :-stride]
+        factors[:, stride:] = factors[:, stride:] * factors[:, :-stride]
+        stride *= 2
+    return terms
+
+
+def _running_gradient(values: Array, upstream: Array) -> Array:
+    """The exact gradient of logcumsumexp. It takes no logarithm, which a large element would absorb."""
+    values = np.maximum(values, np.finfo(values.dtype).min)
+    peaks = np.maximum.accumulate(values, -1)
+    before = np.concatenate([np.full_like(peaks[:, :1], -np.inf), peaks[:, :-1]], -1)
+    rescales, terms = np.exp(before - peaks), np.exp(values - peaks)
+    rest = _recurrence(rescales, np.minimum(rescales, terms))  # each prefix's total, less its peak's 1
+    # Where a total is barely above 1, whole upstream values cancel first, and what they lack is added apart.
+    whole = np.where(rest < 1, upstream, 0)
+    parts = np.stack([whole, (upstream - whole - whole * rest) / (1 + rest)])
+    sums = _recurrence(np.roll(rescales, -1, -1)[:, ::-1], parts[..., ::-1]).sum(0)
+    return np.asarray(terms * sums[:, ::-1])
+
+
 def _logcumsumexp_gradient(rows: Array, upstream: Array, context: Context) -> Bounded:
     """The sum of g[j] exp(x[i] - y[j]) over j >= i, which may be taken as a scan in logarithms."""
     steps = Steps.backward(context)
     values, upstream = steps.wide.widen(rows), steps.wide.widen(upstream)
-    saved = _saved(next(_logcumsumexp(rows, context))[1], steps)
+    saved = _saved(next(running_log_totals(rows, context))[1], steps)
     sizes = np.log(np.abs(upstream))
     counts = (upstream != 0) & (saved.centre > -np.inf)
     powers = np.where(counts, sizes - saved.centre, -np.inf)
@@ -245,7 +159,7 @@ def _logcumsumexp_gradient(rows: Array, upstream: Array, context: Context) -> Bo
     count = counts.sum(-1, keepdims=True)
     growth = steps.stored.growth(4) + steps.wide.growth(count + FUNCTION)
     logarithms = np.abs(sizes) + np.abs(saved.centre) + np.log(count)
-    slack = saved.radius + growth * logarithms + steps.wide.growth(count * _LOGADDEXP)
+    slack = saved.radius + growth * logarithms + steps.wide.growth(count * LOGADDEXP)
     raised = values * (1 + np.sign(values) * (steps.stored.unit + steps.wide.growth(2)))
     most = suffix_sums(np.where(counts, powers + slack, -np.inf), raised)
     most = most * (1 + steps.stored.growth(2) + growth)
@@ -253,7 +167,9 @@ def _logcumsumexp_gradient(rows: Array, upstream: Array, context: Context) -> Bo
     tiny = tiny * np.maximum(np.abs(upstream).max(-1, keepdims=True, initial=0), 1)
     radius = np.where(most > steps.stored.largest, np.inf, most - rising - falling + tiny)
     special = ~((values < np.inf) & np.isfinite(upstream)).all(-1, keepdims=True)
-    found = Ball(rising - falling, radius).bounded(undefined=special | (saved.centre == -np.inf))
+    found = _recentred(Ball(rising - falling, radius), _running_gradient(values, upstream)).bounded(
+        undefined=special | (saved.centre == -np.inf)
+    )
     # Differentiating a scan adds up the later upstream values, at weights of up to 1, before it scales them.
     overflows = np.abs(upstream)[:, ::-1].cumsum(-1)[:, ::-1] > steps.wide.largest
     return flagged(found, overflows, ALSO_ANY)
@@ -298,7 +214,7 @@ OPS = (
         "logcumsumexp",
         "The `logsumexp` of each prefix along an axis.",
         Traits("scan", "exponential", FLOATS),
-        _logcumsumexp,
+        running_log_totals,
         args=(SCAN_AXIS,),
         dtype=statistic_dtype,
         gradient=_logcumsumexp_gradient,
