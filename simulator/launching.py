@@ -18,8 +18,8 @@ from opconform.simulator.values import UNSIGNED, Array
 _WAVE_LANES = 1 << 16  # of the largest block in a wave: few enough that a few of them stay in the cache
 _GRID_LIMITS = (2**31 - 1, 65535, 65535)
 
-# Once it has freed a chunk this large, glibc keeps smaller ones for reuse. Until then it hands each block back
-# to the system, and the page faults of the next one cost as much as the arithmetic.
+# Once it has freed a chunk this large, glibc keeps smaller ones for reuse. Until then it hands each block
+# back to the system, and the page faults of the next one cost as much as the arithmetic.
 np.empty(30 << 20, np.uint8)
 
 

@@ -146,13 +146,13 @@ class Detector:
             silent = _repeated(elements.take(access.index) == wanted, parts)
             silent = silent if np.count_nonzero(silent) else None
             changed = slice(None) if silent is None else ~silent
+            if silent is not None:
+                history.share(_LOAD, cells[silent], segments[silent])
             self._check(access, _STORE, (_STORE, _LOAD, _UPDATE), cells[changed], segments[changed])
             writers[cells[changed]] = segments[changed]
         else:
             writers[cells] = segments
         elements[access.index] = wanted
-        if silent is not None:
-            history.share(_LOAD, cells[silent], segments[silent])
         kept = writers.take(cells)
         if np.count_nonzero(kept != segments) and np.count_nonzero(
             rivals := self.order.unordered(kept, segments)
