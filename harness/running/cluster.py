@@ -1,41 +1,39 @@
-"""Lanes on the workers of a Dask cluster. They run the same tasks as local lanes do."""
+"""Lanes on the workers of a Dask cluster. They run the same tasks as local lanes do.
 
-import contextlib
+Everything that waits on Dask runs in an event loop of its own, beside a watch on the scheduler and the
+workers. This thread waits only for the first of them to end, so no loss can leave it waiting for ever.
+"""
+
+import asyncio
+import concurrent.futures
 import functools
-import os
-import tempfile
+import itertools
+import logging
+import pickle
 import threading
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+import warnings
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-from opconform import __version__
-from opconform.adapters.contract import Declaration, NotInstalled, Unavailable
-from opconform.adapters.triton_interpreter import has_gpu_driver
+import cloudpickle
+
+from opconform.adapters.contract import Declaration
 from opconform.errors import UsageError
 from opconform.running.backends import Backend
+from opconform.running.cluster_lane import Job, RemoteLane, on_gpu
+from opconform.running.cluster_roster import POLL, Roster
+from opconform.running.cluster_site import Lost, patience, perform
 from opconform.running.lane import Lane
-from opconform.running.servers import Servers
 from opconform.running.sources import imported_files
-from opconform.running.targets import Target, find_target
+from opconform.running.targets import Target
 
 _Outcome = TypeVar("_Outcome")
 
-_WAIT = 30  # seconds, for the scheduler and for a first worker
-_IDLE = 60  # seconds after which a worker gives up the processes of a run that never said goodbye
-
-
-@dataclass(frozen=True)
-class _Job:
-    """What a worker must know of a run."""
-
-    token: str
-    device: str
-    timeout: float
-    files: Mapping[str, bytes]  # users' kernels and what they import, by their paths at home
-    backends: Sequence[Backend] = ()
+_ATTEMPTS = 4  # as many as Dask gives a task whose workers die
+_LEAVING = 2  # seconds for a goodbye, which a scheduler that is gone or silent does not answer
 
 
 class Cluster:
@@ -47,43 +45,28 @@ class Cluster:
                 "--scheduler needs Dask: pip install '.[dask]' in a clone of opconform"
             ) from None
         paths = {file for target in targets if target.file for file in imported_files(Path(target.file))}
-        self._job = _Job(uuid.uuid4().hex, device, timeout, {str(path): path.read_bytes() for path in paths})
+        self._job = Job(device, timeout, {str(path): path.read_bytes() for path in paths})
+        # Dask, Tornado and asyncio log a traceback for each broken connection. We say what happened.
+        logging.disable()
+        warnings.filterwarnings("ignore", "Sending large graph")  # a user's stored tensors
+        self._roster = Roster(address)
+        self._loop = asyncio.new_event_loop()
+        threading.Thread(target=self._loop.run_forever, daemon=True).start()
+        self._client = self._start(_connect(distributed, address)).result()
+        # The scheduler forgets this key when we are gone, however we end. Workers watch for that.
+        self._token = f"opconform-run-{uuid.uuid4().hex}"
+        self._watch = self._start(self._roster.watch(self._client, self._token))
         try:
-            self._client = distributed.Client(address, timeout=_WAIT, set_as_default=False)
-        except (OSError, ValueError) as error:
-            raise UsageError(f"cannot reach a Dask scheduler at {address}: {error}") from None
-        try:
-            self._where = self._gpu_workers(address)
+            self._result(self._roster.assemble(device))
         except BaseException:
-            self._client.close()
+            self.close()
             raise
-
-    def _gpu_workers(self, address: str) -> list[str] | None:
-        """The workers to which GPU work must go; None if any will do."""
-        try:
-            self._client.wait_for_workers(1, timeout=_WAIT)
-        except TimeoutError:
-            raise UsageError(
-                f"the scheduler at {address} has no workers; start one with `dask worker`"
-            ) from None
-        # As source, since a worker without opconform could not unpickle a function of ours.
-        versions = self._client.run(eval, "__import__('opconform').__version__", on_error="return")
-        for worker, version in versions.items():
-            if version != __version__:
-                raise UsageError(
-                    f"the Dask worker {worker} needs opconform {__version__}, and has: {version}"
-                )
-        with_gpu = [worker for worker, has in self._client.run(_has_gpu).items() if has]
-        if self._job.device == "cuda" and not with_gpu:
-            raise UsageError(f"no worker of the scheduler at {address} has a GPU")
-        return with_gpu if with_gpu and self._job.device != "cpu" else None
 
     def declarations(self, target: Target) -> Mapping[str, Declaration]:
         """As `Worker.start`, but where the work will be done."""
-        found = self._client.submit(_declare, self._job, target, workers=self._where, pure=False).result()
-        if isinstance(found, Exception):
-            raise found
-        return dict(found)
+        request = functools.partial(RemoteLane.declare, target=target)
+        reply = self._result(self._sender(self._job, self._roster.gpu_only)(request))
+        return dict(_opened(reply))
 
     def spread(
         self,
@@ -91,130 +74,108 @@ class Cluster:
         items: Iterable[Any],
         backends: Sequence[Backend],
     ) -> Iterator[_Outcome]:
-        """As they finish. Each thread has two items under way, and Dask sends lost ones again."""
-        from distributed import KilledWorker, as_completed
-
-        on_gpu = self._job.device == "cuda" or any(
-            not b.declaration.device.startswith("cpu") for b in backends
+        """As they finish. Each thread has two items under way, and lost ones are sent again."""
+        gpu = self._job.device.startswith("cuda") or any(on_gpu(one.declaration) for one in backends)
+        self._roster.gpu_only = gpu
+        # A backend that was declared on the CPU stays there, even on a worker that has a GPU.
+        send = self._sender(
+            replace(self._job, device=self._job.device if gpu else "cpu", backends=backends), gpu
         )
-        submit = functools.partial(self._client.submit, pure=False, workers=self._where if on_gpu else None)
-        # A task, not scattered data, so that it outlives the worker that held it. Dask must not look inside.
-        job = submit(functools.partial(replace, self._job, backends=backends))
-        running, waiting = as_completed(loop=self._client.loop), iter(items)
-        while True:
-            window = 2 * max(sum(self._client.nthreads().values()), 1)
-            for _, item in zip(range(window - running.count()), waiting, strict=False):
-                running.add(submit(functools.partial(_run_task, task, item), job))
-            if running.is_empty():
-                return
-            try:
-                yield next(running).result()
-            except KilledWorker:
-                raise UsageError(
-                    "Dask workers keep dying on one batch, most likely for lack of memory"
-                ) from None
-
-    def close(self) -> None:
-        with contextlib.suppress(Exception):  # what is left closes itself once it has been idle
-            self._client.run(_end_job, self._job.token, on_error="ignore", callback_timeout=10)
-        self._client.close()
-
-
-# What follows runs on Dask's workers.
-
-
-def _has_gpu(dask_worker: Any) -> bool:
-    hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
-    return bool(dask_worker.state.total_resources.get("GPU")) or (has_gpu_driver() and not hidden)
-
-
-class _Site:
-    """One thread's lane for one run, with a copy of the user's files."""
-
-    def __init__(self, job: _Job) -> None:
-        self.token, self._servers, self._folder = job.token, Servers(), tempfile.TemporaryDirectory()
-        self.lane, self.timer = Lane(self._servers, job.device, job.timeout), threading.Timer(0, int)
-        self._backends: list[Backend] = []
-        for path, content in job.files.items():
-            copy = Path(self._folder.name + path)
-            copy.parent.mkdir(parents=True, exist_ok=True)
-            copy.write_bytes(content)
-
-    def local(self, target: Target) -> Target:
-        if not target.file:
-            return target
-        return replace(target, arguments=(self._folder.name + target.file, target.arguments[1], target.file))
-
-    def backends(self, wanted: Sequence[Backend]) -> list[Backend]:
-        """A verdict must be about the version that the report names."""
-        if not self._backends:
-            for backend in wanted:
-                found = self.declare(backend.target)
-                own = found if isinstance(found, Exception) else found[backend.adapter].version
-                if own != backend.declaration.version:
-                    raise UsageError(
-                        f"the Dask workers differ: one has {backend.name} {backend.declaration.version},"
-                        f" and another: {str(own) or 'none'}"
-                    )
-            self._backends = [replace(backend, target=self.local(backend.target)) for backend in wanted]
-        return self._backends
-
-    def declare(self, target: Target) -> Mapping[str, Declaration] | Exception:
-        worker = self.lane.worker(self.local(target))
+        running: set[concurrent.futures.Future[bytes]] = set()
+        waiting = iter(items)
         try:
-            if not target.file and not target.python and find_target(target.spec).missing:
-                raise NotInstalled
-            worker.stop()
-            return worker.start()
-        except (NotInstalled, Unavailable) as error:
-            return error
+            while True:
+                room = 2 * max(sum(self._roster.threads().values()), 1) - len(running)
+                for item in itertools.islice(waiting, max(room, 0)):
+                    running.add(self._start(send(functools.partial(RemoteLane.run, task=task, item=item))))
+                if not running:
+                    return
+                # Errors last, so that what was finished before one is kept.
+                for done in sorted(self._finished(running), key=lambda one: bool(one.exception())):
+                    running.discard(done)
+                    yield _opened(done.result())
+        except UsageError as error:
+            raise UsageError(
+                f"{error}\nThe results so far are kept. `opconform run` goes on from them with --resume."
+            ) from None
+        finally:
+            for future in running:
+                future.cancel()
 
     def close(self) -> None:
-        self.timer.cancel()
-        self.lane.close()
-        self._servers.close()
-        self._folder.cleanup()
+        async def leave() -> None:
+            await self._client.close()
+
+        self._watch.cancel()
+        concurrent.futures.wait([self._start(leave())], _LEAVING)
+
+    def _start(self, work: Coroutine[Any, Any, _Outcome]) -> concurrent.futures.Future[_Outcome]:
+        return asyncio.run_coroutine_threadsafe(work, self._loop)
+
+    def _finished(self, futures: set[concurrent.futures.Future[Any]]) -> set[concurrent.futures.Future[Any]]:
+        """Those that have ended by the next look at the workers. The watch ends only with an error."""
+        return concurrent.futures.wait({self._watch, *futures}, POLL, concurrent.futures.FIRST_COMPLETED).done
+
+    def _result(self, work: Coroutine[Any, Any, _Outcome]) -> _Outcome:
+        future = self._start(work)
+        while not (done := self._finished({future})):
+            pass
+        return done.pop().result()
+
+    def _sender(self, job: Job, gpu: bool) -> Callable[[object], Coroutine[Any, Any, bytes]]:
+        pickled = cloudpickle.dumps(job)
+
+        @functools.lru_cache(maxsize=1)
+        def job_on(workers: frozenset[str]) -> Any:
+            # A task, not scattered data, so that it outlives the worker that held it.
+            return self._client.submit(bytes, pickled, pure=False, workers=list(workers))
+
+        def submit(request: bytes, workers: frozenset[str]) -> Any:
+            arguments = self._token, gpu, job_on(workers), request
+            return self._client.submit(perform, *arguments, pure=False, workers=list(workers))
+
+        return lambda request: self._see_through(functools.partial(submit, cloudpickle.dumps(request)))
+
+    async def _see_through(self, submit: Callable[[frozenset[str]], Any]) -> bytes:
+        """Dask moves a task among the workers that it was given. When all of them are gone, we do."""
+        from distributed import KilledWorker
+
+        async def attempt(workers: frozenset[str]) -> bytes:
+            return bytes(await submit(workers))
+
+        for _ in range(_ATTEMPTS):
+            workers = await self._roster.available()
+            reply = asyncio.create_task(attempt(workers))
+            try:
+                while not reply.done() and not workers.isdisjoint(self._roster.threads()):
+                    await asyncio.wait([reply], timeout=POLL)
+                if reply.done():
+                    return reply.result()
+            except Lost as lost:
+                await self._roster.examine(lost.args[0])
+            except KilledWorker:
+                break
+            except (concurrent.futures.CancelledError, asyncio.CancelledError, OSError):
+                raise self._roster.scheduler_lost() from None
+            except Exception as error:  # Dask's, since the errors of a task come back inside its reply
+                self._roster.check_connection()
+                raise UsageError(f"Dask could not run a batch: {type(error).__name__}: {error}") from None
+            finally:
+                reply.cancel()
+        raise UsageError("Dask workers keep dying on one batch, most likely for lack of memory")
 
 
-_idle: list[_Site] = []
-_lock = threading.Lock()
-
-
-def _take(wanted: Callable[[_Site], bool]) -> _Site | None:
-    with _lock:
-        if site := next(filter(wanted, _idle), None):
-            _idle.remove(site)
-            site.timer.cancel()
-        return site
-
-
-@contextlib.contextmanager
-def _site(job: _Job) -> Iterator[_Site]:
-    site = _take(lambda one: one.token == job.token) or _Site(job)
+async def _connect(distributed: Any, address: str) -> Any:
     try:
-        yield site
-    finally:
-        site.timer = threading.Timer(_IDLE, _close_sites, [lambda one: one is site])
-        site.timer.daemon = True
-        with _lock:
-            site.timer.start()
-            _idle.append(site)
+        # Dask's own timeout does not cover its handshake, which a frozen scheduler never answers.
+        async with asyncio.timeout(patience() + 1):
+            return await distributed.Client(address, asynchronous=True, set_as_default=False)
+    except Exception as error:  # also whatever comes of an address at which something else listens
+        raise UsageError(f"cannot reach a Dask scheduler at {address}: {str(error) or 'no answer'}") from None
 
 
-def _close_sites(wanted: Callable[[_Site], bool]) -> None:
-    while site := _take(wanted):
-        site.close()
-
-
-def _end_job(token: str) -> None:
-    _close_sites(lambda one: one.token == token)
-
-
-def _declare(job: _Job, target: Target) -> Mapping[str, Declaration] | Exception:
-    with _site(job) as site:
-        return site.declare(target)
-
-
-def _run_task(task: Callable[[Lane, Sequence[Backend], Any], _Outcome], item: Any, job: _Job) -> _Outcome:
-    with _site(job) as site:
-        return task(site.lane, site.backends(job.backends), item)
+def _opened(reply: bytes) -> Any:
+    error, outcome = pickle.loads(reply)
+    if error:
+        raise error
+    return outcome
