@@ -40,15 +40,15 @@ cases:
       x:
         - {dtype: float16, values: [2001, 2002, 2004, 2009]}
         - {dtype: bfloat16, values: [241, 242, 244, 249]}
-        - {dtype: float32, values: [30001, 30002, 30004, 30009]}
-        - {dtype: float64, values: [3000000001, 3000000002, 3000000004, 3000000009]}
+        - {dtype: float32, values: [601.0625, 602.0625, 604.0625, 609.0625]}
+        - {dtype: float64, values: [300000001, 300000002, 300000004, 300000009]}
     inputs: {x: $x}
     expect: {values: 9.5}
 
   - name: a small spread about a large mean
     op: std
     inputs:
-      x: {values: [-30001, -30003, -30005]}
+      x: {values: [-601.0625, -603.0625, -605.0625]}
     args: {correction: 1}
     expect: {values: 2}
 
@@ -69,6 +69,15 @@ cases:
     matrix: {op: [var, std], dtype: floats}
     inputs:
       x: {dtype: $dtype, shape: [4], fill: 1.25}
+    grad: true
+    expect: {values: 0}
+
+  - name: zeros have a gradient of zero
+    note: Beside any other constant, a mean that is one ulp off makes the gradient of std noise over noise.
+    op: $op
+    matrix: {op: [var, std], dtype: floats}
+    inputs:
+      x: {dtype: $dtype, shape: [4], fill: 0}
     expect:
       values: 0
       grad: {x: [0, 0, 0, 0]}

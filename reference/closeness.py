@@ -15,31 +15,38 @@ from opconform.reference.axes import checked_axes
 from opconform.reference.blocks import Streamed
 from opconform.reference.call import Call
 from opconform.reference.dialects import FLUSH_SUBNORMALS, Dialect, flushes
-from opconform.reference.dtypes import FLOATS, FORMATS, Array
+from opconform.reference.dtypes import FLOATS, FORMATS, HALVES, Array
 from opconform.reference.engine import Expectation
 from opconform.reference.integers import INT_ACCUMULATOR
 from opconform.reference.intervals import OPEN, Bounded, Expected, rounded
 from opconform.reference.ops import OPS
 from opconform.reference.ops.matmul import FLOAT32_MATMUL
 
-LEAST_ROUNDINGS = 1536  # of the accumulator: four digits in float32, which leaves room for mild cancellation
+_ROUNDINGS = 1536  # of the accumulator: four digits in float32, which leaves room for mild cancellation
+_SIX_DIGITS = 2.0**-20  # a written value says no more, even in float64
 _WIDEST = 2.0**-4  # the relative error that no length of row excuses
 _BESIDE_LARGER = 2.0**-6  # the relative error of an element that is small beside the rest of its row
 _TF32 = 2.0**-10
 _LOGARITHMS = ("log_softmax", "logsumexp", "logcumsumexp")
 
+# A relative error that is close in any call. As arrays, since NumPy is slower with Python's numbers.
+SURELY_CLOSE = {
+    name: np.array(max(form.unit * (4 if name in HALVES else _ROUNDINGS), _SIX_DIGITS))
+    for name, form in FORMATS.items()
+}
 
-def accumulated_error(call: Call, name: str, expected: Expected) -> float:
+
+def _accumulated_error(call: Call, name: str, expected: Expected) -> float:
     """The relative error that the accumulator's roundings may add up to, where nothing cancels."""
     terms = OPS[call.op].length(call)
     if call.grad and name.startswith("grad."):
         terms = max(terms, *call.grad.shape, call.grad.size // max(math.prod(expected.shape), 1))
     accumulator = "float64" if _coarsest(call, expected.dtype) == "float64" else "float32"
-    return float(arithmetic_for(accumulator).growth(LEAST_ROUNDINGS + 2 * terms))
+    return max(float(arithmetic_for(accumulator).growth(_ROUNDINGS + 2 * terms)), _SIX_DIGITS)
 
 
 def is_long(call: Call, name: str, expected: Expected) -> bool:
-    return accumulated_error(call, name, expected) > _WIDEST
+    return _accumulated_error(call, name, expected) > _WIDEST
 
 
 def _coarsest(call: Call, dtype: str) -> str:
@@ -51,7 +58,7 @@ def _relative_error(call: Call, name: str, expected: Expected) -> float:
     tf32 = call.dialect.get(FLOAT32_MATMUL.name) == "tf32"
     unit = _TF32 if tf32 else FORMATS[_coarsest(call, expected.dtype)].unit
     stores = 16 if name.startswith("grad.") else 4
-    return min(accumulated_error(call, name, expected), _WIDEST) + stores * unit
+    return min(_accumulated_error(call, name, expected), _WIDEST) + stores * unit
 
 
 def _row_axes(call: Call, name: str, ndim: int) -> tuple[int, ...]:
@@ -128,9 +135,9 @@ def written_reach(
 
 
 def _bound(call: Call, name: str, expected: Expected, written: Array) -> Expected:
-    if expected.also is None and expected.dtype in FLOATS:
-        least = FORMATS[expected.dtype].unit * LEAST_ROUNDINGS if expected.low.itemsize > 2 else 0
-        if not np.count_nonzero(expected.high - expected.low > least * np.abs(expected.exact)):
+    if expected.dtype in FLOATS and (expected.also is None or not np.count_nonzero(expected.also)):
+        narrow = expected.high - expected.low <= SURELY_CLOSE[expected.dtype] * np.abs(expected.exact)
+        if np.count_nonzero(narrow) == narrow.size:
             return expected
     close, kept = within(expected, written_reach(call, name, expected, written)), is_open(expected)
     # An end that is NaN or infinite in the exact result stays that, and is no end of the interval.

@@ -8,7 +8,7 @@ from opconform.reference.allowances import RANGE, Allowance
 from opconform.reference.blocks import BLOCK, parts_of
 from opconform.reference.call import Call
 from opconform.reference.closeness import (
-    LEAST_ROUNDINGS,
+    SURELY_CLOSE,
     has_allowances,
     is_long,
     is_open,
@@ -17,15 +17,11 @@ from opconform.reference.closeness import (
     written_reach,
 )
 from opconform.reference.comparison import block_at, outside
-from opconform.reference.dtypes import FLOATS, FORMATS, HALVES, Array
+from opconform.reference.dtypes import FLOATS, Array
 from opconform.reference.engine import Expectation, expect
 from opconform.reference.intervals import Expected
 
 _ONE_IN = 64  # elements, at most, may be far from the exact value by chance
-# A relative error that is close in any call. As arrays, since NumPy is slower with Python's numbers.
-_SURELY_CLOSE = {
-    name: np.array(form.unit * (4 if name in HALVES else LEAST_ROUNDINGS)) for name, form in FORMATS.items()
-}
 
 
 @np.errstate(all="ignore")
@@ -65,7 +61,7 @@ def _is_plainly_close(expected: Expected, got: Array) -> bool:
     if got.size > BLOCK and not expected.accepts:
         return all(_is_plainly_close(part, got[index]) for index, part in parts_of(expected))
     exact = expected.exact
-    close = np.abs((got - exact) / exact) <= _SURELY_CLOSE[expected.dtype]
+    close = np.abs((got - exact) / exact) <= SURELY_CLOSE[expected.dtype]
     if np.count_nonzero(close) == got.size:
         return True
     far = np.asarray(~close)

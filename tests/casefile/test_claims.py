@@ -16,6 +16,10 @@ def case(op, x, rest):
         ("mean", "values: [1, 2, 4]", "values: 2.33333", "values: 2.33335"),
         ("mean", "values: [1, 1, 0], dtype: f64", "values: 0.666666", "values: 0.66667"),
         ("sum", "values: [1e-30, 1e-30]", "values: 2e-30", "values: 0"),
+        ("log_softmax", "values: [0, -40]", "values: [-4.24835e-18, -40]", "values: [-4.3e-18, -40]"),
+        # What float64 arithmetic gives beside 1.
+        ("log_softmax", "values: [0, -40]", "values: [0, -40]", "values: [1e-17, -40]"),
+        ("logsumexp", "values: [0, -30]", "values: 9.34808e-14", "values: 0"),
         ("sum", "values: [1, -1]", "values: 0", "values: 1e-30"),
         # The exact sum of the written numbers, that of the rounded ones, and its rounding.
         ("sum", "values: [0.1, 0.2], dtype: bf16", "values: 0.3", "values: 0.31"),

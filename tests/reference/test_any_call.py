@@ -10,8 +10,6 @@ from opconform.reference.comparison import outside
 from opconform.reference.dtypes import DTYPES, FLOATS, FORMATS, NUMPY, RANGES
 from opconform.reference.weakness import needed_allowance
 
-SEED = 0
-
 
 def pick(random, options):
     return options[random.integers(len(options))]
@@ -87,7 +85,7 @@ def assert_exact_is_inside(expectation, dialect, returns):
 @pytest.mark.parametrize("name", OPS)
 @np.errstate(all="ignore")
 def test_the_exact_answer_is_inside_its_interval(name, returned):
-    random, judged = np.random.default_rng(SEED + returned), 0
+    random, judged = np.random.default_rng(int(returned)), 0
     for _ in range(300):
         call = draw_call(random, OPS[name])
         dialect = {key: pick(random, list(SWITCHES[key].answers)) for key in sorted(SWITCHES)}
@@ -99,3 +97,11 @@ def test_the_exact_answer_is_inside_its_interval(name, returned):
             assert expectation.outputs["values"].shape == expectation.call.result.shape
             assert OPS[name].length(expectation.call) >= 0
     assert judged > 25
+
+
+@pytest.mark.parametrize("op", ["logsumexp", "logcumsumexp"])
+def test_a_wider_result_may_exceed_the_range_of_the_input(op):
+    x = tensor(np.float16([65504, 65504]))
+    call = Call(op, {"x": x}, OPS[op].bind({}, x.dtype, x.shape))
+    expected = expect(call, returns="float32").outputs["values"]
+    assert expected.low.flat[-1] < 65504 + np.log(2) < expected.high.flat[-1] < 65505

@@ -91,6 +91,31 @@ def test_results_and_gradients_match_the_definition(op, args, dtype):
                 assert_agrees(outputs[f"grad.{name}"], differences(op, point, name, precise(upstream), args))
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("op", ["softmax", "log_softmax", "logsumexp", "logcumsumexp"])
+@pytest.mark.parametrize(
+    ("x", "upstream"),
+    [
+        ([0, -40, -40], [1, 0, 0]),
+        ([0, -60, -45], [1, -1, 0]),
+        ([-50, 0, -70], [0, 1, 1]),
+        ([1e-30, -80, -25], [0.5, 2, -2.5]),
+        ([100, 50, 100], [1, 2, 4]),
+        ([1e18, 1e18, 1e18], [1, 2, 4]),
+    ],
+)
+def test_exponentials_keep_their_digits_near_zero(op, dtype, x, upstream):
+    x, upstream = cast(x, dtype), cast(1 if op == "logsumexp" else upstream, dtype)
+    outputs = expectation(op, x, upstream).outputs
+    with mpmath.workdps(150):
+        point = {"x": precise(x)}
+        truths = {"values": DEFINITIONS[op](**point)}
+        truths["grad.x"] = differences(op, point, "x", precise(upstream), {})
+        for name, truth in truths.items():
+            for exact, true in zip(precise(outputs[name].exact), truth, strict=True):
+                assert abs(exact - true) <= abs(true) * 1e-12 + 1e-70, name
+
+
 def differences(op, point, name, upstream, args):
     step = mpf(10) ** -40
 
