@@ -5,23 +5,40 @@ tidies, and it knows no tolerance. It runs in a worker process, where it may cra
 Its module is imported once, and the class is made in a forked child: start no threads on import.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from typing import TypeVar
 
+from opconform.adapters.exceptions import is_refusal, said
 from opconform.adapters.memory import Placed
 from opconform.adapters.scope import Scope
 from opconform.reference import Call
 from opconform.reference.dtypes import Array
 from opconform.reference.records import record
+from opconform.simulator import errors as simulator
+
+Outcome = TypeVar("Outcome")
 
 
-class Refusal(Exception):
+class Fault(Exception):
+    """The library raised, and that is a failure even on an invalid call. Findings are grouped by `cause`."""
+
+    def __init__(self, message: str, cause: str = "") -> None:
+        super().__init__(message)
+        self.cause = cause
+
+
+class Refusal(Fault):
     """The library refused the call. Nothing else meets an expected error."""
 
 
 class Unsupported(Exception):
     """As `Adapter.lacks`, for what shows only once the call is under way. Never for a wrong answer."""
+
+
+class CannotRun(Unsupported):
+    """The backend declares the call, but it cannot be run here. The last line of a run counts these."""
 
 
 class NotInstalled(Exception):
@@ -32,15 +49,28 @@ class Unavailable(Exception):
     """The backend cannot run as asked, such as on a device that the library or the machine lacks."""
 
 
+# What the harness makes its own verdict of, and so passes through an adapter.
+NOT_THE_LIBRARYS = (MemoryError, Unsupported, Fault, simulator.Unsupported, simulator.KernelFault)
+
+
 @contextmanager
 def refusals(kinds: type[Exception] | tuple[type[Exception], ...] = Exception) -> Iterator[None]:
     """Put this around the library's own call, and nothing else: its exceptions become a `Refusal`."""
     try:
         yield
-    except (MemoryError, Unsupported):
+    except NOT_THE_LIBRARYS:
         raise
     except kinds as error:
-        raise Refusal(f"{type(error).__name__}: {error}") from error
+        raise (Refusal if is_refusal(error) else Fault)(said(error)) from error
+
+
+@dataclass(frozen=True)
+class Variant:
+    """One of several ways in which a backend may run a call, such as a configuration of an autotuner."""
+
+    name: str
+    setup: str  # for a script: a statement, and the context manager that it makes available
+    context: str
 
 
 @dataclass(frozen=True)
@@ -67,6 +97,7 @@ class Answer:
 
     outputs: Mapping[str, Array]
     layouts: Mapping[str, str] = field(default_factory=dict)  # as the library reports them, by tensor
+    overwritten: Collection[str] = ()  # the inputs, and "grad", that the backend declares it may write
 
 
 class Adapter:
@@ -87,6 +118,10 @@ class Adapter:
         back. If the library chooses the destination's layout, replace `memory["out"]`.
         """
         raise NotImplementedError
+
+    def each_way(self, call: Call, attempt: Callable[[], Outcome]) -> list[tuple[Variant | None, Outcome]]:
+        """Call `attempt`, which calls `run` on new memory, once for each variant. All are judged."""
+        return [(None, attempt())]
 
     def healthy(self) -> bool:
         """Asked after an exception. False gets the next call a new process, as after a CUDA error."""

@@ -23,7 +23,8 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from opconform.adapters.contract import Adapter, Answer, Refusal
+from opconform.adapters.contract import NOT_THE_LIBRARYS, Adapter, Answer, Fault, Refusal
+from opconform.adapters.exceptions import is_breakdown, is_refusal, said
 from opconform.adapters.memory import Placed
 from opconform.reference import OPS, Call
 from opconform.reference.call import gather_lists
@@ -31,19 +32,6 @@ from opconform.reference.dtypes import FLOATS
 
 # A line, or a function that picks one where the library spells some calls differently.
 Line = str | Callable[[Call], str]
-
-# How Python, and PyTorch's argument parser, say that a call does not fit a signature.
-_BAD_SIGNATURE = re.compile(
-    r"keyword argument|positional|multiple values|invalid combination of arguments|is not callable"
-    r"|\(\): argument '\w+'"
-)
-
-
-def is_refusal(error: Exception) -> bool:
-    """Whether the library turned the call down, rather than the line being wrong or memory running out."""
-    if isinstance(error, TypeError):
-        return not _BAD_SIGNATURE.search(str(error))
-    return not isinstance(error, NameError | AttributeError | ImportError | SyntaxError | MemoryError)
 
 
 def variable(name: str) -> str:
@@ -121,9 +109,13 @@ class ExpressionAdapter(Adapter):
             variables["dtype"] = self._dtype(dtype)
         try:
             results = program.function(**variables)
+        except NOT_THE_LIBRARYS:
+            raise
         except Exception as error:
+            if is_breakdown(error):
+                raise Fault(said(error)) from error
             if self.refuses(error):
-                raise Refusal(f"{type(error).__name__}: {error}") from error
+                raise Refusal(said(error)) from error
             raise
         return Answer(dict(zip(program.outputs, map(self.namespace["to_numpy"], results), strict=True)))
 

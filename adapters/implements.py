@@ -2,12 +2,14 @@
 
 import inspect
 import sys
+import traceback
 from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeVar
 
 import numpy as np
 
+from opconform.adapters.expressions import differentiated
 from opconform.adapters.names import unknown
 from opconform.adapters.scope import Scope
 from opconform.reference import OPS, SWITCHES, Call
@@ -43,7 +45,9 @@ class Implementation:
     supports: Callable[[Call], bool] | None
     backward: Callable[..., Any] | None
     backend: str | None
-    on_import: bool  # importing the function's module declares it, so a worker can find it there
+    simulate: bool | None
+    namespace: Mapping[str, Any] = field(repr=False, compare=False)  # the globals where it was declared
+    files: frozenset[str]  # that were running when it was declared
 
     @property
     def name(self) -> str:
@@ -63,11 +67,15 @@ def implements(
     fixed: Mapping[str, Any] | None = None,
     supports: Callable[[Call], bool] | None = None,
     returns: Any = None,
-    grad: bool | Callable[..., Any] = False,
+    grad: bool | Iterable[str] | Callable[..., Any] = False,
+    backward: Callable[..., Any] | None = None,
+    overwrites: Iterable[str] = (),
+    edges: bool = True,
     errors: bool = False,
     dialect: Mapping[str, str] | None = None,
     tolerance: str | Mapping[str, float] = "derived",
     backend: str | None = None,
+    simulate: bool | None = None,
 ) -> Callable[[Function], Function]:
     """Declare that the decorated function computes `op`. The function is returned unchanged.
 
@@ -81,14 +89,26 @@ def implements(
     supports: a predicate on the `Call`, such as `lambda call: call.x.shape[-1] <= 4096`. It has
         `x` (the first input), `inputs` by name, and `args`; a tensor has `shape`, `dtype` and `layout`.
     returns: the result's dtype, if it is not the op's.
-    grad: True for autograd, or a function of the upstream gradient and the inputs.
+    grad: True for autograd; the names of the inputs that get a gradient, if not all do; or a backward
+        function of the upstream gradient and the inputs.
+    backward: that function, where `grad` holds names.
+    overwrites: the inputs that the function may write, and "grad" for the upstream.
+    edges: False leaves out the calls that no model would make, such as those with an empty tensor or NaN.
     errors: also try invalid calls, which must raise.
     dialect: the switches on which the function differs from PyTorch.
     backend: its name in reports; by default the file's.
+    simulate: whether it sees a simulated GPU where there is no real one; by default if it needs one.
     """
     declared = OPS[_checked("op", op, OPS)]
     _checked("kind of arrays", arrays, ("numpy", "torch"))
-    if grad is True and arrays != "torch":
+    if callable(grad):
+        if backward:
+            raise DeclarationError("give the backward function once, as `grad` or as `backward`")
+        backward = grad
+        grad = True
+    chosen = None if grad is None or isinstance(grad, bool | int) else _listed(grad)
+    grad = bool(chosen or backward or (chosen is None and grad))
+    if grad and not backward and arrays != "torch":
         raise DeclarationError('grad=True needs arrays="torch"; with NumPy, give a backward function')
     if grad and not declared.gradient:
         raise DeclarationError(f"{op} has no gradient")
@@ -104,12 +124,19 @@ def implements(
             if arg.default is REQUIRED and arg.name not in taken and arg.name not in held:
                 raise DeclarationError(f"{op} needs {arg.name}: name it in the signature, or in `fixed`")
         optional = [one.name for one in declared.inputs if one.optional]
+        # An input goes by the op's name for it, or by that of its parameter.
+        inputs = {one.name: one.name for one in declared.inputs if one.name in taken}
+        inputs |= {taken[name].name: name for name in inputs}
+        floats = {alias: name for alias, name in inputs.items() if name != "index"}
         scope = replace(
             narrowed,
             defaults=tuple(arg.name for arg in declared.args if arg.name not in {*taken, *held}),
             needs=tuple(name for name in optional if name in taken and is_required(taken[name])),
             without=tuple(name for name in optional if name not in taken),
             grad=bool(grad),
+            gradients=_inputs_named("input with a gradient", chosen, floats) if chosen else None,
+            overwrites=_inputs_named("input to overwrite", _listed(overwrites), inputs | {"grad": "grad"}),
+            edges=edges,
             out="out" in taken,
             needs_out="out" in taken and is_required(taken["out"]),
             errors=errors,
@@ -120,13 +147,21 @@ def implements(
             conditional=supports is not None,
             thorough=True,
         )
-        backward = grad if callable(grad) else None
         caller = sys._getframe(1)
-        on_import = (
-            caller.f_locals is caller.f_globals is getattr(inspect.unwrap(function), "__globals__", None)
-        )
+        files = frozenset(frame.f_code.co_filename for frame, _ in traceback.walk_stack(caller))
         DECLARED.append(
-            Implementation(function, scope, arrays, parameters, supports, backward, backend, on_import)
+            Implementation(
+                function,
+                scope,
+                arrays,
+                parameters,
+                supports,
+                backward,
+                backend,
+                simulate,
+                caller.f_globals,
+                files,
+            )
         )
         return function
 
@@ -226,6 +261,11 @@ def backward_parameters(backward: Callable[..., Any], call: Call) -> dict[inspec
     }
 
 
+def owed_gradients(scope: Scope, call: Call) -> list[str]:
+    """The inputs whose gradients the call asks for, and the function gives."""
+    return [name for name in differentiated(call) if scope.owes(f"grad.{name}")]
+
+
 def output_names(call: Call) -> tuple[str, ...]:
     """What the items of a returned tuple are. A sparse result is in the order in which one is made."""
     names = OPS[call.op].outputs
@@ -244,6 +284,10 @@ def _fixed_argument(op: Op, name: str, value: Any) -> tuple[str, Any]:
     if array.ndim not in ranks or (array.size and array.dtype.kind not in kinds):
         raise DeclarationError(f"{name} must be {wanted}, not {value!r}")
     return arg.name, tuple(array.tolist()) if array.ndim else array.item()
+
+
+def _inputs_named(what: str, given: Iterable[Any], names: Mapping[str, str]) -> tuple[str, ...]:
+    return tuple(sorted({names[_checked(what, one, names)] for one in given}))
 
 
 def _listed(given: Any) -> list[Any]:

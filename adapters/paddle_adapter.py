@@ -8,7 +8,8 @@ from dataclasses import replace
 import paddle
 
 from opconform.adapters.contract import Answer, Declaration, Unavailable, Unsupported, refusals
-from opconform.adapters.expressions import ExpressionAdapter, Line, differentiated, is_refusal
+from opconform.adapters.exceptions import is_refusal
+from opconform.adapters.expressions import ExpressionAdapter, Line, differentiated
 from opconform.adapters.memory import Placed
 from opconform.adapters.scope import Scope
 from opconform.reference import OPS, Call

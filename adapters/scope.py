@@ -29,12 +29,18 @@ class Scope:
     tolerance: Any = "derived"  # as in a case file; for the cases that set none
     conditional: bool = False  # a user's predicate narrows it further
     thorough: bool = False  # gets probes of its own at full strength, not the set that libraries share
+    overwrites: Collection[str] = ()  # the inputs that it may write, and "grad" for the upstream
+    edges: bool = True  # also takes the calls that no model would make
+    kernel: str = field(default="", compare=False)  # the name of a user's function, unique in its backend
 
     def owes(self, output: str) -> bool:
         """Whether an answer must hold this output, such as "indices" or "grad.weight"."""
         if output.startswith("grad."):
             return self.gradients is None or output.removeprefix("grad.").partition("[")[0] in self.gradients
         return self.outputs is None or output in self.outputs
+
+    def may_write(self, tensor: str) -> bool:
+        return tensor.partition("[")[0] in self.overwrites
 
     def excludes(self, call: Call) -> str | None:
         """Why the call is outside this scope, if it is."""
@@ -54,6 +60,9 @@ class Scope:
                 return f"does not take the layout {part.layout}"
             if part is not None and part.shape and min(part.shape) < 0 and "any" not in self.layouts:
                 return "cannot express a negative dimension"
+        for name, tensor in call.inputs.items() if self.overwrites else ():
+            if tensor.layout == "broadcast" and self.may_write(name):
+                return f"overwrites {name}, whose elements must then not share memory"
         for name in self.needs:
             if name not in call.inputs:
                 return f"needs {name}"

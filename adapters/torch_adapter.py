@@ -1,6 +1,5 @@
 """PyTorch in eager mode. Its answers are the default dialect."""
 
-import re
 import warnings
 
 import torch
@@ -77,8 +76,8 @@ _NO_DESTINATION = ("count_nonzero", "layer_norm", "rms_norm", *SPARSE)
 
 
 # torch.dtype's docs give the wide unsigned types only limited support. Which kernels take them, or take
-# bool, depends on the version, the device and the code path, so this goes by torch's own words.
-_NO_KERNEL = re.compile(r"\"\w+\" not implemented for '(UInt16|UInt32|UInt64|Bool)'")
+# bool, depends on the version, the device and the code path. A missing one is a NotImplementedError.
+_LIMITED = frozenset({"uint16", "uint32", "uint64", "bool"})
 
 
 def _scope(op: str, device: str) -> Scope:
@@ -121,6 +120,8 @@ class TorchAdapter(TorchExpressionAdapter):
         try:
             return super().run(call, memory)
         except Refusal as refusal:
-            if call.result and (missing := _NO_KERNEL.search(str(refusal))):
-                raise Unsupported(missing[0]) from None
+            if call.result and isinstance(refusal.__cause__, NotImplementedError):
+                dtypes = {call.result.dtype, *(tensor.dtype for tensor in call.inputs.values())}
+                if limited := dtypes & _LIMITED:
+                    raise Unsupported(f"has no kernel for this call in {min(limited)}") from None
             raise

@@ -10,7 +10,7 @@ from typing import TypeVar
 import torch
 from torch._inductor.runtime.cache_dir_utils import cache_dir
 
-from opconform.adapters.contract import Answer, Refusal, Unavailable
+from opconform.adapters.contract import Answer, Fault, Refusal, Unavailable
 from opconform.adapters.memory import Placed
 from opconform.adapters.torch_adapter import SPARSE, TorchAdapter
 from opconform.reference import Call
@@ -86,7 +86,7 @@ class TorchCompileAdapter(TorchAdapter):
         torch.compiler.reset()
         try:
             return _despite_cut_off_kernels(functools.partial(super().run, call, memory))
-        except Refusal:
+        except Fault:
             # Inductor need not take what eager mode has no kernel for. That raises Unsupported.
             if call.result:
                 with suppress(Refusal):

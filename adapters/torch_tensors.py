@@ -1,6 +1,7 @@
 """Between the harness's memory and torch tensors, for every backend that works on them."""
 
-from collections.abc import Mapping
+import sys
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
@@ -10,6 +11,7 @@ from opconform.adapters.expressions import ExpressionAdapter, differentiated, le
 from opconform.adapters.memory import Placed
 from opconform.reference import Call, Tensor
 from opconform.reference.dtypes import DTYPES, NUMPY, Array
+from opconform.simulator.memory import confine
 
 TORCH_DTYPES = {name: getattr(torch, name) for name in DTYPES}
 
@@ -23,6 +25,16 @@ def checked_device(device: str) -> str:
     return device
 
 
+def is_healthy(device: str) -> bool:
+    """After a failed assertion in a kernel, every CUDA call of the process fails."""
+    try:
+        if device == "cuda":
+            torch.cuda.synchronize()
+    except RuntimeError:
+        return False
+    return True
+
+
 def to_numpy(tensor: torch.Tensor | bool) -> Array:
     if not isinstance(tensor, torch.Tensor):
         return np.asarray(tensor)
@@ -31,14 +43,6 @@ def to_numpy(tensor: torch.Tensor | bool) -> Array:
         return bits.view(NUMPY["bfloat16"])
     array: Array = tensor.numpy(force=True)
     return array
-
-
-def gradients(result: torch.Tensor, call: Call, tensors: Mapping[str, torch.Tensor]) -> dict[str, Array]:
-    """The outputs "grad.NAME", by autograd from the upstream `tensors["grad"]`."""
-    names = differentiated(call)
-    with refusals(RuntimeError):
-        found = torch.autograd.grad(result, [tensors[leaf] for leaf in leaf_names(call)], tensors["grad"])
-    return {f"grad.{name}": to_numpy(gradient) for name, gradient in zip(names, found, strict=True)}
 
 
 class TorchMemory:
@@ -51,7 +55,15 @@ class TorchMemory:
 
     _first: "TorchMemory | None" = None  # of a repeated call, until the second has taken it
 
-    def __init__(self, call: Call, memory: Mapping[str, Placed], device: str = "cpu") -> None:
+    def __init__(
+        self,
+        call: Call,
+        memory: Mapping[str, Placed],
+        device: str = "cpu",
+        leaves: Sequence[str] | None = None,
+    ) -> None:
+        """`leaves` names the inputs that require a gradient, if not every float input does."""
+        self._leaves = differentiated(call) if leaves is None else leaves
         self._call, self._memory, self._device = call, memory, device
         self._copies: list[tuple[torch.Tensor, torch.Tensor]] = []
         self._views: dict[str, torch.Tensor] = {}
@@ -69,7 +81,7 @@ class TorchMemory:
             self._views = {name: self._view(placed) for name, placed in self._memory.items()}
             TorchMemory._first = self if call.repeat else None
         tensors = dict(self._views)
-        for name in differentiated(call):
+        for name in self._leaves:
             tensors[name].requires_grad_()
         for name, given in call.inputs.items():
             if given.layout == "coo":
@@ -98,7 +110,9 @@ class TorchMemory:
             copy = host.to(self._device, copy=True)
             self._copies.append((host, copy))
             buffer = copy.view(buffer.dtype)
-        return buffer.as_strided(placed.stored.shape, placed.strides, placed.offset)
+        view = buffer.as_strided(placed.stored.shape, placed.strides, placed.offset)
+        # The guards around it share its storage, but a simulated kernel has no business there.
+        return confine(view) if "triton" in sys.modules and self._device == "cpu" else view
 
 
 def _may_resize(call: Call) -> bool:
@@ -148,13 +162,7 @@ class TorchExpressionAdapter(ExpressionAdapter):
             return self.run_on(call, tensors)
 
     def healthy(self) -> bool:
-        """After a failed assertion in a kernel, every CUDA call of the process fails."""
-        try:
-            if self.device == "cuda":
-                torch.cuda.synchronize()
-        except RuntimeError:
-            return False
-        return True
+        return is_healthy(self.device)
 
     def differentiate(self, targets: str, expression: str, call: Call) -> str:
         found = ", ".join(variable(f"grad.{name}") for name in differentiated(call))

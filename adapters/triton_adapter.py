@@ -6,7 +6,8 @@ import torch
 import triton
 
 from opconform.adapters.contract import Answer, Declaration
-from opconform.adapters.expressions import Line, is_refusal
+from opconform.adapters.exceptions import is_refusal
+from opconform.adapters.expressions import Line
 from opconform.adapters.memory import Placed
 from opconform.adapters.scope import Scope
 from opconform.adapters.torch_tensors import TorchExpressionAdapter, TorchMemory

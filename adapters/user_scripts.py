@@ -2,12 +2,17 @@
 
 import inspect
 import re
-import sys
 from collections.abc import Mapping
 from pathlib import Path
 
-from opconform.adapters.expressions import differentiated, leaf_names, literal, variable
-from opconform.adapters.implements import DECLARED, Implementation, backward_parameters, output_names
+from opconform.adapters.expressions import differentiated, literal, variable
+from opconform.adapters.implements import (
+    DECLARED,
+    Implementation,
+    backward_parameters,
+    output_names,
+    owed_gradients,
+)
 from opconform.reference import Call
 from opconform.reference.call import gather_lists
 
@@ -20,13 +25,16 @@ def module_of(path: Path) -> tuple[Path, str]:
     return root, ".".join(parts).removesuffix(".__init__")
 
 
-def kernel_script(chosen: Implementation, call: Call, path: Path, device: str, interpreted: bool) -> str:
-    lines = _loading(chosen, path, interpreted)
+def kernel_script(chosen: Implementation, call: Call, path: Path, device: str, simulated: bool) -> str:
+    lines = _loading(chosen, path, simulated)
     if chosen.arrays == "torch":
         from opconform.adapters.torch_tensors import TorchExpressionAdapter
 
         torch = TorchExpressionAdapter(device)
         lines, loads, spell = [*lines, torch.header], torch.loads(call), torch.spell_dtype
+        if simulated:
+            lines += ["from opconform.simulator.memory import confine"]
+            lines += ["to_library = lambda array, load=to_library: confine(load(array))"]
     else:
         lines += ["to_numpy = np.asarray"]
         if call.x.indices is not None:
@@ -37,6 +45,8 @@ def kernel_script(chosen: Implementation, call: Call, path: Path, device: str, i
         loads, spell = _numpy_loads(call), "np.dtype({!r})".format
     lines += ["\n"]
     lines += [f"{variable(name)} = {load}" for name, load in loads.items()]
+    for name in differentiated(call) if chosen.arrays == "torch" else ():
+        lines += _leaf(chosen, name, call)
     given = gather_lists({name: variable(name) for name in loads})
     given = {name: one if isinstance(one, str) else f"[{', '.join(one)}]" for name, one in given.items()}
     given |= {name: literal(value) for name, value in call.args.items()}
@@ -57,27 +67,35 @@ def kernel_script(chosen: Implementation, call: Call, path: Path, device: str, i
     return "\n".join(lines)
 
 
-def _loading(chosen: Implementation, path: Path, interpreted: bool) -> list[str]:
+def _loading(chosen: Implementation, path: Path, simulated: bool) -> list[str]:
     root, name = module_of(path)
-    lines = [
-        "from opconform.adapters.triton_interpreter import use_interpreter",
-        "use_interpreter()",
-    ] * interpreted
-    if re.search(rb"\b(check|assert_conforms)\(", path.read_bytes()):
-        lines += [
-            "import os",
-            "os.environ['OPCONFORM_WORKER'] = '1'  # so that the file's own checks do not run",
-        ]
-    lines += ["import runpy", "import sys", "", f"sys.path.insert(0, {str(root)!r})"]
+    lines = ["import runpy", "import sys", "", f"sys.path.insert(0, {str(root)!r})"]
+    if simulated:
+        lines += ["from opconform.simulator import simulate", "(gpu := simulate()).__enter__()"]
     load = f"runpy.run_path({str(path)!r})" if root == path.parent else f"runpy.run_module({name!r})"
-    module = sys.modules.get(getattr(chosen.function, "__module__", ""))
-    named = getattr(module, chosen.name, None) is chosen.function
-    if named and getattr(module, "__file__", None) == str(path) and not chosen.backward:
+    if re.search(rb"\b(check|assert_conforms)\(", path.read_bytes()):
+        lines += ["from pathlib import Path", "from opconform.adapters.user_loading import import_file"]
+        load = f"import_file(Path({str(path)!r}))"  # without the checks at its end
+    named = chosen.namespace.get(chosen.name) is chosen.function
+    if named and chosen.namespace.get("__file__") == str(path) and not chosen.backward:
         return [*lines, f"kernel = {load}[{chosen.name!r}]"]
     # A function with no name in that file is found by the order of the declarations.
-    declared = f"DECLARED[{next(place for place, one in enumerate(DECLARED) if one is chosen)}]"
-    lines += [load, "from opconform.adapters.implements import DECLARED", ""]
-    return [*lines, f"kernel, backward = {declared}.function, {declared}.backward"]
+    place = next(place for place, one in enumerate(DECLARED) if one.parameters is chosen.parameters)
+    lines += [load, "from opconform.adapters.implements import DECLARED"]
+    lines += ["from opconform.adapters.user_loading import as_bound", ""]
+    return [*lines, f"kernel, backward = as_bound(DECLARED[{place}]).function, DECLARED[{place}].backward"]
+
+
+def _leaf(chosen: Implementation, name: str, call: Call) -> list[str]:
+    """What a float input needs, once it has been loaded as one that requires a gradient."""
+    tensor = variable(name)
+    if call.x.layout == "coo":
+        return []
+    if not chosen.scope.owes(f"grad.{name}") or (chosen.backward and chosen.scope.may_write(name)):
+        return [f"{tensor} = {tensor}.detach()"]
+    if chosen.scope.may_write(name):
+        return [f"{tensor}_leaf = {tensor}.clone()", f"{tensor} = {tensor}.detach().copy_({tensor}_leaf)"]
+    return []
 
 
 def _numpy_loads(call: Call) -> dict[str, str]:
@@ -96,16 +114,21 @@ def _arguments(parameters: Mapping[inspect.Parameter, str], given: Mapping[str, 
 
 
 def _gradients(chosen: Implementation, call: Call, given: Mapping[str, str]) -> list[str]:
-    names = differentiated(call)
+    names, floats = owed_gradients(chosen.scope, call), differentiated(call)
     if chosen.backward is None:
-        leaves = ", ".join(map(variable, leaf_names(call)))
-        lines = [f"found = torch.autograd.grad(outputs['values'], [{leaves}], grad)"]
+        suffixes = [
+            "_values" if call.x.layout == "coo" else "_leaf" * chosen.scope.may_write(n) for n in names
+        ]
+        leaves = ", ".join(variable(name) + suffix for name, suffix in zip(names, suffixes, strict=True))
+        found = f"torch.autograd.grad(outputs['values'], [{leaves}], grad, allow_unused=True)"
+        lines = [f"found = dict(zip({names}, {found}))"]
     else:
-        lines = [f"found = backward({_arguments(backward_parameters(chosen.backward, call), given)})"]
-    return [
-        *lines,
-        "if not isinstance(found, dict):",
-        "    listed = found if isinstance(found, (tuple, list)) else [found]",
-        f"    found = dict(zip({names}, [one for one in listed if one is not None]))",
-        "outputs.update({f'grad.{name}': one for name, one in found.items()})",
-    ]
+        lines = [
+            f"found = backward({_arguments(backward_parameters(chosen.backward, call), given)})",
+            "if not isinstance(found, dict):",
+            "    listed = found if isinstance(found, (tuple, list)) else [found]",
+            f"    found = dict(zip({names}, [one for one in listed if one is not None]))",
+        ]
+        if len(floats) == len(call.inputs) > 1:
+            lines += [f"    found = dict(zip({floats}, listed)) if len(listed) == {len(floats)} else found"]
+    return [*lines, "outputs.update({f'grad.{name}': one for name, one in found.items()})"]

@@ -1,8 +1,11 @@
 """The Python interface: check kernels or libraries from a script or a test."""
 
+import itertools
 import os
+import re
 import sys
-from collections.abc import Callable, Mapping, Sequence
+import warnings
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -16,20 +19,18 @@ from opconform.judge import decide
 from opconform.reference import OPS, Call
 from opconform.reference.dtypes import Array
 from opconform.reports.findings import Summary
-from opconform.reports.overview import caveats, extent, headline, unjudged_ops
+from opconform.reports.overview import caveats, extent, headline
 from opconform.reports.results import FAILING, Header, Result
+from opconform.reports.success import succeeded
 from opconform.reports.text import explain, facts
 from opconform.running.backends import Route
 from opconform.running.bench import Bench, Settings
 from opconform.running.header import make_header
 from opconform.running.plan import Plan, Selection, batches
-from opconform.running.targets import Target, find_target
 from opconform.running.wire import Reply
+from opconform.subjects import Subject, targets_of
 from opconform.tolerance import parse_tolerance
 from opconform.trial import Trial
-
-# A function decorated with `implements`, or whatever `-b` takes.
-Subject = Callable[..., Any] | str | os.PathLike[str]
 
 
 @dataclass(frozen=True, repr=False)
@@ -43,26 +44,19 @@ class Report:
 
     @property
     def ok(self) -> bool:
-        """Nothing failed, and something was judged on each backend and of each op that a kernel declares."""
-        return not self.failures and not self._unjudged()
+        """Nothing failed, and each kernel was really judged in each dtype that it declares."""
+        return succeeded(Summary(self.results), self.header)
 
-    def _unjudged(self) -> list[str]:
-        summary = Summary(self.results)
-        idle = [
-            f"Nothing was judged on {backend.name}"
-            for backend in self.header.backends
-            if not backend.install and not summary.counts[backend.name].keys() - {"unsupported"}
-        ]
-        # Case files need not reach every kernel, but the probes must.
-        return idle + (unjudged_ops(summary, self.header) if idle or self.header.depth else [])
+    def __bool__(self) -> bool:
+        return self.ok
 
     def __repr__(self) -> str:
-        return f"<Report: {headline(Summary(self.results))}>"
+        return f"<Report: {headline(Summary(self.results), self.header)}>"
 
     def __str__(self) -> str:
         """The findings, each with its smallest case."""
         summary = Summary(self.results)
-        parts = [headline(summary), *dict.fromkeys([*self._unjudged(), *caveats(summary, self.header)])]
+        parts = [headline(summary, self.header), *caveats(summary, self.header)]
         for finding in summary.findings("new"):
             title = f"{finding.subject}: {finding.title(self.header)} ({extent(summary, finding)})"
             parts.append(f"{title}\n{explain(finding.smallest, self.header)}")
@@ -75,30 +69,35 @@ def check(
     cases: Sequence[str | os.PathLike[str]] = (),
     depth: Literal["quick", "standard", "deep"] = "standard",
     seed: int = 0,
-    device: Literal["auto", "cpu", "cuda"] = "auto",
+    device: object = "auto",
     timeout: float = Settings.timeout,
     known: Sequence[str | os.PathLike[str]] = (),
+    edges: bool = True,
+    isolate: bool | None = None,
 ) -> Report:
     """Judge each subject, in a worker process, as `opconform run` would. Nothing is written to disk.
 
     With `cases`, which are files or folders, it runs just those; without, the bundled cases and the probes.
+    `device` is "auto", "cpu", "cuda", "cuda:N" or a `torch.device`. A function's worker is a fork of this
+    process, or with `isolate=False` a thread in it; by default a fork, if the function survives one.
     Raises `UsageError` for a subject that cannot be loaded and for a mistake in a case file.
     """
-    if os.environ.get("OPCONFORM_WORKER"):
-        return Report(Header(), [])  # a worker is importing a script that checks its own kernels
     if not subjects:
         raise UsageError("name a kernel, a file of kernels or a backend to check")
     selection = Selection(_paths(cases), [ops] if isinstance(ops, str) else ops, depth=depth, seed=seed)
-    with Bench(
-        list(dict.fromkeys(map(_target, subjects))), Settings(device, timeout, "", _paths(known))
-    ) as bench:
-        if not selection.ops and not selection.paths:
-            selection = replace(
-                selection, ops=sorted({op for backend in bench.backends for op in backend.routes})
-            )
-        planned = Plan(selection).cases(bench)
-        results = [result for batch in batches(planned) for result in bench.lane.judge(batch, bench.backends)]
-        return Report(make_header(bench, selection), results)
+    settings = Settings(re.sub(r"^cpu:0$", "cpu", str(device)), timeout, "", _paths(known), edges=edges)
+    with (
+        targets_of(subjects, settings.device, isolate) as targets,
+        warnings.catch_warnings(action="ignore"),  # under `-W error`, an overflow would become an exception
+        Bench(targets, settings) as bench,
+    ):
+        declared = sorted({op for backend in bench.backends for op in backend.routes})
+        plan = Plan(selection if selection.ops or selection.paths else replace(selection, ops=declared))
+        header = make_header(bench, selection, plan.count(bench))
+        results: list[Result] = []
+        for batch in batches(plan.cases(bench)):
+            results += itertools.chain(*bench.lane.stream(batch, bench.backends))
+        return Report(header, results)
 
 
 def assert_conforms(*subjects: Subject, **options: Any) -> None:
@@ -142,11 +141,3 @@ def _as_array(output: Any) -> Array:
 
 def _paths(given: Sequence[str | os.PathLike[str]]) -> tuple[Path, ...]:
     return (Path(given),) if isinstance(given, str | os.PathLike) else tuple(map(Path, given))
-
-
-def _target(subject: Subject) -> Target:
-    if not callable(subject):
-        return find_target(os.fspath(subject))
-    from opconform.subjects import function_target
-
-    return function_target(subject)

@@ -87,4 +87,4 @@ UPSTREAM_OF_ONES = TensorSpec("float32", (), fill=1)
 
 def seed_for(text: str) -> int:
     """A seed that depends on nothing but the text, such as a case's id and an input's name."""
-    return zlib.crc32(text.encode())
+    return zlib.crc32(text.encode(errors="backslashreplace"))

@@ -6,25 +6,31 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, cast
 
+import msgspec
 import pytest
 
 from opconform.case import Case
 from opconform.casefile import validate
+from opconform.casefile.discovery import CASES_SUFFIX
 from opconform.errors import UsageError
-from opconform.reports.results import FAILING, Result
-from opconform.reports.text import explain
+from opconform.pytest_plugin import JUDGED
+from opconform.reports.findings import Summary
+from opconform.reports.overview import caveats
+from opconform.reports.results import FAILING, Header, Result
+from opconform.reports.success import succeeded
+from opconform.reports.text import explain, printable
 from opconform.running.backends import Backend
 from opconform.running.bench import Bench, Settings
 from opconform.running.header import make_header
-from opconform.running.lane import Effort
+from opconform.running.lane import Effort, make_trial
 from opconform.running.plan import Selection, batches
 from opconform.running.targets import find_targets
-from opconform.running.wire import NOT_RUN
 from opconform.trial import Trial
 
 _QUICK = 0.1  # seconds for a batch
 _FARTHEST = 128  # tests
-_EFFORT = Effort(accuracy=False, after_hang=False, seconds=_QUICK)
+EVIDENCE = ("op", "backend", "verdict", "dtype", "reason", "weak", "not_run", "kernel", "gradient", "trivial")
+_EFFORT = Effort(accuracy=False, patient=False, seconds=_QUICK)
 
 
 class _Session:
@@ -34,10 +40,17 @@ class _Session:
         option = config.option
         specs = option.opconform_backend or config.getini("opconform_backends")
         known = tuple(map(Path, option.opconform_known))
-        settings = Settings(option.opconform_device, option.opconform_timeout, option.opconform_as, known)
+        settings = Settings(
+            option.opconform_device,
+            option.opconform_timeout,
+            option.opconform_as,
+            known,
+            edges=not option.opconform_no_edges,
+        )
         self.bench = Bench(find_targets(specs), settings)
         config.add_cleanup(self.bench.close)
-        self.header = make_header(self.bench, Selection())
+        self.header = make_header(self.bench, Selection(only="cases"))
+        self._told = False
         self._trials: dict[int, Trial] = {}  # of the last batch, by the identity of the case
         self._judged: dict[CaseItem, Result] = {}
         self._places: dict[pytest.Item, int] = {}
@@ -54,6 +67,12 @@ class _Session:
             quick = self._looks_ahead and time.monotonic() - began < _QUICK
             self._reach = min(2 * self._reach, _FARTHEST) if quick else 1
         return self._judged.pop(item)
+
+    def evidence(self, result: Result) -> dict[str, Any]:
+        """What the rule for success needs of a result, as plain data that xdist can carry."""
+        told, self._told = self._told, True
+        fields = {name: getattr(result, name) for name in EVIDENCE}
+        return fields if told else {**fields, "header": msgspec.json.encode(self.header).decode()}
 
     def _batch_from(self, item: "CaseItem") -> list["CaseItem"]:
         # A user's hook may skip a test, to keep its case away from a device.
@@ -77,15 +96,12 @@ class _Session:
         # A case's tests follow one another, so its inputs and its reference are made once.
         cases = {id(item.case): item.case for item in batch}
         self._trials = {key: self._trials[key] for key in cases.keys() & self._trials.keys()}
-        self._trials |= {key: Trial(case) for key, case in cases.items() if key not in self._trials}
+        self._trials |= {key: make_trial(case) for key, case in cases.items() if key not in self._trials}
         for backend in self.bench.backends:
             if items := [item for item in batch if item.backend is backend and item not in self._judged]:
                 trials = [self._trials[id(item.case)] for item in items]
-                for item, result in zip(
-                    items, self.bench.lane.judge_on(backend, trials, _EFFORT), strict=True
-                ):
-                    if (result.verdict, result.reason) != (NOT_RUN.kind, NOT_RUN.message):
-                        self._judged[item] = result
+                results = {one.case: one for one in self.bench.lane.judge_on(backend, trials, _EFFORT)}
+                self._judged |= {item: results[item.case.id] for item in items if item.case.id in results}
 
 
 _SESSION = pytest.StashKey[_Session | UsageError]()
@@ -105,6 +121,8 @@ def _session(config: pytest.Config) -> _Session:
 
 class CaseFile(pytest.File):
     def collect(self) -> Iterator[pytest.Item]:
+        if not self.path.name.endswith(CASES_SUFFIX):
+            raise self.CollectError(f"{self.path}: rename the file to end in {CASES_SUFFIX}")
         try:
             files = validate([self.path])
             backends = _session(self.config).bench.backends
@@ -126,8 +144,9 @@ class CaseItem(pytest.Item):
     def runtest(self) -> None:
         session = _session(self.config)
         result = session.result(self)
+        self.stash[JUDGED] = session.evidence(result)
         if result.verdict == "unsupported":
-            pytest.skip(f"{self.backend.name}: {result.reason}")
+            pytest.skip(printable(f"{self.backend.name}: {result.reason}"))
         if result.verdict == "known":
             title = next(fault.title for fault in self.backend.known if fault.id == result.known)
             pytest.xfail(f"{result.known}: {title}")
@@ -136,3 +155,18 @@ class CaseItem(pytest.Item):
 
     def reportinfo(self) -> tuple[Path, int, str]:
         return self.path, int(self.case.origin.rpartition(":")[2]) - 1, self.name
+
+
+def session_outcome(evidence: list[dict[str, Any]]) -> tuple[pytest.ExitCode, list[str]]:
+    """For a session in which no test failed: its status, and what to say of unjudged cases."""
+    written = next(one["header"] for one in evidence if "header" in one)
+    summary = Summary(Result("", **{name: one[name] for name in EVIDENCE}) for one in evidence)
+    header = msgspec.json.decode(written, type=Header)
+    # pytest's own selection, such as `-k`, may leave a backend out.
+    header = msgspec.structs.replace(
+        header, backends=[b for b in header.backends if b.name in summary.counts]
+    )
+    lines = list(map(printable, caveats(summary, header)))
+    if succeeded(summary, header):
+        return pytest.ExitCode.OK, lines
+    return pytest.ExitCode.TESTS_FAILED if summary.judged else pytest.ExitCode.NO_TESTS_COLLECTED, lines

@@ -7,6 +7,7 @@ import base64
 import math
 import textwrap
 import zlib
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from opconform.adapters.memory import Placed, place
 from opconform.reference import Call, Expectation
 from opconform.reference.dtypes import FLOATS, Array, dtype_name
 from opconform.reference.layouts import BLOCKS
+from opconform.reports.folder import SCRIPT_MARK
 from opconform.reports.results import Failure, Result
 
 _LISTED = 400  # values, beyond which a list no longer helps a reader
@@ -117,12 +119,19 @@ def _number(value: Any) -> str:
     return repr(float(short if value.dtype.type(float(short)) == value else value))
 
 
-def assemble(result: Result, expectation: Expectation, library: str, inputs: str, body: str) -> str:
+def assemble(
+    result: Result,
+    expectation: Expectation,
+    library: str,
+    inputs: str,
+    body: str,
+    overwrites: Collection[str] = (),
+) -> str:
     """`inputs` is from `written_inputs`, and `body` from the adapter."""
     failure, call = result.failure, expectation.call
     assert failure
     about = [f"{result.call} on {library}:", failure.message.strip().partition("\n")[0]]
-    about += ["This script exits with an error for as long as that is so."]
+    about += [SCRIPT_MARK]
     comment = "\n".join(f"# {line if line.isprintable() else ascii(line)}" for line in about)
     imports = (
         "import base64\nimport zlib\n\n" * ("unpack(" in inputs) + "import ml_dtypes\nimport numpy as np"
@@ -131,7 +140,7 @@ def assemble(result: Result, expectation: Expectation, library: str, inputs: str
     setup, _, body = body.strip().rpartition("\n\n\n")
     if call.repeat:
         body = _after_other_values(call, body)
-    checked = _checked(body, failure, expectation)
+    checked = _checked(body, failure, expectation, overwrites)
     return "\n\n".join(
         [
             comment,
@@ -156,7 +165,7 @@ def _after_other_values(call: Call, body: str) -> str:
     )
 
 
-def _checked(body: str, failure: Failure, expectation: Expectation) -> str:
+def _checked(body: str, failure: Failure, expectation: Expectation, overwrites: Collection[str]) -> str:
     kind, name = failure.kind, failure.output
     if kind == "missing-error":
         return (
@@ -168,8 +177,13 @@ def _checked(body: str, failure: Failure, expectation: Expectation) -> str:
     if kind in ("input-changed", "out-of-bounds"):
         whole = "array.base" if kind == "out-of-bounds" else "array"
         memory = f"{{name: {whole}.tobytes() for name, array in arrays.items() if '.' not in name}}"
-        restore = "arrays['out'][...] = unwritten\n" * bool(expectation.call.out)
-        keep = "unwritten = arrays['out'].copy()\n" * bool(restore)
+        call = expectation.call
+        named = [*call.inputs, *["grad"] * bool(call.grad)]
+        written = [name for name in named if name.partition("[")[0] in overwrites] + ["out"] * bool(call.out)
+        keep = f"kept = {{name: arrays[name].copy() for name in {written}}}\n" * bool(written)
+        restore = "for name in kept:  # what the call may write\n    arrays[name][...] = kept[name]\n" * bool(
+            written
+        )
         return f"{keep}before = {memory}\n\n{body}\n\n{restore}assert before == {memory}, {failure.message!r}"
     if kind == "layout" and (out := expectation.call.out) and out.shape:
         padding = f"arrays['out'][:, -1, ..., {out.shape[1] % BLOCKS[out.layout]}:]"

@@ -1,92 +1,126 @@
-"""From a decorated function in this process to a target from which a worker gets the same function."""
+"""From what `opconform.check` was given to targets that judge those very objects."""
 
-import argparse
+import gc
 import inspect
-import io
 import os
-import pickle
 import sys
-from collections.abc import Callable, Iterator
+import traceback
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from types import ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
-import cloudpickle
-
+from opconform.adapters.devices import has_gpu_driver
 from opconform.adapters.implements import DECLARED, Implementation
-from opconform.adapters.triton_interpreter import decorated_anew
+from opconform.adapters.user_loading import HELD, as_bound, wrapped_by
 from opconform.errors import UsageError
-from opconform.running.targets import USER_KERNELS, Target, kernel_file_target
+from opconform.running.targets import USER_KERNELS, Target, find_target
 
+# A function decorated with `implements`, or whatever `-b` takes.
+Subject = Callable[..., Any] | str | os.PathLike[str]
 
-def function_target(function: Callable[..., Any]) -> Target:
-    """A module's own function is imported, for all that its module sets up. Any other is sent by value."""
-    declared = [one for one in DECLARED if one.function == function]
-    if not declared:
-        raise UsageError(f"{function!r} is not decorated with @opconform.implements")
-    name, search_path = declared[0].name, tuple(map(os.path.abspath, sys.path))
-    module = inspect.getmodule(function)
-    file = getattr(module, "__file__", None)
-    if not (
-        module and file and all(one.on_import for one in declared) and vars(module).get(name) is function
-    ):
-        return Target(name, f"{USER_KERNELS}:from_pickle", (_by_value(declared, module), name, search_path))
-    target = kernel_file_target(Path(os.path.relpath(file)), name)
-    settings = {key: value for key, value in vars(module).items() if key[:2] != "__" and _is_plain(value)}
-    imported_as = module.__spec__.name if module.__spec__ and module.__package__ else ""
-    arguments = (target.file, imported_as, name, search_path, tuple(sys.argv), pickle.dumps(settings))
-    return replace(target, factory=f"{USER_KERNELS}:from_module", arguments=arguments)
-
-
-def _is_plain(value: Any, depth: int = 4) -> bool:
-    """Whether it is a setting, which a script or a test may have changed since the import."""
-    if isinstance(value, argparse.Namespace):
-        value = vars(value)
-    if depth and type(value) in (dict, list, tuple):
-        return all(_is_plain(item, depth - 1) for item in (value.items() if type(value) is dict else value))
-    return value is None or type(value) in (bool, int, float, str) or type(value).__name__ == "dtype"
-
-
-def _by_value(declared: list[Implementation], module: ModuleType | None) -> bytes:
-    data = io.BytesIO()
-    try:
-        with _sent_whole(module):
-            _Pickler(data).dump(declared)
-    except (pickle.PicklingError, TypeError, ValueError, RuntimeError) as error:
-        raise UsageError(
-            f"{declared[0].name} cannot be sent to a worker ({error}); define it at the top of a module"
-        ) from None
-    return data.getvalue()
+# Each of these, once used, has threads or a device that a forked process waits on for ever.
+_UNFORKABLE = frozenset({"jax", "jaxlib", "tensorflow", "numba", "taichi", "cupy", "warp"})
 
 
 @contextmanager
-def _sent_whole(module: ModuleType | None) -> Iterator[None]:
-    """A worker may be unable to import a test's module, so its helpers go along. A library's do not."""
-    own = (
-        module
-        and module.__name__ != "__main__"
-        and "site-packages" not in getattr(module, "__file__", "site-packages")
-    )
-    if own:
-        cloudpickle.register_pickle_by_value(module)
+def targets_of(subjects: Sequence[Subject], device: str, isolate: bool | None) -> Iterator[list[Target]]:
+    keys = []
+
+    def held(spec: str, declared: Sequence[Implementation], name: str, only: str = "") -> Target:
+        HELD[id(declared)] = declared
+        keys.append(id(declared))
+        forks = _survives_fork(declared, device) if isolate is None else isolate
+        arguments = (id(declared), name, only)
+        return Target(spec, f"{USER_KERNELS}:from_caller", arguments, host="caller" if forks else "thread")
+
+    def target_of(subject: Subject) -> Target:
+        if callable(subject):
+            declared = _declarations(subject)
+            return held(*_naming(subject, declared))
+        if not isinstance(subject, str | os.PathLike):
+            raise UsageError(f"{subject!r} is not a kernel, a file of kernels or a backend")
+        target = find_target(os.fspath(subject))
+        if target.file and not target.python and (running := _running_as(target.file)):
+            declared = [as_bound(one) for one in DECLARED if one.files & running]
+            return held(target.spec, declared, Path(target.file).stem, target.arguments[1])
+        return target
+
     try:
-        yield
+        distinct = {id(subject): subject for subject in subjects}.values()
+        yield list(dict.fromkeys(map(target_of, distinct)))
     finally:
-        if own:
-            cloudpickle.unregister_pickle_by_value(module)
+        for key in keys:
+            del HELD[key]
 
 
-class _Pickler(cloudpickle.Pickler):
-    def reducer_override(self, value: Any) -> Any:
-        """A Triton kernel holds a lock, and may have to be interpreted there, so it is decorated anew."""
-        kind = type(value)
-        if kind.__module__.startswith("triton.runtime."):
-            if kind.__name__ in ("JITFunction", "InterpretedFunction"):
-                return decorated_anew, ("jit", value.fn)
-            if kind.__name__ == "Autotuner":
-                return decorated_anew, ("autotune", value.fn, value.configs, value.keys)
-            if kind.__name__ == "Heuristics":
-                return decorated_anew, ("heuristics", value.fn, value.values)
-        return super().reducer_override(value)
+def _declarations(function: Callable[..., Any]) -> list[Implementation]:
+    """Those of the object, or else of the first one that it wraps. It is the object that gets called."""
+    for inner in wrapped_by(function):
+        if found := [one for one in DECLARED if one.function is inner or _same_method(one.function, inner)]:
+            return [replace(one, function=function) for one in found]
+    raise UsageError(f"{function!r} is not decorated with @opconform.implements")
+
+
+def _same_method(first: Any, second: Any) -> bool:
+    """Each mention of `Function.apply` makes a new object."""
+    return inspect.isroutine(first) and inspect.isroutine(second) and bool(first == second)
+
+
+def _naming(function: Any, declared: list[Implementation]) -> tuple[str, list[Implementation], str]:
+    """What `-b` takes to select the function, if anything does, and its backend's name."""
+    name, namespace = declared[0].name, declared[0].namespace
+    file = namespace.get("__file__")
+    if namespace.get(name) is function and file and os.path.isfile(file):
+        return f"{os.path.relpath(file)}:{name}", declared, Path(file).stem
+    return name, declared, name
+
+
+def _running_as(file: str) -> set[str]:
+    """The names under which the file is running now. To import it would be to run it a second time."""
+    names = {frame.f_code.co_filename for frame, _ in traceback.walk_stack(None)}
+    names.add(getattr(sys.modules["__main__"], "__file__", None) or "")
+    return {name for name in names if os.path.isfile(name) and os.path.samefile(name, file)}
+
+
+def _survives_fork(declared: Sequence[Implementation], device: str) -> bool:
+    torch = sys.modules.get("torch")
+    on_gpu = device != "cpu" and any(one.arrays == "torch" for one in declared) and has_gpu_driver()
+    # Even `torch.cuda.is_available()` starts the driver, and nothing tells whether that has happened.
+    if on_gpu and torch and (torch.version.cuda or torch.version.hip):
+        return False
+    if not _UNFORKABLE & sys.modules.keys():
+        return True
+    return not _UNFORKABLE & _packages_used(
+        [part for one in declared for part in (one.function, one.backward)]
+    )
+
+
+def _packages_used(waiting: list[Any]) -> set[str]:
+    """Of the globals and closures that these functions name, and those of the user's functions among them."""
+    packages, seen = set(), set()
+    while waiting:
+        if id(value := waiting.pop()) in seen:
+            continue
+        seen.add(id(value))
+        home = value.__name__ if isinstance(value, ModuleType) else type(value).__module__
+        packages.add(str(home).partition(".")[0])
+        if isinstance(value, FunctionType):
+            packages.add(str(value.__module__).partition(".")[0])
+            if "site-packages" not in value.__code__.co_filename:
+                waiting += _named_by(value)
+    return packages
+
+
+def _named_by(function: FunctionType) -> list[Any]:
+    names, codes = set(), [function.__code__]
+    while codes:
+        names |= set((code := codes.pop()).co_names)
+        codes += [one for one in code.co_consts if isinstance(one, CodeType)]
+    found = [function.__globals__.get(name, sys.modules.get(name)) for name in names]
+    found += [one for cell in function.__closure__ or () for one in gc.get_referents(cell)]
+    found += function.__defaults__ or ()
+    modules = [one for one in found if isinstance(one, ModuleType)]
+    return found + [vars(module)[name] for module in modules for name in names & vars(module).keys()]

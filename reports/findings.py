@@ -7,7 +7,8 @@ from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import Literal, get_args
 
-from opconform.reports.results import FAILING, WRONG_VALUES, Failure, Header, Result
+from opconform.reports.coverage import Coverage
+from opconform.reports.results import FAILING, LOCATED, WRONG_VALUES, Failure, Header, Result
 
 Status = Literal["new", "fixed", "known"]
 
@@ -33,7 +34,6 @@ _TITLES = {
 _COUNT = re.compile(r"\b\d[\d,]*\b")
 _K = re.compile(r"\bk\b")
 _HALF = re.compile(r"\bb?float16\b")
-_LEFT_OUT = ("`supports`", "needs a GPU")  # how the reasons end for which a declared call is not made
 _FEW = 3  # more dtypes or layouts than this are no pattern
 _CHANCE = 0.05  # nor are dtypes in which all the failures would lie by a greater chance than this
 _MANY_ROWS = 32  # an input's size is a pattern of its own only at this many times the length
@@ -54,6 +54,7 @@ class Finding:
     shortest: int = 0  # the least `length`
     titles: set[str] = field(default_factory=set)  # at most two, enough to tell whether they differ
     numbers: set[int] = field(default_factory=set)  # the least and the greatest that `general` calls k
+    edges: set[str] = field(default_factory=set)  # with "" for an ordinary call
     ops: set[str] = field(default_factory=set)
     dtypes: set[str] = field(default_factory=set)
     layouts: set[str] = field(default_factory=set)
@@ -62,12 +63,18 @@ class Finding:
     def title(self, header: Header) -> str:
         if self.status == "new":
             span = " to ".join(f"{number:,}" for number in sorted(self.numbers))
-            return next(iter(self.titles)) if len(self.titles) == 1 else _K.sub(span, self.general)
+            title = next(iter(self.titles)) if len(self.titles) == 1 else _K.sub(span, self.general)
+            configuration = self.smallest.failure.configuration if self.smallest.failure else ""
+            return f"{title}, in {configuration}" if configuration else title
         return next((fault.title for fault in header.known if fault.id == self.general), self.general)
 
     @property
     def diagnosed(self) -> bool:
         return bool(self.smallest.failure and self.smallest.failure.cause)
+
+    @property
+    def needs_edge(self) -> bool:
+        return all("" not in one.edges for one in (self, *self.strays))
 
     @property
     def subject(self) -> str:
@@ -86,45 +93,19 @@ class Summary:
         self._dtypes: defaultdict[tuple[str, str], Counter[str]] = defaultdict(Counter)  # of the same passes
         # (backend, op) -> (dtype, "length" or "size", its order of magnitude) -> passes
         self._extents: defaultdict[tuple[str, str], Counter[tuple[str, str, int]]] = defaultdict(Counter)
-        self._reasons: defaultdict[tuple[str, str], Counter[str]] = defaultdict(Counter)  # for `unsupported`
-        self._left_out: dict[tuple[str, str, str], str] = {}  # (backend, op, dtype) -> a reason
+        self.coverage = Coverage()
         for result in results:
             self.add(result)
 
     def add(self, result: Result) -> Finding | None:
         """Counts the result, and returns the group that it joins, if any: a finding or one of its strays."""
         self.counts[result.backend][result.verdict] += 1
+        self.coverage.add(result)
         if result.verdict == "pass":
             self._add_pass(result)
-        elif result.verdict == "unsupported":
-            self._reasons[result.backend, result.op][result.reason] += 1
-            if result.reason.endswith(_LEFT_OUT):
-                self._left_out.setdefault((result.backend, result.op, result.dtype), result.reason)
-        else:
+        elif result.verdict != "unsupported":
             return self._add_to_finding(result)
         return None
-
-    def unjudged(self) -> list[tuple[str, str, str]]:
-        """Each backend and op of which every result is `unsupported`, with the commonest reason."""
-        judged = {(group.backend, op) for group in self._groups.values() for op in group.ops}
-        judged |= {key for key, dtypes in self._dtypes.items() if dtypes}
-        return [
-            (*key, max(sorted(reasons), key=reasons.__getitem__))
-            for key, reasons in sorted(self._reasons.items())
-            if key not in judged
-        ]
-
-    def unjudged_dtypes(self) -> dict[tuple[str, str, str], str]:
-        """Each backend, op and dtype that a kernel declares in vain, where other dtypes were judged."""
-        return {
-            (backend, op, dtype): reason
-            for (backend, op, dtype), reason in sorted(self._left_out.items())
-            if (passed := self._dtypes.get((backend, op)))
-            and dtype not in passed
-            and not any(
-                g.backend == backend and op in g.ops and dtype in g.dtypes for g in self._groups.values()
-            )
-        }
 
     @property
     def totals(self) -> Counter[str]:
@@ -151,10 +132,11 @@ class Summary:
         return sorted(self._groups.values(), key=order)
 
     def findings(self, status: Status | None = None) -> list[Finding]:
-        """The groups in the same order, with strays folded into the group that explains them."""
+        """The groups, with strays folded into the one that explains them. Those that need an edge go last."""
         chosen = (group for group in self.groups() if status in (None, group.status))
         subjects = groupby(chosen, key=lambda group: (group.status, group.subject))
-        return [finding for _, groups in subjects for finding in _fold(list(groups))]
+        folded = [finding for _, groups in subjects for finding in _fold(list(groups))]
+        return sorted(folded, key=lambda one: (one.status != "new", one.status == "new" and one.needs_edge))
 
     def patterns(self, finding: Finding) -> list[str]:
         """What sets the finding's cases apart from those of the same op and backend that passed."""
@@ -215,11 +197,13 @@ class Summary:
         if result.verdict in FAILING:
             status, op = "new", result.op
             title, general = _titles(result)
+            configuration = result.failure.configuration if result.failure else ""
         else:
             status, op = "known" if result.verdict == "known" else "fixed", ""
             title = general = result.known
+            configuration = ""
         # "The last element" and "the last 3 elements" are one cause.
-        key = (status, result.backend, op, re.sub(r"\bk |(?<=element)s", "", general))
+        key = (status, result.backend, op, re.sub(r"\bk |(?<=element)s", "", general), configuration)
         finding = self._groups.get(key)
         if finding is None:
             finding = Finding(len(self._groups), status, result.backend, general, result)
@@ -237,6 +221,7 @@ class Summary:
                 int(found[0].replace(",", "")) if (found := _COUNT.search(title)) else 1,
             }
             finding.numbers = {min(numbers), max(numbers)}
+        finding.edges.add(result.edge)
         finding.ops.add(result.op)
         finding.dtypes.add(result.dtype)
         finding.layouts.add(result.layout)
@@ -270,8 +255,10 @@ def _explains(large: Finding, small: Finding) -> bool:
         and second is not None
         and {first.kind, second.kind} <= WRONG_VALUES
         and _side(first) == _side(second)
+        and second.configuration in ("", first.configuration)
         and (not small.diagnosed or small.count * (_STRAY if large.diagnosed else _DOUBTED) <= large.count)
         and small.shortest >= large.shortest
+        and (small.needs_edge or not large.needs_edge)
         and small.dtypes <= large.dtypes
         and ("" in large.layouts or small.layouts <= large.layouts)
     )
@@ -294,15 +281,17 @@ def _titles(result: Result) -> tuple[str, str]:
     if not failure.cause:
         family = "value" if failure.kind in WRONG_VALUES else failure.kind
         return side + _TITLES[failure.kind], side + _TITLES[family]
+    if failure.kind in LOCATED:
+        return (side + failure.cause,) * 2
     general = _COUNT.sub("k", failure.cause)
     # A kernel that keeps its input's dtype does so in float16 and in bfloat16 alike.
     general = _HALF.sub("half precision", general)
     return side + failure.cause, side + general
 
 
-def _size(result: Result) -> tuple[int, int, int, str]:
-    """Orders cases by how easy they are to read; the id breaks ties, so arrival order does not matter."""
-    return result.size, result.length, len(result.call), result.case
+def _size(result: Result) -> tuple[bool, int, int, int, str]:
+    """Ordinary cases first, then by how easy they are to read. The id makes it independent of arrival."""
+    return bool(result.edge), result.size, result.length, len(result.call), result.case
 
 
 def _confined(count: int, failing: set[str], passing: set[str]) -> bool:

@@ -45,7 +45,7 @@ def write_html(header: Header, results: Iterable[Result], path: Path, budget: in
         script=script,
         script_hash=b64encode(sha256(script.encode()).digest()).decode(),
         payload=payload,
-        headline=headline(summary),
+        headline=headline(summary, header),
         caveats=caveats(summary, header),
         table=count_table(summary, header),
         backends=[backend.name for backend in backends_run(summary, header)],

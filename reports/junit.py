@@ -1,4 +1,4 @@
-"""JUnit XML: a suite for each backend and a test for each result."""
+"""JUnit XML: a suite for each backend and a test for each result, after an error for each shortfall."""
 
 import shutil
 from collections import Counter, defaultdict
@@ -9,8 +9,10 @@ from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO
 
+from opconform.reports.findings import Summary
 from opconform.reports.results import Header, Result
 from opconform.reports.store import replacing
+from opconform.reports.success import Shortfall, shortfalls
 from opconform.reports.text import explain, printable
 
 # A known fault is a skip, which is how pytest writes an xfail.
@@ -25,17 +27,24 @@ _ELEMENTS = {
 
 def write_junit(header: Header, results: Iterable[Result], path: Path) -> None:
     counts: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    summary = Summary()
     with ExitStack() as stack:
         # A suite's counts come before its tests, so the tests wait on disk.
         suites: dict[str, IO[bytes]] = defaultdict(
             lambda: stack.enter_context(TemporaryFile(dir=path.parent))
         )
         for result in results:
+            summary.add(result)
             counts[result.backend][_ELEMENTS.get(result.verdict, "")] += 1
             suites[result.backend].write(_test(result, header).encode())
+        short = shortfalls(summary, header)
+        own = Counter(error=len(short))
         with replacing(path) as file:
             file.write(b'<?xml version="1.0" encoding="utf-8"?>\n')
-            file.write(_opening("testsuites", "opconform", sum(counts.values(), Counter())).encode())
+            file.write(_opening("testsuites", "opconform", sum(counts.values(), own)).encode())
+            if short:
+                errors = "".join(map(_shortfall, short))
+                file.write(f"{_opening('testsuite', 'opconform', own)}{errors}</testsuite>\n".encode())
             for backend, tests in suites.items():
                 file.write(_opening("testsuite", backend, counts[backend]).encode())
                 tests.seek(0)
@@ -54,6 +63,12 @@ def _opening(element: str, name: str, counts: Counter[str]) -> str:
         f'<{element} name={_quoted(name)} tests="{counts.total()}" failures="{counts["failure"]}" '
         f'errors="{counts["error"]}" skipped="{counts["skipped"]}">\n'
     )
+
+
+def _shortfall(shortfall: Shortfall) -> str:
+    name = _quoted(f"{shortfall.kind} {shortfall.subject}".strip())
+    error = f'<error type="{shortfall.kind}" message={_quoted(shortfall.text)}/>'
+    return f'<testcase classname="opconform" name={name}>{error}</testcase>\n'
 
 
 def _test(result: Result, header: Header) -> str:

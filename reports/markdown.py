@@ -14,7 +14,7 @@ _MARKUP = re.compile(r"[\\`*_\[\]<>&|~$#@]")
 
 
 def render_markdown(summary: Summary, header: Header) -> str:
-    text = f"## opconform: {headline(summary)}\n\n"
+    text = f"## opconform: {_inline(headline(summary, header))}\n\n"
     text += "".join(f"> **{_inline(caveat)}**\n\n" for caveat in caveats(summary, header))
     text += _table(*count_table(summary, header))
     if absent := [backend.name for backend in header.backends if backend.install]:

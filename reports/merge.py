@@ -38,7 +38,8 @@ def merge(paths: Sequence[Path], destination: Path) -> int:
     """
     headers = [read_results(path)[0] for path in paths]
     runs = list(map(_Run, paths, headers, _backend_names(headers)))
-    outcomes, notes = _survey(runs)
+    outcomes, unfinished = _survey(runs)
+    notes = [*unfinished, *(note for header in headers for note in header.notes)]
     conflicts = {(b, case) for b, cases in outcomes.items() for case, seen in cases.items() if len(seen) > 1}
     if conflicts:
         backend, case = min(conflicts)
@@ -46,7 +47,9 @@ def merge(paths: Sequence[Path], destination: Path) -> int:
             f"Conflict: the merged runs disagree on {plural(len(conflicts), 'result')}, "
             f"such as {case} on {backend}. Every outcome is kept."
         )
-    header = _merged_header(runs, notes)
+    header = replace(
+        _merged_header(runs, notes), unfinished=bool(unfinished) or any(one.unfinished for one in headers)
+    )
     repeated = 0
     with replacing(destination) as file:
         file.write(encode_lines([header]))
@@ -78,7 +81,7 @@ def _shared(outcomes: frozenset[Outcome]) -> frozenset[Outcome]:
 
 
 def _survey(runs: list[_Run]) -> tuple[dict[str, dict[str, frozenset[Outcome]]], list[str]]:
-    """Every outcome of each backend and case, and notes on the runs."""
+    """Every outcome of each backend and case, and a note on each unfinished run."""
     outcomes: dict[str, dict[str, frozenset[Outcome]]] = defaultdict(dict)
     notes = []
     for run in runs:
@@ -87,9 +90,10 @@ def _survey(runs: list[_Run]) -> tuple[dict[str, dict[str, frozenset[Outcome]]],
             cases = outcomes[result.backend]
             cases[result.case] = _shared(cases.get(result.case, frozenset()) | {outcome(result)})
             held += 1
-        notes += run.header.notes
         if held < run.header.planned:
             notes.append(f"Unfinished: {run.path} holds {held:,} of {run.header.planned:,} planned results.")
+        elif run.header.unfinished and not run.header.notes:
+            notes.append(f"Unfinished: {run.path} is of a search that was stopped before its end.")
     return outcomes, notes
 
 
@@ -128,14 +132,29 @@ def _installed(header: Header) -> list[Backend]:
     return [backend for backend in header.backends if not backend.install]
 
 
+def _plans(backend: Backend, header: Header) -> dict[str, list[str]]:
+    """Results of release 0.1.0 have no `plan`, but tell their seed and depth."""
+    plan = header.plan + backend.digest or f"seed {header.seed}, depth {header.depth}"
+    return backend.plans or {plan: backend.shards or [header.shard or "1/1"]}
+
+
 def _merged_backends(runs: list[_Run]) -> list[Backend]:
     merged: dict[str, Backend] = {}
     for run in runs:
         for backend in _installed(run.header):
             name = run.names[backend.name]
             first = merged.get(name) or replace(backend, name=name, spec=backend.spec or backend.name)
-            shards = {*first.shards, *(backend.shards or [run.header.shard or "1/1"])}
-            merged[name] = replace(first, shards=sorted(shards))
+            plans = {plan: set(shards) for plan, shards in first.plans.items()}
+            for plan, shards in _plans(backend, run.header).items():
+                plans.setdefault(plan, set()).update(shards)
+            # Of one kernel in two runs, the one that was probed asks more.
+            kernels = sorted([*first.kernels, *backend.kernels], key=lambda kernel: kernel.probed)
+            merged[name] = replace(
+                first,
+                shards=sorted(set().union(*plans.values())),
+                plans={plan: sorted(shards) for plan, shards in plans.items()},
+                kernels=list({kernel.name: kernel for kernel in kernels}.values()),
+            )
     ran = {name for run in runs for name in run.names}
     absent = {b.name: b for run in runs for b in run.header.backends if b.name not in ran}
     # Versions of one library go next to each other.
@@ -157,6 +176,7 @@ def _merged_header(runs: list[_Run], notes: list[str]) -> Header:
         backends=_merged_backends(runs),
         questions=list({q.name: q for header in headers for q in header.questions}.values()),
         known=list({fault.id: fault for header in headers for fault in header.known}.values()),
+        ops=sorted({op for header in headers for op in header.ops}),
         notes=list(dict.fromkeys(notes)),
         **described,
     )

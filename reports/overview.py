@@ -1,21 +1,36 @@
 """A whole run in a sentence and a table, worded alike in every kind of report."""
 
-import re
-from collections import Counter, defaultdict
+from collections import Counter
 from typing import get_args
 
 from opconform.reports.findings import Finding, Summary
 from opconform.reports.results import Backend, Header, Verdict
+from opconform.reports.success import shortfalls
 from opconform.reports.text import plural
 
 VERDICTS: tuple[Verdict, ...] = get_args(Verdict)
+_LEADS = {"unfinished": "Unfinished", "partial": "Partial", "conflict": "Inconclusive"}
+_REASONS = 5  # of those for which calls could not be run
 
 
-def headline(summary: Summary) -> str:
-    results = plural(summary.totals.total(), "result")
+def headline(summary: Summary, header: Header, *, whole: bool = False) -> str:
+    """It reads as a success only if the run is one. `whole` is as for `shortfalls`."""
+    short = shortfalls(summary, header, whole=whole)
+    kinds, results = {one.kind for one in short}, plural(summary.totals.total(), "result")
     if summary.failures:
-        return f"{plural(len(summary.findings('new')), 'finding')}: {summary.failures:,} of {results} failed"
-    return f"No new failures in {results}" if summary.judged else f"Nothing was judged in {results}"
+        text = f"{plural(len(summary.findings('new')), 'finding')}: {summary.failures:,} of {results} failed"
+    elif not short:
+        text = f"No new failures in {results}" + f" of shard {header.shard}" * bool(header.shard)
+    elif "unjudged" not in kinds:
+        text = f"none of {results} failed"
+    elif summary.judged:
+        first, *others = [one.subject for one in short if one.subject]
+        text = f"Nothing was judged of {first}" + f", nor of {len(others):,} more" * bool(others)
+    else:
+        text = f"Nothing was judged in {results}"
+    lead = next((f"{word}: " for kind, word in _LEADS.items() if kind in kinds), "")
+    not_run = summary.coverage.not_run.total()
+    return lead + text + f"; {plural(not_run, 'call')} could not be run" * bool(not_run)
 
 
 def extent(summary: Summary, finding: Finding) -> str:
@@ -31,7 +46,10 @@ def traits(summary: Summary, finding: Finding) -> list[str]:
         else f"{stray.count:,} undiagnosed"
         for stray in finding.strays
     ]
-    return summary.patterns(finding) + ([f"includes {', '.join(strays)}"] if strays else [])
+    found = summary.patterns(finding)
+    if finding.status == "new" and finding.needs_edge:
+        found.append(f"needs an edge: {', or '.join(sorted(finding.edges))}")
+    return found + ([f"includes {', '.join(strays)}"] if strays else [])
 
 
 def backends_run(summary: Summary, header: Header) -> list[Backend]:
@@ -54,45 +72,13 @@ def count_table(summary: Summary, header: Header) -> tuple[list[str], list[list[
     return ["backend", "version", "device", *shown, "weak"], rows
 
 
-def caveats(summary: Summary, header: Header) -> list[str]:
+def caveats(summary: Summary, header: Header, *, whole: bool = False) -> list[str]:
     """Why these results may say less than they seem to."""
-    found = list(header.notes)
-    held = summary.totals.total()
-    if held < header.planned:
-        found.append(f"Unfinished: {held:,} of {header.planned:,} planned results are here.")
-    partial = defaultdict(list)
-    for backend in backends_run(summary, header):
-        if gap := _shard_gap(backend.shards or [header.shard]):
-            partial[gap].append(backend.name)
-    found += [f"Partial: {gap} for {', '.join(names)}." for gap, names in partial.items()]
-    # A library may lack an op, but a user's kernel is there to be judged.
-    found += unjudged_ops(summary, header)
-    found += [
-        f"Nothing was judged of {op} in {dtype} on {backend}: {reason}"
-        for (backend, op, dtype), reason in summary.unjudged_dtypes().items()
+    found = [one.text for one in shortfalls(summary, header, whole=whole)]
+    if header.shard and not whole:
+        found.append(f"This is only shard {header.shard}. `opconform report --check` judges them together.")
+    not_run = sorted(summary.coverage.not_run.items(), key=lambda item: (-item[1], item[0]))
+    return found + [
+        f"{plural(count, 'call')} could not be run on {backend}: {reason}"
+        for (backend, reason), count in not_run[:_REASONS]
     ]
-    if not summary.judged:
-        found.append("Nothing was judged.")
-    return found
-
-
-def unjudged_ops(summary: Summary, header: Header) -> list[str]:
-    """A library may lack an op; a user's kernel declares only what it means to have judged."""
-    kernels = {backend.name for backend in header.backends if re.search(r"\.py($|[:@])", backend.spec)}
-    return [
-        f"Nothing was judged of {op} on {backend}: {reason}"
-        for backend, op, reason in summary.unjudged()
-        if backend in kernels and reason != f"has no {op}"
-    ]
-
-
-def _shard_gap(shards: list[str]) -> str:
-    """Which shards are here, or "" if they make a whole run."""
-    parts = defaultdict(set)
-    for shard in shards:
-        index, _, count = shard.partition("/")
-        parts[count].add(index)
-    if any(not count.isdecimal() or len(indices) >= int(count) for count, indices in parts.items()):
-        return ""
-    here = sorted(set(shards), key=lambda shard: (len(shard), shard))
-    return f"only {'shard' if len(here) == 1 else 'shards'} {', '.join(here)}"

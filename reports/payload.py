@@ -20,6 +20,7 @@ import msgspec
 from opconform.reports.findings import Finding, Summary
 from opconform.reports.overview import backends_run, caveats, headline, traits
 from opconform.reports.results import Header, Result
+from opconform.reports.success import succeeded
 from opconform.reports.text import case_file, rerun_command, rerun_frame
 
 CHUNK = 4096  # results
@@ -141,7 +142,8 @@ class Payload:
         return {
             "header": header,
             "backends": backends_run(summary, header),
-            "headline": headline(summary),
+            "headline": headline(summary, header),
+            "succeeded": succeeded(summary, header),
             "caveats": caveats(summary, header),
             "findings": findings,
             "levels": [_STEPS_PER_OCTAVE, _LOWEST_OCTAVE, _HIGHEST_OCTAVE],

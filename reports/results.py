@@ -34,6 +34,8 @@ FailureKind = Literal[
 
 # One wrong line of a kernel shows as any of these, depending on the input.
 WRONG_VALUES = frozenset({"value", "precision", "nonfinite"})
+# The cause of one of these names a line of source, which tells it from another bug.
+LOCATED = frozenset({"unexpected-error", "out-of-bounds", "race", "undefined-value"})
 
 
 class Element(Struct, frozen=True):
@@ -63,7 +65,10 @@ class Failure(Struct, frozen=True, omit_defaults=True):
     total: int = 0
     map: ErrorMap | None = None
     cause: str = ""  # the diagnosis, such as "accumulates in float16"; failures are grouped by it
+    configuration: str = ""  # the autotune configuration that fails, if another does not
     input: str = ""  # the row from which the worst element comes, such as "x[2, :] = [1, nan]"
+    ulps: float | None = None  # the greatest error among the wrong elements, if all are finite floats
+    answer: str = ""  # a digest of all the outputs, by which a known fault can name this very answer
 
 
 class Result(Struct, omit_defaults=True, gc=False):
@@ -77,18 +82,35 @@ class Result(Struct, omit_defaults=True, gc=False):
     origin: str = ""  # "file:line", "bundled:NAME:LINE", "probe", "known" or "fuzz"
     size: int = 0  # input elements
     length: int = 0  # terms that go into one output element
-    reason: str = ""  # why it is unsupported, or the library's words when it rightly refused
-    weak: bool = False  # a pass whose interval would admit an all-zero answer too
+    reason: str = ""  # why it is unsupported or weak, or the library's words when it rightly refused
+    weak: bool = False  # a pass that proves little
+    not_run: bool = False  # it is unsupported although the backend declares the call
+    edge: str = ""  # for a failure: what makes the call one that no model would make, if anything does
+    # These three are set if one of a user's kernels declares the call.
+    kernel: str = ""  # its `Kernel.name`
+    gradient: bool = False
+    trivial: bool = False  # the call is invalid, has no defined answer, or has an empty tensor
     error: float | None = None  # the largest error of the first output, in ulps of its exact value
     bound: float | None = None  # what the interval allowed at that element, in the same ulps
     got: str = ""  # the first elements of the answer, or "refused"
     exact: str = ""  # the same elements of the exact result, or "an error (axis)"
     failure: Failure | None = None  # set for fail, crash, timeout and known
     known: str = ""  # the id of the known-faults entry, for known and fixed
+    also_known: list[str] = []  # further entries that explain a part of the answer
     spec: dict[str, Any] | None = None  # the case as a case file would hold it; None if that is long
     script: str = ""  # shows the failure with the library alone
     rerun_flags: list[str] | None = None  # set by a merge where they differ from the header's
     run: str = ""  # set by a merge if runs disagree on this case and backend: the file it came from
+
+
+class Kernel(Struct, frozen=True, omit_defaults=True):
+    """What one of a user's functions declares."""
+
+    name: str  # no other in its backend has it
+    op: str
+    dtypes: list[str] = []  # empty if it names none
+    gradient: bool = False
+    probed: bool = False  # the run set out to try all of this, and not only some chosen cases
 
 
 class Backend(Struct, frozen=True, omit_defaults=True):
@@ -96,11 +118,15 @@ class Backend(Struct, frozen=True, omit_defaults=True):
     spec: str = ""  # what `-b` takes to select it
     library: str = ""
     version: str = ""
-    device: str = ""  # such as "cpu", "cpu (Triton interpreter)" or a GPU's name
+    device: str = ""  # such as "cpu", "cpu (simulated GPU)" or a GPU's name
     dialect: dict[str, str] = {}  # its answer for every switch
     sources: dict[str, str] = {}  # where each declared answer comes from
     install: str = ""  # set if the backend is not installed: the command that installs it
+    asked_as: str = ""  # the `-b` that brought it in; empty if it ran by default
+    kernels: list[Kernel] = []
+    digest: str = ""  # of a user's source files
     shards: list[str] = []  # set by a merge: those it ran in, with "1/1" for a whole run
+    plans: dict[str, list[str]] = {}  # set by a merge: the same, for each run that was split into shards
 
 
 class Question(Struct, frozen=True):
@@ -132,6 +158,8 @@ class Header(Struct, frozen=True, kw_only=True):
     depth: str = ""
     judged_as: str = ""  # the value of `--as`
     shard: str = ""
+    plan: str = ""  # a digest of the selection and the options, which the shards of one run share
+    ops: list[str] = []  # those that were asked for by name
     fingerprint: str = ""  # of the cases and versions; `--resume` needs the same one
     backends: list[Backend] = []
     questions: list[Question] = []
@@ -139,4 +167,5 @@ class Header(Struct, frozen=True, kw_only=True):
     # Flags that a rerun needs besides the case's file, `--case` and `-b`, such as ["--depth", "deep"].
     rerun_flags: list[str] = []
     planned: int = 0  # results that a finished run holds; 0 if that was not known at the start
+    unfinished: bool = False  # a search that has not come to its end, or a merge of an unfinished run
     notes: list[str] = []  # what a reader must be told, such as that merged runs disagree

@@ -1,7 +1,9 @@
 """Reading and writing `results.jsonl`."""
 
+import json
 import os
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -12,6 +14,7 @@ from opconform.reports.results import FORMAT, Header, Result
 
 RESULTS_NAME = "results.jsonl"
 
+_SURROGATE = re.compile("[\ud800-\udfff]")
 _encoder = msgspec.json.Encoder()
 
 
@@ -35,8 +38,12 @@ _decoders: dict[bool, msgspec.json.Decoder[Any]] = {
 }
 
 
-def encode_lines(items: Iterable[Header | Result]) -> bytes:
-    return _encoder.encode_lines(items)
+def encode_lines(items: Sequence[Header | Result]) -> bytes:
+    try:
+        return _encoder.encode_lines(items)
+    except UnicodeEncodeError:  # Python holds a byte that is not UTF-8, as in a file's name, as a surrogate
+        lines = "".join(json.dumps(item, ensure_ascii=False) + "\n" for item in msgspec.to_builtins(items))
+        return _SURROGATE.sub(lambda match: "\\" + ascii(match[0])[1:-1], lines).encode()
 
 
 def results_file(path: Path) -> Path:

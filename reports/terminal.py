@@ -1,6 +1,7 @@
 """The summary that ends a run. Everything is printed as `Text`, so nothing is read as markup."""
 
 import os
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from opconform.reports.findings import Finding, Summary
 from opconform.reports.overview import caveats, count_table, extent, headline
 from opconform.reports.results import Header
 from opconform.reports.store import script_file
+from opconform.reports.success import succeeded
 from opconform.reports.text import facts, hang, plural, printable
 
 EXPLAINED = 20  # findings after these get a line each
@@ -32,8 +34,15 @@ def open_console() -> Console:
     return Console(highlight=False, color_system=None if os.environ.get("NO_COLOR") else "auto")
 
 
-def print_summary(summary: Summary, header: Header, console: Console, folder: Path | None = None) -> None:
-    """Each finding with its smallest case, then the counts. `folder` is where the report was written."""
+def print_summary(
+    summary: Summary,
+    header: Header,
+    console: Console,
+    folder: Path | None = None,
+    notes: Sequence[str] = (),
+    whole: bool = False,
+) -> None:
+    """Each finding with its smallest case, then the ending. `folder` is where the report was written."""
     say = partial(_say, console)
 
     def name(label: str, style: str, finding: Finding) -> None:
@@ -56,11 +65,13 @@ def print_summary(summary: Summary, header: Header, console: Console, folder: Pa
         name("FIXED", _STYLES["fixed"], finding)
         say((f"  Known fault {finding.general} is listed for cases that pass: {finding.smallest.case}", ""))
 
-    print_counts(summary, header, console)
-    say((headline(summary), "bold green" if summary.judged and not new else "bold red"))
+    print_ending(summary, header, console, notes, whole)
 
 
-def print_counts(summary: Summary, header: Header, console: Console) -> None:
+def print_ending(
+    summary: Summary, header: Header, console: Console, notes: Sequence[str] = (), whole: bool = False
+) -> None:
+    """The counts, the command's own `notes`, and on the last line the outcome."""
     say = partial(_say, console)
     say()
     console.print(_table(summary, header))
@@ -71,8 +82,12 @@ def print_counts(summary: Summary, header: Header, console: Console) -> None:
     for backend in header.backends:
         if backend.install:
             say((f"{backend.name} is not installed: {backend.install}", "dim"))
-    for caveat in caveats(summary, header):
+    for caveat in caveats(summary, header, whole=whole):
         say((caveat, "yellow"))
+    for note in notes:
+        say((note, ""))
+    style = "bold green" if succeeded(summary, header, whole=whole) else "bold red"
+    say((headline(summary, header, whole=whole), style))
 
 
 def _say(console: Console, *parts: tuple[str, str]) -> None:

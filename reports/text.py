@@ -72,7 +72,7 @@ def hang(label: str, text: str, indent: int) -> str:
 
 
 def _failure_facts(failure: Failure) -> list[tuple[str, str]]:
-    rows = [("problem", failure.message), ("cause", failure.cause)]
+    rows = [("problem", failure.message), ("cause", failure.cause), ("config", failure.configuration)]
     if worst := failure.worst:
         where = f"{failure.output or 'values'}{worst.index or ''}"
         rows += [("input", failure.input), ("worst", where), ("got", worst.got), ("exact", worst.exact)]

@@ -2,8 +2,10 @@
 
 import atexit
 import gc
+import io
 import os
 import sys
+import traceback
 
 import typer
 
@@ -39,7 +41,7 @@ def _options(
       opconform run -b my_kernels.py    probes on your own kernels
       opconform run cases/ -b torch     your case files, on PyTorch
 
-    Exit status: 0 clean, 1 failures, 2 bad usage or a mistake in a case file.
+    Exit status: 0 clean, 1 failures or work left unjudged, 2 bad usage or a mistake in a case file.
     """
 
 
@@ -58,12 +60,19 @@ def main() -> None:
     # Imports make many objects and no garbage, and nothing is gained by collecting at exit.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+    for stream in sys.stdout, sys.stderr:
+        if isinstance(stream, io.TextIOWrapper):  # a name may hold what the terminal's encoding lacks
+            stream.reconfigure(errors="backslashreplace")
     try:
         app()
     except UsageError as error:
         _stop(str(error) if hasattr(error, "mistakes") else f"error: {error}")
     except OSError as error:
         _stop(f"error: {os.fspath(error.filename) + ': ' if error.filename else ''}{error.strerror or error}")
+    except MemoryError:
+        _stop("error: there is not enough memory; try smaller cases, or a smaller -j")
+    except Exception:  # Python's own status for this is 1, which here means that a kernel failed
+        _stop(f"{traceback.format_exc()}error: that is a bug in opconform")
 
 
 def _stop(message: str) -> None:

@@ -17,7 +17,7 @@ def faults(
         Path | None,
         typer.Option(metavar="DIR", file_okay=False, help="Write a standalone script for each fault here."),
     ] = None,
-    device: options.DeviceOption = options.Device.auto,
+    device: options.DeviceOption = "auto",
     timeout: options.Timeout = 60,
 ) -> None:
     """Print the libraries' known faults as Markdown, or write a script that shows each.
@@ -30,7 +30,7 @@ def faults(
       opconform faults -b torch -b torch-compile --scripts faults/
     """
     if scripts:
-        _write_scripts(backends, scripts, device.value, timeout)
+        _write_scripts(backends, scripts, device, timeout)
         return
     from opconform.casefile.discovery import BUNDLED
     from opconform.known import bundled_known, load_known

@@ -24,12 +24,13 @@ def fuzz(
     ] = None,
     seed: options.Seed = 0,
     out: options.Out = options.DEFAULT_OUT,
-    device: options.DeviceOption = options.Device.auto,
+    device: options.DeviceOption = "auto",
     jobs: options.Jobs = None,
     timeout: options.Timeout = 60,
     judged_as: options.JudgedAs = "",
     known: options.Known = None,
     no_known: options.NoKnown = False,
+    no_edges: options.NoEdges = False,
     scheduler: options.Scheduler = "",
 ) -> None:
     """Search for failing calls, shrink them, and save each as a case file and a standalone script.
@@ -44,17 +45,20 @@ def fuzz(
     if not examples and not seconds:
         examples, seconds = _EXAMPLES, _SECONDS
     with options.loading(backends, scheduler) as (targets, servers):
+        from opconform.cli.progress import shown_progress
         from opconform.fuzzing.search import search
-        from opconform.reports.publish import REPORT_NAME
-        from opconform.reports.terminal import open_console, print_counts
-        from opconform.reports.text import explain, plural, printable
+        from opconform.reports.folder import REPORT_NAME
+        from opconform.reports.terminal import open_console, print_ending
+        from opconform.reports.text import explain, printable
         from opconform.running.bench import Bench, Settings
         from opconform.running.plan import Selection
         from opconform.running.pool import default_jobs
 
         selection = Selection(ops=ops or (), seed=seed, only="cases")
-        settings = Settings(device.value, timeout, judged_as, tuple(known or ()), not no_known, scheduler)
-        with options.progress_bar() as progress, Bench(targets, settings, servers) as bench:
+        settings = Settings(
+            device, timeout, judged_as, tuple(known or ()), not no_known, scheduler, not no_edges
+        )
+        with shown_progress() as progress, Bench(targets, settings, servers) as bench:
             outcome, saved = search(
                 selection,
                 bench,
@@ -64,7 +68,6 @@ def fuzz(
                 jobs=jobs or default_jobs(),
                 progress=progress,
             )
-    summary = outcome.summary
     with options.ending_with(outcome.exit_status()):
         for number, finding in enumerate(saved, start=1):
             typer.secho(
@@ -72,9 +75,5 @@ def fuzz(
             )
             script = f"\nscript   {finding.script}" if finding.script else ""
             typer.echo(explain(finding.result, outcome.header) + printable(script))
-        print_counts(summary, outcome.header, open_console())
-        calls = plural(summary.judged - len(saved), "call")
-        failed = f"{plural(len(saved), 'finding')}: {summary.failures - len(saved):,} of {calls} failed"
-        typer.echo(
-            f"{failed if summary.failures else f'No new failures in {calls}'}\nReport: {out / REPORT_NAME}"
-        )
+        notes = [f"Report: {out / REPORT_NAME}"]
+        print_ending(outcome.summary, outcome.header, open_console(), notes)

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from enum import StrEnum
 from pathlib import Path
@@ -13,12 +13,6 @@ import typer
 if TYPE_CHECKING:
     from opconform.running.servers import Servers
     from opconform.running.targets import Target
-
-
-class Device(StrEnum):
-    auto = "auto"
-    cpu = "cpu"
-    cuda = "cuda"
 
 
 class Depth(StrEnum):
@@ -63,7 +57,12 @@ Ops = Annotated[
 ]
 Out = Annotated[Path, typer.Option(metavar="DIR", file_okay=False, help="Where the report and results go.")]
 DeviceOption = Annotated[
-    Device, typer.Option(help="With auto, Triton and your own torch kernels take a GPU if there is one.")
+    str,
+    typer.Option(
+        metavar="auto|cpu|cuda[:N]",
+        autocompletion=lambda: ["auto", "cpu", "cuda"],
+        help="With auto, Triton and your own torch kernels take a GPU if there is one.",
+    ),
 ]
 DepthOption = Annotated[Depth, typer.Option(help="How many probes to make.")]
 Jobs = Annotated[
@@ -81,6 +80,12 @@ Known = Annotated[
     typer.Option("--known", metavar="FILE", help="A known-faults file of your own. Repeatable."),
 ]
 NoKnown = Annotated[bool, typer.Option("--no-known", help="Leave out the bundled known faults.")]
+NoEdges = Annotated[
+    bool,
+    typer.Option(
+        "--no-edges", help="Leave out empty and 0-d tensors, NaN, infinities and values over 1,024."
+    ),
+]
 Seed = Annotated[int, typer.Option(metavar="N", min=0, help="Seeds the generated inputs.")]
 Scheduler = Annotated[str, typer.Option(metavar="ADDRESS", help="Run on the workers of this Dask scheduler.")]
 
@@ -112,24 +117,3 @@ def ending_with(status: int) -> Iterator[None]:
     except (BrokenPipeError, SystemExit):  # Rich makes the second of the first
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
     raise typer.Exit(status)
-
-
-@contextmanager
-def progress_bar() -> Iterator[Callable[[int, int, int], None]]:
-    """Shown on a terminal only."""
-    if not sys.stderr.isatty():
-        yield lambda done, failed, planned: None
-        return
-    from rich.console import Console
-    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
-
-    columns = "{task.description}", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
-    # No refreshing thread: lanes are forked from this process.
-    with Progress(*columns, console=Console(stderr=True), transient=True, auto_refresh=False) as bar:
-        task = bar.add_task("loading backends", total=None)
-
-        def show(done: int, failed: int, planned: int) -> None:
-            description = f"[red]{failed:,} failing" if failed else "judging"
-            bar.update(task, completed=done, total=planned or None, description=description, refresh=True)
-
-        yield show

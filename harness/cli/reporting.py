@@ -7,6 +7,8 @@ from typing import Annotated, NoReturn
 
 import typer
 
+from opconform.cli.options import ending_with
+
 LISTED = 3  # cases that `diff` names in each group without --all
 
 
@@ -21,7 +23,8 @@ def report(
     check: Annotated[
         bool,
         typer.Option(
-            "--check", help="Exit 1 on a failure, a missing shard, an unfinished run or a conflict."
+            "--check",
+            help="Exit 1 on a failure, or if the work is not whole or not all judged.",
         ),
     ] = False,
 ) -> None:
@@ -33,9 +36,10 @@ def report(
       opconform report shard-* --out merged --check
       opconform report old-torch new-torch --out side-by-side
     """
-    from opconform.reports.overview import caveats
-    from opconform.reports.publish import REPORT_NAME, publish
+    from opconform.reports.folder import REPORT_NAME
+    from opconform.reports.publish import publish
     from opconform.reports.store import RESULTS_NAME, results_file
+    from opconform.reports.success import succeeded
     from opconform.reports.terminal import open_console, print_summary
     from opconform.reports.text import plural
 
@@ -46,12 +50,12 @@ def report(
         out = source.parent
     with _refusing_bad_input():
         published = publish(results, out)
-    print_summary(published.summary, published.header, open_console(), out)
-    if published.repeated:
-        typer.echo(f"{plural(published.repeated, 'repeated result')} with the same outcome counted once.")
-    typer.echo(f"Report: {out / REPORT_NAME} (with junit.xml and summary.md)")
-    if check and (published.summary.failures or caveats(published.summary, published.header)):
-        raise typer.Exit(1)
+    summary, header = published.summary, published.header
+    repeated = f"{plural(published.repeated, 'repeated result')} with the same outcome counted once."
+    notes = [repeated] * bool(published.repeated)
+    notes += [f"Report: {out / REPORT_NAME} (with junit.xml and summary.md)"]
+    with ending_with(int(check and not succeeded(summary, header, whole=True))):
+        print_summary(summary, header, open_console(), out, notes, whole=check)
 
 
 def diff(

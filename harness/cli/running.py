@@ -32,12 +32,13 @@ def run(
     out: options.Out = options.DEFAULT_OUT,
     depth: options.DepthOption = options.Depth.standard,
     seed: options.Seed = 0,
-    device: options.DeviceOption = options.Device.auto,
+    device: options.DeviceOption = "auto",
     jobs: options.Jobs = None,
     timeout: options.Timeout = 60,
     judged_as: options.JudgedAs = "",
     known: options.Known = None,
     no_known: options.NoKnown = False,
+    no_edges: options.NoEdges = False,
     strict: Annotated[bool, typer.Option("--strict", help="Fail too if a known fault is fixed.")] = False,
     resume: Annotated[bool, typer.Option("--resume", help="Finish the interrupted run in --out.")] = False,
     shard: Annotated[
@@ -58,7 +59,8 @@ def run(
     """
     part = _parse_shard(shard)
     with options.loading(backends, scheduler) as (targets, servers):
-        from opconform.reports.publish import REPORT_NAME
+        from opconform.cli.progress import shown_progress
+        from opconform.reports.folder import REPORT_NAME
         from opconform.reports.terminal import open_console, print_summary
         from opconform.running.bench import Bench, Settings
         from opconform.running.plan import Plan, Selection
@@ -68,13 +70,14 @@ def run(
         plan = Plan(
             Selection(paths or (), ops or (), keyword, ids or (), only or "", depth.value, seed, part)
         )
-        settings = Settings(device.value, timeout, judged_as, tuple(known or ()), not no_known, scheduler)
-        with options.progress_bar() as progress, Bench(targets, settings, servers) as bench:
+        settings = Settings(
+            device, timeout, judged_as, tuple(known or ()), not no_known, scheduler, not no_edges
+        )
+        with shown_progress() as progress, Bench(targets, settings, servers) as bench:
             jobs = jobs or default_jobs()
             outcome = run_plan(plan, bench, out, jobs=jobs, resume=resume, progress=progress)
     with options.ending_with(outcome.exit_status(strict)):
-        print_summary(outcome.summary, outcome.header, open_console(), out)
-        typer.echo(f"Report: {out / REPORT_NAME}")
+        print_summary(outcome.summary, outcome.header, open_console(), out, [f"Report: {out / REPORT_NAME}"])
         if outcome.interrupted:
             typer.echo("Interrupted. Add --resume to the same command to finish the run.", err=True)
 

@@ -1,6 +1,7 @@
 """From many failing calls of one op on one backend to a few distinct, shrunk findings."""
 
 import re
+import time
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,7 +11,7 @@ from opconform.fuzzing.shrinking import Exhausted, shrink
 from opconform.inputs import build_call
 from opconform.reference import OPS
 from opconform.reference.dtypes import FLOATS, HALVES
-from opconform.reports.results import FAILING, WRONG_VALUES, Result
+from opconform.reports.results import FAILING, LOCATED, WRONG_VALUES, Result
 from opconform.running.backends import Backend
 from opconform.running.lane import Effort, Lane
 
@@ -31,17 +32,22 @@ def symptom(result: Result) -> tuple[str, ...]:
     failure = result.failure
     assert failure
     words = re.sub(r"[\d\W]+", " ", failure.message)[:40] if failure.kind == "unexpected-error" else ""
-    return failure.kind, failure.output.partition(".")[0], words
+    place = failure.cause if failure.kind in LOCATED else ""
+    return failure.kind, failure.output.partition(".")[0], place or words
 
 
-def distinct_findings(lane: Lane, backend: Backend, failures: list[Failed]) -> list[Failed]:
-    """Shrink the smallest. A failure that lacks something which that one needs is another fault: go on."""
+def distinct_findings(lane: Lane, backend: Backend, failures: list[Failed], seconds: float) -> list[Failed]:
+    """Shrink the smallest. A failure that lacks something which that one needs is another fault: go on.
+
+    After `seconds`, findings stay as large as they are.
+    """
+    deadline = time.monotonic() + seconds
     waiting = [(failed, _traits(failed)) for failed in sorted(failures, key=smallness)]
     found: list[tuple[Failed, set[object]]] = []
     for _ in range(_MOST_SHRUNK):
         if not waiting:
             break
-        shrunk = _shrunk(lane, backend, waiting.pop(0)[0])
+        shrunk = _shrunk(lane, backend, waiting.pop(0)[0], deadline)
         needs = _traits(shrunk)
         if not any(earlier <= needs for _, earlier in found):
             found = [*[(other, own) for other, own in found if not needs <= own], (shrunk, needs)]
@@ -49,8 +55,8 @@ def distinct_findings(lane: Lane, backend: Backend, failures: list[Failed]) -> l
     return [failed for failed, _ in found]
 
 
-def smallness(failed: Failed) -> tuple[int, str]:
-    return failed.result.size, failed.result.case
+def smallness(failed: Failed) -> tuple[bool, int, str]:
+    return bool(failed.result.edge), failed.result.size, failed.result.case
 
 
 def _traits(failed: Failed) -> set[object]:
@@ -82,7 +88,7 @@ def _traits(failed: Failed) -> set[object]:
     }
 
 
-def _shrunk(lane: Lane, backend: Backend, failed: Failed) -> Failed:
+def _shrunk(lane: Lane, backend: Backend, failed: Failed, deadline: float) -> Failed:
     """The case as it was, if the smallest one does not fail when it is tried again."""
     wanted, calls, hangs = symptom(failed.result), 0, 0
     hanging = wanted[0] == "timeout"
@@ -90,11 +96,12 @@ def _shrunk(lane: Lane, backend: Backend, failed: Failed) -> Failed:
 
     def fails(case: Case) -> bool:
         nonlocal calls, hangs
-        if calls == _MOST_CALLS or hangs == (_MOST_HANGS if hanging else 1):
+        if calls == _MOST_CALLS or hangs == (_MOST_HANGS if hanging else 1) or time.monotonic() > deadline:
             raise Exhausted
         [result] = trying.judge([case], [backend], Effort(diagnosis=False))
         calls, hangs = calls + 1, hangs + (result.verdict == "timeout")
-        return result.verdict in FAILING and symptom(result) == wanted
+        as_ordinary = bool(failed.result.edge) or not result.edge
+        return result.verdict in FAILING and symptom(result) == wanted and as_ordinary
 
     try:
         smallest = replace(shrink(failed.case, fails), origin="fuzz")

@@ -19,6 +19,7 @@ from opconform.running.backends import Backend
 
 VARIANTS = 32  # cases for each draw, the drawn one included
 _SHORTEST_ROUND, _LONGEST_ROUND = 8, 128  # draws
+_NOT_DRAWN = ("gradients", "overwrites", "edges", "kernel")  # of a scope: they change no case, nor its id
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,9 @@ class Stream:
     @functools.cached_property
     def prefix(self) -> str:
         declared = [
-            sorted(part) if isinstance(part, set | frozenset) else part for part in vars(self.scope).values()
+            sorted(part) if isinstance(part, set | frozenset) else part
+            for name, part in vars(self.scope).items()
+            if name not in _NOT_DRAWN
         ]
         return f"{self.scope.op}/fuzz-{seed_for(repr(declared)):08x}-{self.seed}-"
 

@@ -1,5 +1,6 @@
 """A whole search: from a bench to `results.jsonl`, the report, and a case file and a script per finding."""
 
+import functools
 import itertools
 import math
 import re
@@ -18,20 +19,22 @@ from opconform.errors import UsageError
 from opconform.fuzzing.findings import Failed, distinct_findings, smallness, symptom
 from opconform.fuzzing.rounds import VARIANTS, Draw, Stream, streams
 from opconform.reference import OPS
+from opconform.reports.folder import claimed
 from opconform.reports.publish import write_report
 from opconform.reports.results import FAILING, Result
 from opconform.reports.store import encode_lines, replacing
 from opconform.running.backends import Backend
 from opconform.running.bench import Bench
-from opconform.running.folder import ResultsFile, locked
+from opconform.running.folder import ResultsFile
 from opconform.running.header import make_header
-from opconform.running.lane import Effort, Lane
+from opconform.running.lane import Effort, Lane, make_trial
 from opconform.running.plan import Selection
 from opconform.running.pool import spread
-from opconform.running.run import Outcome, Progress
+from opconform.running.run import SILENT, Outcome, Progress
 
 _DRAWS = 4  # in one task
 _HELD = 4000  # failures of one op on one backend, beyond which they are thinned out
+_LEAST_SHRINKING = 10  # seconds for one op on one backend, which otherwise gets as long as the search
 _KEPT = 50  # of the smallest with one symptom and one order of size
 
 
@@ -57,24 +60,30 @@ def search(
     examples: float = math.inf,
     seconds: float = math.inf,
     jobs: int = 1,
-    progress: Progress = lambda done, failed, planned: None,
+    progress: Progress = SILENT,
 ) -> tuple[Outcome, list[Saved]]:
     """Try `examples` calls of each op on each backend, taking them in turn for at most `seconds`."""
     if not (sources := streams(bench.backends, selection.ops or list(OPS), selection.seed)):
         raise UsageError("none of these backends has any of these ops, so nothing would be judged")
-    header = make_header(bench, selection)
+    if idle := set(selection.ops) - {stream.scope.op for stream in sources}:
+        raise UsageError(f"none of these backends has {min(idle)}")
+    header = make_header(bench, selection, searching=True)
     saved: list[Saved] = []
-    with locked(folder):
+    with claimed(folder):
         with ResultsFile(folder, header) as file:
             hung: set[tuple[str, str]] = set()
-            tasks = _tasks(sources, examples, time.monotonic() + seconds, hung)
-            with closing(spread(_judge_draws, tasks, bench, jobs)) as outcomes:
+            deadline = time.time() + seconds  # by the calendar, since other machines go by it too
+            tasks = _tasks(sources, examples, deadline, hung)
+            with closing(spread(functools.partial(_judge_draws, deadline), tasks, bench, jobs)) as outcomes:
                 groups, interrupted = _gather(outcomes, file, hung, progress)
             file.write(b"")  # a search that judged nothing must still replace the last results
-            with closing(spread(_shrink_and_explain, groups, bench, jobs)) as shrunk:
-                for text, result in itertools.chain.from_iterable(shrunk):
+            shrinking = functools.partial(_shrink_and_explain, max(seconds, _LEAST_SHRINKING))
+            with closing(spread(shrinking, groups, bench, jobs)) as shrunk:
+                for text, result in shrunk:
                     saved.append(_save(folder, text, result))
                     file.write(encode_lines([result]))
+            if not interrupted:
+                file.declare_finished()
         outcome = Outcome(*write_report(folder), file.interrupted or interrupted)
     return outcome, sorted(saved, key=lambda one: one.case_file)
 
@@ -92,10 +101,11 @@ def _gather(
                 failures[key := (one.result.backend, one.case.op)].append(one)
                 if one.result.verdict == "timeout":
                     hung.add(key)
+                    progress.hung(one.result)
                 if len(failures[key]) > _HELD:
                     failures[key] = _smallest(failures[key])
             done, failed = done + judged.count, failed + len(judged.failures)
-            progress(done, failed, 0)
+            progress.advance(done, failed, 0)
     except KeyboardInterrupt:  # ends the search; a second one ends the shrinking
         if not done:
             raise
@@ -112,7 +122,7 @@ def _tasks(
     while active and made < examples:
         count, active = next(counts), False
         for stream, endless in zip(sources, draws, strict=True):
-            if time.monotonic() > deadline:
+            if time.time() > deadline:
                 return
             # Each hang costs a whole timeout, so one ends the search of that op on that backend.
             if names := frozenset(name for name in stream.backends if (name, stream.scope.op) not in hung):
@@ -122,16 +132,19 @@ def _tasks(
         made += count * VARIANTS
 
 
-def _judge_draws(lane: Lane, backends: Sequence[Backend], task: tuple[frozenset[str], list[Draw]]) -> _Judged:
+def _judge_draws(
+    deadline: float, lane: Lane, backends: Sequence[Backend], task: tuple[frozenset[str], list[Draw]]
+) -> Iterator[_Judged]:
     names, draws = task
     cases = {case.id: case for draw in draws for case in draw.cases()}
-    takers = [backend for backend in backends if backend.name in names]
-    results = lane.judge(list(cases.values()), takers, Effort(after_hang=False))
-    # A generated call that a library leaves out says nothing. A kernel that leaves out all must show.
-    kernels = {backend.name for backend in takers if backend.target.kernels}
-    results = [one for one in results if one.verdict != "unsupported" or one.backend in kernels]
-    failures = [Failed(cases[result.case], result) for result in results if result.verdict in FAILING]
-    return _Judged(encode_lines(results), len(results), failures)
+    trials = list(map(make_trial, cases.values()))
+    for backend in backends:
+        if backend.name in names and (left := deadline - time.time()) > 0:
+            results = lane.judge_on(backend, trials, Effort(patient=False, seconds=left))
+            # A generated call that a library leaves out says nothing. A kernel that leaves out all must show.
+            results = [one for one in results if one.verdict != "unsupported" or one.kernel or one.not_run]
+            failures = [Failed(cases[one.case], one) for one in results if one.verdict in FAILING]
+            yield _Judged(encode_lines(results), len(results), failures)
 
 
 def _smallest(group: list[Failed]) -> list[Failed]:
@@ -146,12 +159,11 @@ def _smallest(group: list[Failed]) -> list[Failed]:
 
 
 def _shrink_and_explain(
-    lane: Lane, backends: Sequence[Backend], group: list[Failed]
-) -> list[tuple[str, Result]]:
+    seconds: float, lane: Lane, backends: Sequence[Backend], group: list[Failed]
+) -> Iterator[tuple[str, Result]]:
     """Each finding as the text of a case file, and its result with a script."""
     backend = next(one for one in backends if one.name == group[0].result.backend)
-    found = []
-    for failed in distinct_findings(lane, backend, group):
+    for failed in distinct_findings(lane, backend, group, seconds):
         digest = seed_for(backend.name + dump_cases([replace(failed.case, id="")]))
         case = replace(failed.case, id=f"{failed.case.op}/found-{digest:08x}")
         lane.worker(backend.target).stop()  # as when the file is replayed
@@ -159,17 +171,22 @@ def _shrink_and_explain(
         if result.verdict not in FAILING:
             result = structs.replace(failed.result, case=case.id)
             case = replace(case, note="This failed once, and not when it was run again.")
-        found.append((dump_cases([case]), result))
-    return found
+        yield dump_cases([case]), result
 
 
 def _save(folder: Path, text: str, result: Result) -> Saved:
     """The name holds a digest of the case, so that the findings of earlier searches stay."""
     stem = re.sub(r"[^\w-]+", "-", f"{result.backend[:60]}-{result.case}").strip("-")
-    case_file, script = folder / f"{stem}.cases.yaml", folder / f"{stem}.py"
-    for path, content in ((case_file, text), (script, result.script)):
-        if content:
-            with replacing(path) as file:
-                file.write(content.encode())
+    case_file = _keep(folder, stem, ".cases.yaml", text)
     result.origin = f"{case_file}:2"
-    return Saved(result, case_file, script if result.script else None)
+    return Saved(result, case_file, _keep(folder, stem, ".py", result.script) if result.script else None)
+
+
+def _keep(folder: Path, stem: str, suffix: str, text: str) -> Path:
+    """The user may have worked on the file of an earlier search, so one that differs is left alone."""
+    data = text.encode(errors="backslashreplace")
+    paths = (folder / f"{stem}{f'-{number}' * (number > 1)}{suffix}" for number in itertools.count(1))
+    path = next(path for path in paths if not path.exists() or path.read_bytes() == data)
+    with replacing(path) as file:
+        file.write(data)
+    return path

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from opconform.adapters.contract import Declaration
 from opconform.adapters.scope import Scope
 from opconform.case import Case
+from opconform.edges import edge_of
 from opconform.known import KnownFault
 from opconform.reference import SWITCHES, Call
 from opconform.reference.dialects import agrees
@@ -34,6 +35,7 @@ class Backend:
     judged_as: Mapping[str, str] | None = None  # a dialect in place of its own
     own_faults: Sequence[KnownFault] = ()  # from the user's files
     bundled_faults: Sequence[KnownFault] = ()
+    edges: bool = True
 
     @functools.cached_property
     def known(self) -> list[KnownFault]:
@@ -64,6 +66,9 @@ class Backend:
             if excluded := route.scope.excludes(call):
                 # That another scope is for other dtypes says least.
                 reason = reason if reason and excluded.endswith(f"take {call.x.dtype}") else excluded
+                continue
+            if not (self.edges and route.scope.edges) and (edge := edge_of(call)):
+                reason = f"is not tried on edges, such as {edge}"
                 continue
             if not case.dialect or agrees(route.dialect, case.dialect):
                 return route

@@ -1,6 +1,7 @@
 """The bench: the backends of a run, started and ready, with the lane that judges cases on them."""
 
 import itertools
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -8,6 +9,7 @@ from types import TracebackType
 from typing import TYPE_CHECKING
 
 from opconform.adapters.contract import Declaration, NotInstalled, Unavailable
+from opconform.adapters.names import unknown
 from opconform.errors import UsageError
 from opconform.known import KnownFault, bundled_known, load_known
 from opconform.reference import SWITCHES
@@ -30,6 +32,13 @@ class Settings:
     known_files: tuple[Path, ...] = ()
     bundled_known: bool = True
     scheduler: str = ""  # the address of a Dask scheduler, on whose workers the backends then run
+    edges: bool = True
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"auto|cpu|cuda(:\d{1,3})?", self.device):
+            raise UsageError(unknown("device", self.device, ["auto", "cpu", "cuda", "cuda:N"]))
+        if not 0 < self.timeout <= 1e6:
+            raise UsageError(f"the timeout must be above 0 and at most 1000000 seconds, not {self.timeout}")
 
 
 class Bench:
@@ -40,13 +49,14 @@ class Bench:
         self.lane = Lane(self.servers, settings.device, settings.timeout)
         self.absent: list[results.Backend] = []
         self.cluster: Cluster | None = None
+        self.named = bool(targets)
         wanted = targets or find_targets(default_specs())
         try:
             if settings.scheduler:
                 from opconform.running import cluster
 
                 self.cluster = cluster.Cluster(settings.scheduler, wanted, settings.device, settings.timeout)
-            self.backends = self._start(wanted, named=bool(targets))
+            self.backends = self._start(wanted, named=self.named)
         except BaseException:
             self.close()
             raise
@@ -79,7 +89,9 @@ class Bench:
                 if name in backends:  # such as old/kernels.py beside new/kernels.py
                     numbered = (f"{spec}#{number}" for number in itertools.count(2))
                     name = next(one for one in itertools.chain([spec], numbered) if one not in backends)
-                backends[name] = Backend(name, spec, target, adapter, declaration, judged_as)
+                backends[name] = Backend(
+                    name, spec, target, adapter, declaration, judged_as, edges=self.settings.edges
+                )
         names = [name.partition("@")[0] for name in backends]
         bundled = bundled_known(names) if self.settings.bundled_known else []
         return [_with_faults(backend, own_faults, bundled) for backend in backends.values()]

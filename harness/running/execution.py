@@ -1,130 +1,120 @@
-"""Inside a worker: make the adapters, run each call, and check the memory that it was given."""
+"""Inside a worker: run one call, and check the memory that it was given."""
 
-import importlib
-import mmap
-import os
-import socket
-import time
+import functools
 import traceback
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping
 from dataclasses import replace
-from typing import Any
+from pathlib import Path
 
 import numpy as np
 
-from opconform.adapters.contract import Adapter, Answer, NotInstalled, Refusal, Unavailable, Unsupported
+from opconform.adapters.contract import Adapter, Answer, CannotRun, Fault, Refusal, Unsupported
+from opconform.adapters.exceptions import said
 from opconform.adapters.memory import Placed, decoy_values, place, unwritten_bits
-from opconform.adapters.scope import Scope
-from opconform.reference import Call
+from opconform.reference import Call, Tensor
 from opconform.reference.dtypes import NUMPY, dtype_name
 from opconform.reference.layouts import BLOCKS, from_blocks
-from opconform.running.wire import LARGE, NOT_RUN, PROGRESS, Channel, Reply
+from opconform.running.wire import LARGE, Reply
+from opconform.simulator import errors as simulator
+from opconform.simulator import simulate
 
-# Seconds for which replies are held back, to be sent together. Those lost in a crash are made again.
-_HOLD = 0.05
-
-
-def serve_calls(connection: socket.socket, progress_descriptor: int) -> None:
-    channel, progress = Channel(connection), mmap.mmap(progress_descriptor, PROGRESS.size)
-    channel.send(os.getpid())
-    try:
-        adapters = _make_adapters(*channel.receive())
-    except (NotInstalled, Unavailable) as error:
-        channel.send(error)
-        return
-    except BaseException as error:
-        channel.send(Unavailable(f"failed to load: {_account(error)}"))
-        return
-    channel.send({name: adapter.declaration for name, adapter in adapters.items()})
-    while True:
-        try:
-            task, name, calls, seconds = channel.receive()
-        except EOFError:
-            return
-        _run_batch(
-            {"run": execute, "script": _script, "probes": _probes}[task],
-            adapters[name],
-            calls,
-            seconds,
-            channel,
-            progress,
-        )
-
-
-def _make_adapters(factory: str, arguments: Sequence[Any]) -> Mapping[str, Adapter]:
-    """A factory gives one adapter, which gets the name "", or several by name."""
-    module, _, attribute = factory.partition(":")
-    made = getattr(importlib.import_module(module), attribute)(*arguments)
-    return made if isinstance(made, Mapping) else {"": made}
-
-
-def _run_batch(
-    task: Any, adapter: Adapter, calls: list[Call], seconds: float, channel: Channel, progress: mmap.mmap
-) -> None:
-    held: list[Reply] = []
-    began = sent = time.monotonic()
-    for position, call in enumerate(calls):
-        # Not `pack_into`, which first writes zeros: the lane would read them as a call that began long ago.
-        progress[:] = PROGRESS.pack(position, now := time.monotonic())
-        reply = NOT_RUN if position and now - began > seconds else task(adapter, call)
-        held.append(reply)
-        large = [output for output in reply.outputs.values() if output.nbytes >= LARGE]
-        if large or reply.spent or position == len(calls) - 1 or time.monotonic() - sent > _HOLD:
-            channel.send(held)
-            held, sent = [], time.monotonic()
-        if reply.spent:
-            return
-
-
-def _script(adapter: Adapter, call: Call) -> Reply:
-    return Reply("answer", adapter.script(call) or "")
-
-
-def _probes(adapter: Any, request: tuple[Scope, str, int]) -> Reply:
-    from opconform.probes import scope_probes
-
-    return Reply("answer", cases=scope_probes(*request, adapter.predicate(request[0])))
+# A launch can go on after one of these, so its values are judged too.
+_SURVIVABLE: Mapping[type[simulator.KernelFault], str] = {
+    simulator.OutOfBounds: "out-of-bounds",
+    simulator.Race: "race",
+    simulator.UndefinedValue: "undefined-value",
+}
 
 
 def execute(adapter: Adapter, call: Call) -> Reply:
-    """Run one call. Only a crash or a hang gets past this."""
+    """Run one call, in each of the backend's variants. Only a crash or a hang gets past this."""
     try:
         if reason := adapter.lacks(call):
             return Reply("unsupported", reason)
-        memory = place(call)
-        if call.repeat:
-            _call_on_other_values(adapter, call, memory)
-        checksums = {name: placed.checksum() for name, placed in memory.items() if name != "out"}
-        answer = adapter.run(call, memory)
-        outputs = {}
-        for name, output in answer.outputs.items():
-            if (dtype := dtype_name(output)) not in NUMPY:
-                return Reply("dtype", f"{name} has dtype {dtype}")
-            # A copy, since the library may use that memory again before the reply is sent.
-            outputs[name] = (
-                np.array(output)
-                if output.nbytes < LARGE or "out" in memory or name in memory
-                else np.asarray(output)
-            )
-        return replace(_damage(call, answer, memory, checksums) or Reply("answer"), outputs=outputs)
-    except Unsupported as reason:
-        return Reply("unsupported", str(reason))
-    except Refusal as refusal:
-        return Reply("refusal", str(refusal), spent=not adapter.healthy())
-    except MemoryError:
-        return Reply("crash", "ran out of memory", spent=True)
+        outcomes = adapter.each_way(call, functools.partial(_attempt, adapter, call))
     except Exception as error:
-        return Reply("adapter-error", _account(error), spent=not adapter.healthy())
+        return _reply_to(error, adapter)
+    if len(outcomes) == 1 and not outcomes[0][0]:
+        return outcomes[0][1]
+    first, *others = {_essence(one): replace(one, variant=way) for way, one in reversed(outcomes)}.values()
+    return replace(first, others=others, spent=any(one.spent for _, one in outcomes))
 
 
-def _account(error: BaseException) -> str:
+def _essence(reply: Reply) -> tuple[object, ...]:
+    outputs = [(name, one.dtype, one.shape, one.tobytes()) for name, one in reply.outputs.items()]
+    return reply.kind, reply.cause or reply.message, *outputs
+
+
+def _attempt(adapter: Adapter, call: Call, strict: bool = True) -> Reply:
+    try:
+        memory = place(call)
+    except MemoryError:
+        return Reply("not-run", "there is not enough memory for its inputs")
+    try:
+        return _answer(adapter, call, memory)
+    except simulator.KernelFault as fault:
+        cause = f"{fault.cause} at {Path(fault.file).name}:{fault.line}"
+        kind = next((kind for base, kind in _SURVIVABLE.items() if isinstance(fault, base)), None)
+        if not (kind and strict):
+            refused = isinstance(fault, simulator.FailedAssertion)
+            return Reply("refusal" if refused else "unexpected-error", str(fault), cause=cause)
+        with simulate(allow=_SURVIVABLE):
+            return Reply(kind, str(fault), _attempt(adapter, call, strict=False).outputs, cause=cause)
+    except Exception as error:
+        return _reply_to(error, adapter)
+
+
+def _reply_to(error: Exception, adapter: Adapter) -> Reply:
+    if isinstance(error, CannotRun | simulator.Unsupported):
+        return Reply("not-run", str(error))
+    if isinstance(error, Unsupported):
+        return Reply("unsupported", str(error))
+    if isinstance(error, MemoryError):
+        return Reply("crash", "ran out of memory", spent=True)
+    if isinstance(error, Fault):
+        kind = "refusal" if isinstance(error, Refusal) else "unexpected-error"
+        return Reply(kind, str(error), spent=not adapter.healthy(), cause=error.cause)
+    return Reply("adapter-error", account(error), spent=not adapter.healthy())
+
+
+def _answer(adapter: Adapter, call: Call, memory: dict[str, Placed]) -> Reply:
+    if call.repeat:
+        _call_on_other_values(adapter, call, memory)
+    checksums = {name: placed.checksum() for name, placed in memory.items() if name != "out"}
+    answer = adapter.run(call, memory)
+    outputs = {}
+    for name, output in answer.outputs.items():
+        if (dtype := dtype_name(output)) not in NUMPY:
+            return Reply("dtype", f"{name} has dtype {dtype}")
+        # A copy, since the library may use that memory again before the reply is sent.
+        shared = output.nbytes < LARGE or "out" in memory or name in memory or answer.overwritten
+        outputs[name] = np.array(output) if shared else np.asarray(output)
+    _restore(call, memory, answer.overwritten)
+    damage = _damage(call, answer, memory, checksums)
+    return replace(damage, outputs=outputs) if damage else Reply("answer", "", outputs)
+
+
+def _given(call: Call, name: str) -> Tensor:
+    tensor = call.grad if name == "grad" else call.inputs[name]
+    assert tensor
+    return tensor
+
+
+def _restore(call: Call, memory: Mapping[str, Placed], names: Collection[str]) -> None:
+    """Put back the values of tensors that the call may write, so that only what lies around them counts."""
+    for name in names:
+        if memory[name].stored.size:
+            memory[name].write(_given(call, name).values)
+
+
+def account(error: BaseException) -> str:
     """An exception in one line, with the line of the module being imported, or else the line that raised."""
     frames = traceback.extract_tb(error.__traceback__)
     theirs = [frame for frame in frames if frame.name == "<module>" and not frame.filename.startswith("<")]
     where = theirs[0] if theirs else frames[-1]
     if isinstance(error, SyntaxError):
         return f"{error.filename}:{error.lineno}: {type(error).__name__}: {error.msg}"
-    return f"{where.filename}:{where.lineno}: {type(error).__name__}: {error}"
+    return f"{where.filename}:{where.lineno}: {said(error)}"
 
 
 def _call_on_other_values(adapter: Adapter, call: Call, memory: dict[str, Placed]) -> None:
@@ -132,9 +122,7 @@ def _call_on_other_values(adapter: Adapter, call: Call, memory: dict[str, Placed
     decoys = decoy_values(call)
     for name, values in decoys.items():
         memory[name].write(values)
-    adapter.run(call, dict(memory))
-    for name in decoys:
-        memory[name].write(call.inputs[name].values)
+    _restore(call, memory, {*decoys, *adapter.run(call, dict(memory)).overwritten})
     if out := memory.get("out"):
         poison = unwritten_bits(out.dtype)
         out.stored.view(poison.dtype).fill(poison)
@@ -143,9 +131,7 @@ def _call_on_other_values(adapter: Adapter, call: Call, memory: dict[str, Placed
 def _damage(call: Call, answer: Answer, memory: dict[str, Placed], checksums: dict[str, int]) -> Reply | None:
     for name, checksum in checksums.items():
         if memory[name].checksum() != checksum:
-            tensor = call.grad if name == "grad" else call.inputs[name]
-            assert tensor
-            if memory[name].read().tobytes() != tensor.values.tobytes():
+            if memory[name].read().tobytes() != _given(call, name).values.tobytes():
                 return Reply("input-changed", f"the call changed its input {name}")
             return Reply("out-of-bounds", f"the call wrote to memory beside its input {name}", spent=True)
     for name, layout in answer.layouts.items():

@@ -1,33 +1,18 @@
-"""A run's folder: one writer at a time, results appended as they arrive, and resuming."""
+"""A run's folder: results appended as they arrive, and resuming."""
 
-import fcntl
 import os
+import shutil
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from types import TracebackType
 from typing import BinaryIO
 
+from msgspec.structs import replace
+
 from opconform.errors import UsageError
-from opconform.reports.publish import check_folder, remove_reports
+from opconform.reports.folder import remove_reports
 from opconform.reports.results import Header
 from opconform.reports.store import RESULTS_NAME, encode_lines, read_results, replacing
-
-
-@contextmanager
-def locked(folder: Path) -> Iterator[None]:
-    folder.mkdir(parents=True, exist_ok=True)
-    check_folder(folder)
-    # A record lock, since forked processes do not inherit one.
-    with open(folder / ".lock", "wb") as lock:
-        try:
-            fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except (BlockingIOError, PermissionError):
-            raise UsageError(
-                f"another run is writing to {folder}; wait for it, or choose another --out"
-            ) from None
-        yield
 
 
 def finished_before(folder: Path, header: Header) -> dict[str, set[str]] | None:
@@ -73,6 +58,15 @@ class ResultsFile:
                 lines = lines[self._file.write(lines) :]
         except OSError as error:
             raise UsageError(f"{path}: {error.strerror}. The results so far are kept") from None
+
+    def declare_finished(self) -> None:
+        """For a search, which knows only at its end how many results it has."""
+        path = self._folder / RESULTS_NAME
+        with path.open("rb") as written, replacing(path) as file:
+            start, count = len(written.readline()), sum(1 for _ in written)
+            file.write(encode_lines([replace(self._header, planned=count, unfinished=False)]))
+            written.seek(start)
+            shutil.copyfileobj(written, file)
 
     def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> bool:
         if self._file:

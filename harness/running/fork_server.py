@@ -7,14 +7,14 @@ import contextlib
 import gc
 import importlib
 import os
-import select
 import signal
 import socket
 import traceback
 from collections.abc import Sequence
+from multiprocessing.connection import wait
 from typing import NoReturn
 
-from opconform.running.execution import serve_calls
+from opconform.running.serving import serve_calls
 
 
 def serve_forks(control_descriptor: int, modules: Sequence[str]) -> NoReturn:
@@ -28,7 +28,7 @@ def serve_forks(control_descriptor: int, modules: Sequence[str]) -> NoReturn:
     gc.set_threshold(20_000)  # or a batch of calls is searched for cycles many times as it arrives
     gc.enable()
     workers: set[int] = set()
-    while 0 not in select.select([0, control_descriptor], [], [])[0]:
+    while 0 not in wait([0, control_descriptor]):
         message, descriptors, _, _ = socket.recv_fds(control, 64, 3)
         if message == b"fork":
             if not (pid := os.fork()):

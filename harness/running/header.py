@@ -2,22 +2,34 @@
 
 import hashlib
 import platform
+from collections.abc import Sequence
 from datetime import UTC, datetime
+from pathlib import Path
 
 import numpy as np
+from msgspec.structs import replace
 
 from opconform import __version__
-from opconform.reference import SWITCHES
+from opconform.reference import OPS, SWITCHES
 from opconform.reports import results
+from opconform.running.backends import Backend
 from opconform.running.bench import Bench, Settings
 from opconform.running.plan import Selection, digest_files
+from opconform.running.sources import imported_files
 
 
-def make_header(bench: Bench, selection: Selection, planned: int = 0, digest: str = "") -> results.Header:
-    """`digest` stands for the cases; with the versions and options it makes the run's fingerprint."""
-    settings, records = bench.settings, [backend.record() for backend in bench.backends]
-    flags = _rerun_flags(settings, selection)
-    identity = (__version__, np.__version__, records, flags, digest, digest_files(settings.known_files))
+def make_header(
+    bench: Bench, selection: Selection, planned: int = 0, cases: str = "", searching: bool = False
+) -> results.Header:
+    """`cases` is a digest of the files that hold them, for a run that may be resumed or merged."""
+    settings, flags = bench.settings, _rerun_flags(bench.settings, selection)
+    probed = searching or selection.probes_all
+    records = [
+        _record(backend, bench.named, selection.ops, probed, bool(cases)) for backend in bench.backends
+    ]
+    chosen = (sorted(selection.ops), selection.keyword, sorted(selection.ids), str(selection.only))
+    rules = (settings.judged_as, settings.bundled_known, settings.edges, digest_files(settings.known_files))
+    plan = _digest(__version__, chosen, selection.depth, selection.seed, rules, cases)
     faults = {fault.id: fault for backend in bench.backends for fault in backend.known}
     return results.Header(
         version=__version__,
@@ -30,7 +42,9 @@ def make_header(bench: Bench, selection: Selection, planned: int = 0, digest: st
         depth="" if selection.paths or selection.only == "cases" else selection.depth,
         judged_as=settings.judged_as,
         shard="" if selection.shard == (1, 1) else "{}/{}".format(*selection.shard),
-        fingerprint=hashlib.sha256(repr(identity).encode()).hexdigest()[:16],
+        plan=plan,
+        ops=sorted(set(selection.ops)),
+        fingerprint=_digest(plan, np.__version__, records, flags, selection.shard, planned),
         backends=records + bench.absent,
         questions=[
             results.Question(
@@ -39,9 +53,31 @@ def make_header(bench: Bench, selection: Selection, planned: int = 0, digest: st
             for switch in SWITCHES.values()
         ],
         known=[fault.record() for fault in faults.values()],
-        rerun_flags=flags + _timeout_flags(settings),
+        rerun_flags=flags,
         planned=planned,
+        unfinished=searching,
     )
+
+
+def _record(backend: Backend, named: bool, ops: Sequence[str], probed: bool, stored: bool) -> results.Backend:
+    kernels = [
+        results.Kernel(
+            scope.kernel,
+            scope.op,
+            [dtype for dtype in scope.dtypes or () if dtype in OPS[scope.op].traits.dtypes],
+            scope.grad,
+            probed,
+        )
+        for scope in backend.declaration.scopes
+        if scope.kernel and (not ops or scope.op in ops)
+    ]
+    file = backend.target.file
+    digest = _digest(digest_files(imported_files(Path(file)))) if file and stored else ""
+    return replace(backend.record(), asked_as=backend.target.spec * named, kernels=kernels, digest=digest)
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:16]
 
 
 def _rerun_flags(settings: Settings, selection: Selection) -> list[str]:
@@ -50,11 +86,9 @@ def _rerun_flags(settings: Settings, selection: Selection) -> list[str]:
     flags += ["--device", settings.device] * (settings.device != Settings.device)
     flags += ["--as", settings.judged_as] * bool(settings.judged_as)
     flags += ["--no-known"] * (not settings.bundled_known)
+    flags += ["--no-edges"] * (not settings.edges)
+    flags += ["--timeout", f"{settings.timeout:g}"] * (settings.timeout != Settings.timeout)
     return flags + [word for file in settings.known_files for word in ("--known", str(file))]
-
-
-def _timeout_flags(settings: Settings) -> list[str]:
-    return ["--timeout", f"{settings.timeout:g}"] * (settings.timeout != Settings.timeout)
 
 
 def _instruction_set() -> str:

@@ -1,17 +1,21 @@
 """A lane takes a batch of cases the whole way: inputs, reference, workers, verdicts.
 
-The CLI, pytest, the fuzzer and a cluster all judge through `Lane.judge`.
+The CLI, pytest, the fuzzer and a cluster all judge through `Lane.judge_on`.
 """
 
 import math
 import traceback
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
-from opconform.adapters.contract import NotInstalled, Unavailable
+from msgspec import structs
+
+from opconform.adapters.contract import NotInstalled, Unavailable, Variant
 from opconform.case import Case
+from opconform.edges import edge_of
 from opconform.errors import UsageError
 from opconform.evidence import Accuracies
 from opconform.judge import decide
@@ -20,6 +24,7 @@ from opconform.reports.results import Result
 from opconform.running.backends import Backend, Route
 from opconform.running.servers import Servers
 from opconform.running.targets import Target
+from opconform.running.variants import worst_variant
 from opconform.running.wire import Reply
 from opconform.running.worker import Worker
 from opconform.scripts import assemble, written_inputs
@@ -33,26 +38,54 @@ class Effort:
     accuracy: bool = True
     diagnosis: bool = True
     script_limit: float = 0  # a failure gets a script if its inputs can be written in this many characters
-    after_hang: bool = True  # whether the rest of a batch is still run once a call has timed out
-    seconds: float = math.inf  # after which it is not run either
+    # Without this, a hang postpones the rest of its batch, and a kernel that keeps hanging is given up.
+    patient: bool = True
+    seconds: float = math.inf  # after which the rest of a batch is postponed too
 
 
 _FULL = Effort()
+_UNSEEN = 2.0  # seconds of a backend's work that `Lane.stream` holds back at most, beside the call under way
+_LOADING_TIMEOUTS, _LEAST_LOADING = 5, 10.0  # an import may build an extension, so it gets longer than a call
+_HANGS_IN_A_ROW, _HANGS_IN_ALL = 3, 8
+
+
+@dataclass
+class _Hangs:
+    """Of one kernel, or one op of a library, in one lane. Those of a known fault do not count."""
+
+    in_a_row: int = 0
+    in_all: int = 0
+
+    @property
+    def too_many(self) -> bool:
+        return self.in_a_row >= _HANGS_IN_A_ROW or self.in_all >= _HANGS_IN_ALL
+
+
+class _Question(NamedTuple):
+    result: Result
+    expectation: Expectation
+    trial: Trial
+    route: Route
 
 
 class Lane:
-    def __init__(self, servers: Servers, device: str, timeout: float) -> None:
+    def __init__(self, servers: Servers, device: str, timeout: float, loading: float = 0) -> None:
+        self._loading = loading or max(_LOADING_TIMEOUTS * timeout, _LEAST_LOADING)
         self._servers, self._device, self._timeout = servers, device, timeout
         self._workers: dict[Target, Worker] = {}
+        self._hangs: dict[tuple[str, str, str], _Hangs] = {}  # by backend, op and kernel
+        self._fixed: dict[tuple[str, str], bool] = {}  # by backend and known fault
 
     def worker(self, target: Target) -> Worker:
         if target not in self._workers:
-            self._workers[target] = Worker(self._servers.of(target), target, self._device, self._timeout)
+            self._workers[target] = Worker(
+                self._servers.of(target), target, self._device, self._timeout, self._loading
+            )
         return self._workers[target]
 
     def hasty(self, timeout: float) -> "Lane":
         """Another lane, which waits no longer than this for a call."""
-        return Lane(self._servers, self._device, min(timeout, self._timeout))
+        return Lane(self._servers, self._device, min(timeout, self._timeout), self._loading)
 
     def close(self) -> None:
         while self._workers:
@@ -62,10 +95,55 @@ class Lane:
         self, cases: Sequence[Case], backends: Sequence[Backend], effort: Effort = _FULL
     ) -> list[Result]:
         """One result for each case on each backend that it is meant for, backend by backend."""
-        trials = [Trial(case) for case in cases]
+        trials = list(map(make_trial, cases))
         return [result for backend in backends for result in self.judge_on(backend, trials, effort)]
 
+    def stream(
+        self, cases: Sequence[Case], backends: Sequence[Backend], effort: Effort = _FULL
+    ) -> Iterator[list[Result]]:
+        """As `judge`, but in parts as they come. A kernel that keeps hanging is given up."""
+        trials, effort = list(map(make_trial, cases)), replace(effort, patient=False, seconds=_UNSEEN)
+        for backend in backends:
+            waiting = [
+                one for one in trials if one.case.backends is None or backend.name in one.case.backends
+            ]
+            while waiting:
+                yield (results := self.judge_on(backend, waiting, effort))
+                done = {result.case for result in results}
+                waiting = [trial for trial in waiting if trial.case.id not in done]
+
     def judge_on(self, backend: Backend, trials: Sequence[Trial], effort: Effort = _FULL) -> list[Result]:
+        """A call that `effort` postpones has no result."""
+        results, asked = self._questions(backend, trials, effort)
+        replies = self._replies(backend, [one.expectation for one in asked], effort)
+        accuracies = Accuracies() if effort.accuracy else None
+        postponed, failed = set(), []
+        for question, reply in zip(asked, replies, strict=True):
+            result, expectation, trial, route = question
+            reply, singled_out = worst_variant(trial, expectation, reply, route, backend.known)
+            if reply.kind == "postponed":
+                postponed.add(result.case)
+            elif reply.kind == "not-run":
+                result.reason, result.not_run = reply.message, True
+            else:
+                self._decide(backend, question, reply, effort, accuracies)
+                if result.failure:
+                    result.edge = edge_of(trial.call)
+                    failed.append((question, reply.variant))
+                    if singled_out and reply.variant:
+                        result.failure = structs.replace(result.failure, configuration=reply.variant.name)
+                if not effort.patient and (self._hangs or result.verdict == "timeout"):
+                    self._count_hang(result)
+        if accuracies:
+            accuracies.measure()
+        if effort.script_limit:
+            self._add_scripts(backend, failed, effort.script_limit)
+        return [result for result in results if result.case not in postponed] if postponed else results
+
+    def _questions(
+        self, backend: Backend, trials: Sequence[Trial], effort: Effort
+    ) -> tuple[list[Result], list[_Question]]:
+        """A result for each trial that is meant for the backend, and the calls to put to it."""
         results: list[Result] = []
         routed: list[tuple[Result, Trial, Route]] = []
         for trial in trials:
@@ -77,24 +155,57 @@ class Lane:
                 result.reason = route
             else:
                 routed.append((result, trial, route))
-        asked: list[tuple[Result, Expectation, Trial, Route]] = []
+        asked: list[_Question] = []
         _expect_ahead(routed)
         for result, trial, route in routed:
-            if (expectation := expectation_on(trial, route)).undefined:
+            expectation = expectation_on(trial, route)
+            if route.scope.kernel:
+                _note_kernel(result, route.scope.kernel, expectation)
+            hangs = None if effort.patient else self._hangs.get((backend.name, result.op, result.kernel))
+            if expectation.undefined:
                 result.reason = expectation.undefined
             elif expectation.error and not route.scope.errors:
                 result.reason = "is not tried on invalid calls"
+            elif hangs and hangs.too_many:
+                result.reason, result.not_run = "it was given up after several hangs", True
             else:
-                asked.append((result, expectation, trial, route))
-        replies = self._replies(backend, [one[1] for one in asked], effort)
-        accuracies = Accuracies() if effort.accuracy else None
-        for (result, expectation, trial, route), reply in zip(asked, replies, strict=True):
-            decide(trial, result, expectation, reply, route, backend.known, effort.diagnosis, accuracies)
-        if accuracies:
-            accuracies.measure()
-        if effort.script_limit:
-            self._add_scripts(backend, [one[:2] for one in asked if one[0].failure], effort.script_limit)
-        return results
+                asked.append(_Question(result, expectation, trial, route))
+        return results, asked
+
+    def _count_hang(self, result: Result) -> None:
+        hangs = self._hangs.setdefault((result.backend, result.op, result.kernel), _Hangs())
+        if result.verdict == "timeout":
+            hangs.in_a_row, hangs.in_all = hangs.in_a_row + 1, hangs.in_all + 1
+        elif result.verdict != "unsupported":
+            hangs.in_a_row = 0
+
+    def _decide(
+        self,
+        backend: Backend,
+        question: _Question,
+        reply: Reply,
+        effort: Effort,
+        accuracies: Accuracies | None,
+    ) -> None:
+        result, expectation, trial, route = question
+        known = backend.known
+        decide(trial, result, expectation, reply, route, known, effort.diagnosis, accuracies)
+        while result.verdict == "known" and (fixed := self._fixed_among(backend, result)):
+            known = [fault for fault in known if fault.id not in fixed]
+            result.known, result.also_known = "", []
+            decide(trial, result, expectation, reply, route, known, effort.diagnosis)
+            result.reason = f"the known fault {fixed[0]} does not excuse this, since its minimal case passes"
+
+    def _fixed_among(self, backend: Backend, result: Result) -> list[str]:
+        """Those of the entries that explain a result whose minimal cases pass."""
+        used = {result.known, *result.also_known}
+        faults = [one for one in backend.known if one.id in used and one.case.id != result.case]
+        for fault in faults:
+            if (backend.name, fault.id) not in self._fixed:
+                self._fixed[backend.name, fault.id] = False  # as it counts while that case is judged
+                [minimal] = self.judge([fault.case], [backend], Effort(accuracy=False))
+                self._fixed[backend.name, fault.id] = minimal.verdict == "fixed"
+        return [fault.id for fault in faults if self._fixed[backend.name, fault.id]]
 
     def _replies(self, backend: Backend, expectations: Sequence[Expectation], effort: Effort) -> list[Reply]:
         """A call that is known to overrun or crash is its worker's last, or it could damage later ones."""
@@ -109,32 +220,48 @@ class Lane:
         return replies + self._ask(backend, calls, effort=effort)
 
     def _add_scripts(
-        self, backend: Backend, failed: Sequence[tuple[Result, Expectation]], limit: float
+        self, backend: Backend, failed: Sequence[tuple[_Question, Variant | None]], limit: float
     ) -> None:
         wanted = []
-        for result, expectation in failed:
+        for question, variant in failed:
+            result, call = question.result, question.expectation.call
             assert result.failure
             # A known fault has one script, that of its minimal case, unless a case is asked for by name.
             own_limit = math.inf if result.origin == "known" else limit
             if result.verdict == "known" and own_limit < math.inf:
                 continue
-            if inputs := written_inputs(expectation.call, result.failure, backend.target.kernels, own_limit):
-                wanted.append((result, expectation, inputs))
-        replies = self._ask(backend, [expectation.call for _, expectation, _ in wanted], "script")
+            if inputs := written_inputs(call, result.failure, backend.target.kernels, own_limit):
+                wanted.append((question, inputs, (call, variant)))
+        replies = self._ask(backend, [request for *_, request in wanted], "script")
         library = f"{backend.declaration.library} {backend.declaration.version}".strip()
-        for (result, expectation, inputs), reply in zip(wanted, replies, strict=True):
+        for ((result, expectation, _, route), inputs, _), reply in zip(wanted, replies, strict=True):
             if reply.kind == "answer" and reply.message:
-                result.script = assemble(result, expectation, library, inputs, reply.message)
+                result.script = assemble(
+                    result, expectation, library, inputs, reply.message, route.scope.overwrites
+                )
 
     def _ask(
-        self, backend: Backend, calls: Sequence[Call], task: str = "run", effort: Effort = _FULL
+        self, backend: Backend, calls: Sequence[object], task: str = "run", effort: Effort = _FULL
     ) -> list[Reply]:
         try:
             return self.worker(backend.target).run(
-                backend.adapter, calls, task, effort.after_hang, effort.seconds
+                backend.adapter, calls, task, effort.patient, effort.seconds
             )
         except (NotInstalled, Unavailable) as error:
             raise UsageError(f"{backend.name} could not be started again: {error}") from None
+
+
+def make_trial(case: Case) -> Trial:
+    try:
+        return Trial(case)
+    except MemoryError:
+        raise UsageError(f"there is not enough memory for the inputs of {case.id}") from None
+
+
+def _note_kernel(result: Result, kernel: str, expectation: Expectation) -> None:
+    call = expectation.call
+    result.kernel, result.gradient = kernel, bool(call.grad)
+    result.trivial = not expectation.outputs or any(not one.values.size for one in call.inputs.values())
 
 
 def _expect_ahead(routed: Sequence[tuple[Result, Trial, Route]]) -> None:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from opconform.adapters.names import unknown
+from opconform.adapters.names import shown, unknown
 from opconform.adapters.scope import Scope
 from opconform.case import Case, seed_for
 from opconform.casefile import bundled_files, validate
@@ -19,7 +19,6 @@ from opconform.running.backends import Backend
 from opconform.running.bench import Bench
 from opconform.running.lane import Lane
 from opconform.running.pool import spread
-from opconform.running.sources import imported_files
 
 DEPTHS = ("quick", "standard", "deep")
 
@@ -47,14 +46,21 @@ class Selection:
         if self.paths and self.only == "probes":
             raise UsageError("--only probes leaves out the case files that were named")
 
+    @property
+    def probes_all(self) -> bool:
+        """Whether each kernel of the chosen ops gets all its probes, if not in this shard."""
+        return not (self.paths or self.only == "cases" or self.keyword or self.ids)
+
     def admits(self, case: Case) -> bool:
-        number, shards = self.shard
         return (
             (not self.ops or case.op in self.ops)
             and (not self.ids or case.id in self.ids)
             and (not self.keyword or self.keyword.casefold() in case.id.casefold())
-            and (shards == 1 or seed_for(case.id) % shards == number - 1)
         )
+
+    def in_shard(self, case: Case) -> bool:
+        number, shards = self.shard
+        return shards == 1 or seed_for(case.id) % shards == number - 1
 
 
 class Plan:
@@ -62,22 +68,26 @@ class Plan:
 
     def __init__(self, selection: Selection) -> None:
         self.selection = selection
-        self._counts: Counter[str] = Counter()  # of the selected written cases, by op
+        self._counts: Counter[str] = Counter()  # for each op with selected written cases, those in this shard
+        self._ids: dict[str, str] = {}  # the op of each written case that was asked for by its id
         self._arrays: set[str] = set()  # the .npy files that they read
         self._made: list[Case] | None = None
         paths = selection.paths or (bundled_files() if selection.only != "probes" else ())
         self._written = validate(paths, self._note)
 
     def _note(self, case: Case) -> bool:
-        if admitted := self.selection.admits(case):
-            self._counts[case.op] += 1
-            for spec in (*case.inputs.values(), case.grad):
-                if spec and spec.file:
-                    self._arrays.add(spec.file)
-        return admitted
+        if not self.selection.admits(case):
+            return False
+        if self.selection.ids:
+            self._ids[case.id] = case.op
+        for spec in (*case.inputs.values(), case.grad):
+            if spec and spec.file:
+                self._arrays.add(spec.file)
+        self._counts[case.op] += (here := self.selection.in_shard(case))
+        return here
 
     def written_cases(self) -> Iterator[Case]:
-        return filter(self.selection.admits, itertools.chain(*self._written))
+        return filter(self.selection.in_shard, filter(self.selection.admits, itertools.chain(*self._written)))
 
     def cases(self, bench: Bench) -> Iterator[Case]:
         """Each selected case, with `backends` set to those that it runs on."""
@@ -87,19 +97,27 @@ class Plan:
                 yield case
             elif takers[case.op]:
                 yield replace(case, backends=takers[case.op])
-        yield from self._generated(bench)
+        yield from filter(self.selection.in_shard, self._generated(bench))
 
-    def survey(self, bench: Bench) -> tuple[int, str]:
-        """How many results a finished run holds, and a digest of its cases and its users' files."""
+    def count(self, bench: Bench) -> int:
+        """How many results a finished run holds. Raises UsageError for a name that selects nothing."""
         generated, chosen = self._generated(bench), self.selection
-        count = sum(number * len(self._takers(op, bench.backends)) for op, number in self._counts.items())
-        count += sum(len(case.backends or ()) for case in generated)
-        files = {*self._arrays, *(str(file.path) for file in self._written)}
-        for kernels in {backend.target.file for backend in bench.backends} - {""}:
-            files.update(map(str, imported_files(Path(kernels))))
-        identity = (sorted(chosen.ops), chosen.keyword, sorted(chosen.ids), chosen.shard, count)
-        digest = hashlib.sha256(repr((identity, sorted(case.id for case in generated))).encode())
-        return count, digest.hexdigest() + digest_files(files)
+        takers = {op: len(self._takers(op, bench.backends)) for op in self._counts}
+        ops = {op for op in takers if takers[op]} | {case.op for case in generated}
+        ids = {one for one, op in self._ids.items() if takers[op]} | {case.id for case in generated}
+        idle = [f"the id {shown(one)}" for one in chosen.ids if one not in ids]
+        idle += [f"the op {op}" for op in chosen.ops if op not in ops]
+        if idle or not ops:
+            which = f" by {idle[0]}" if idle else ""
+            raise UsageError(
+                f"no case is selected{which} for these backends; `opconform list cases` shows the ids"
+            )
+        count = sum(number * takers[op] for op, number in self._counts.items())
+        return count + sum(len(case.backends or ()) for case in generated if chosen.in_shard(case))
+
+    def digest(self) -> str:
+        """Of the files that hold the cases. All shards of a run have the same."""
+        return digest_files({*self._arrays, *(str(file.path) for file in self._written)}) or "probes"
 
     def _takers(self, op: str, backends: Sequence[Backend]) -> frozenset[str]:
         # Nobody wants to hear that their file of two kernels lacks the other ops.
@@ -144,12 +162,12 @@ class Plan:
 
 def _probes_for_predicate(
     lane: Lane, backends: Sequence[Backend], item: tuple[str, Any]
-) -> list[Case] | None:
+) -> Iterator[list[Case] | None]:
     """Probes are fitted to a kernel's `supports`, which exists only in its worker."""
     name, request = item
     backend = next(one for one in backends if one.name == name)
     [reply] = lane.worker(backend.target).run(backend.adapter, [request], "probes")
-    return reply.cases
+    yield reply.cases
 
 
 def digest_files(paths: Iterable[str | Path]) -> str:

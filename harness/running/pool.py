@@ -1,5 +1,6 @@
 """Spreading work over lanes: in this process, in several forked from it, or on a cluster."""
 
+import functools
 import itertools
 import multiprocessing
 import os
@@ -20,8 +21,8 @@ from opconform.running.lane import Lane
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
 
-# A module-level function, so that it can be sent to another process.
-Task = Callable[[Lane, Sequence[Backend], Item], Outcome]
+# A module-level generator, so that it can be sent to another process.
+Task = Callable[[Lane, Sequence[Backend], Item], Iterator[Outcome]]
 
 
 def default_jobs() -> int:
@@ -32,15 +33,16 @@ def default_jobs() -> int:
 def spread(
     task: Task[Item, Outcome], items: Iterable[Item], bench: Bench, jobs: int
 ) -> Generator[Outcome, None, None]:
-    """`task` on each item, in the order in which they finish. Items are drawn only as lanes need them."""
+    """What `task` yields for each item, as it comes. Items are drawn only as lanes need them."""
     if bench.cluster:
-        yield from bench.cluster.spread(task, items, bench.backends)
+        for outcomes in bench.cluster.spread(functools.partial(_all_of, task), items, bench.backends):
+            yield from outcomes
         return
     items = iter(items)
     first = list(itertools.islice(items, jobs))
     items = itertools.chain(first, items)
     if len(first) < 2:
-        yield from (task(bench.lane, bench.backends, item) for item in items)
+        yield from (outcome for item in items for outcome in task(bench.lane, bench.backends, item))
         return
     bench.lane.close()  # its connections must not live on in the forks
     # A pipe for each lane: one that they all shared would block for good if a lane died while writing to it.
@@ -61,30 +63,34 @@ def spread(
             connection.close()
 
 
+def _all_of(task: Task[Item, Outcome], lane: Lane, backends: Sequence[Backend], item: Item) -> list[Outcome]:
+    return list(task(lane, backends, item))
+
+
 def _as_finished(idle: list[Connection], items: Iterator[Any]) -> Iterator[Any]:
     """Each lane has one item at a time, and one more lies ready, so that memory stays flat."""
     busy: list[Connection] = []
-    outcomes: list[Any] = []
     for item in items:
-        yield from outcomes
-        outcomes = [] if idle else [_next_outcome(busy, idle)]
+        while not idle:
+            yield from _next_message(busy, idle)
         busy.append(idle.pop())
         with _lane_lost():
             busy[-1].send(item)
-    yield from outcomes
     while busy:
-        yield _next_outcome(busy, idle)
+        yield from _next_message(busy, idle)
 
 
-def _next_outcome(busy: list[Connection], idle: list[Connection]) -> Any:
+def _next_message(busy: list[Connection], idle: list[Connection]) -> list[Any]:
+    """A lane sends each outcome in a list, and at the end of its item an empty one or an exception."""
     connection = cast(Connection, wait(busy)[0])
     with _lane_lost():
-        error, outcome = connection.recv()
-    if error:
-        raise error
-    busy.remove(connection)
-    idle.append(connection)
-    return outcome
+        message: list[Any] | Exception = connection.recv()
+    if isinstance(message, Exception):
+        raise message
+    if not message:
+        busy.remove(connection)
+        idle.append(connection)
+    return message
 
 
 @contextmanager
@@ -103,11 +109,13 @@ def _serve(connection: Connection, task: Task[Any, Any], bench: Bench) -> None:
     while True:
         item = connection.recv()
         try:
-            connection.send((None, task(bench.lane, bench.backends, item)))
+            for outcome in task(bench.lane, bench.backends, item):
+                connection.send([outcome])
+            connection.send([])
         except Exception as error:
             if not isinstance(error, UsageError):
                 error.add_note(traceback.format_exc())
-            connection.send((error, None))
+            connection.send(error)
 
 
 def _exit_with_parent() -> None:

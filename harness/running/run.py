@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -10,21 +10,32 @@ from pathlib import Path
 import numpy as np
 
 from opconform.case import Case, TensorSpec
-from opconform.errors import UsageError
 from opconform.reports.findings import Summary
+from opconform.reports.folder import claimed
 from opconform.reports.publish import write_report
-from opconform.reports.results import FAILING, Header
+from opconform.reports.results import FAILING, Header, Result
 from opconform.reports.store import encode_lines
+from opconform.reports.success import succeeded
 from opconform.running.backends import Backend
 from opconform.running.bench import Bench
-from opconform.running.folder import ResultsFile, finished_before, locked
+from opconform.running.folder import ResultsFile, finished_before
 from opconform.running.header import make_header
 from opconform.running.lane import Effort, Lane
 from opconform.running.plan import Plan, batches
 from opconform.running.pool import spread
 
-# Told the results so far, how many of them fail, and how many are planned (0 if that is not known).
-Progress = Callable[[int, int, int], None]
+
+class Progress:
+    """Is told how a run goes. This one shows nothing."""
+
+    def advance(self, done: int, failed: int, planned: int) -> None:
+        """The results so far, how many of them fail, and how many are planned (0 if that is not known)."""
+
+    def hung(self, result: Result) -> None:
+        """A call has timed out, so the run may be slow for a while."""
+
+
+SILENT = Progress()
 
 _SHORT_SCRIPT = 16_000  # characters of inputs; a case that is asked for by name gets a script of any length
 
@@ -36,9 +47,7 @@ class Outcome:
     interrupted: bool = False
 
     def exit_status(self, strict: bool = False) -> int:
-        summary = self.summary
-        failed = summary.failures or not summary.judged or (strict and summary.totals["fixed"])
-        return 130 if self.interrupted else int(bool(failed))
+        return 130 if self.interrupted else int(not succeeded(self.summary, self.header, strict=strict))
 
 
 def run_plan(
@@ -48,18 +57,14 @@ def run_plan(
     *,
     jobs: int = 1,
     resume: bool = False,
-    progress: Progress = lambda done, failed, planned: None,
+    progress: Progress = SILENT,
 ) -> Outcome:
-    planned, digest = plan.survey(bench)
-    if not planned:
-        raise UsageError(
-            "no case is selected, so nothing would be judged; `opconform list cases` shows the ids"
-        )
-    header = make_header(bench, plan.selection, planned, digest)
+    planned = plan.count(bench)
+    header = make_header(bench, plan.selection, planned, plan.digest())
     task = functools.partial(
         _judge_batch, Effort(script_limit=math.inf if plan.selection.ids else _SHORT_SCRIPT)
     )
-    with locked(folder):
+    with claimed(folder):
         finished = finished_before(folder, header) if resume else None
         cases = plan.cases(bench)
         if finished:
@@ -67,23 +72,28 @@ def run_plan(
         if bench.cluster:
             cases = map(_with_files_read, cases)
         done, failed = sum(map(len, (finished or {}).values())), 0
-        progress(done, failed, planned)
+        progress.advance(done, failed, planned)
         with (
             ResultsFile(folder, header, resume=finished is not None) as file,
             closing(spread(task, batches(cases), bench, jobs)) as judged,
         ):
-            for lines, count, failures in judged:
+            for lines, count, failures, hangs in judged:
                 file.write(lines)
                 done, failed = done + count, failed + failures
-                progress(done, failed, planned)
+                progress.advance(done, failed, planned)
+                for result in hangs:
+                    progress.hung(result)
+            file.write(b"")  # an empty shard is a run too
         return Outcome(*write_report(folder), file.interrupted)
 
 
 def _judge_batch(
     effort: Effort, lane: Lane, backends: Sequence[Backend], cases: list[Case]
-) -> tuple[bytes, int, int]:
-    results = lane.judge(cases, backends, effort)
-    return encode_lines(results), len(results), sum([result.verdict in FAILING for result in results])
+) -> Iterator[tuple[bytes, int, int, list[Result]]]:
+    for results in lane.stream(cases, backends, effort):
+        failures = [result for result in results if result.verdict in FAILING]
+        hangs = [result for result in failures if result.verdict == "timeout"]
+        yield encode_lines(results), len(results), len(failures), hangs
 
 
 def _unfinished(

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
+from typing import Protocol
 
 from opconform.errors import UsageError
 from opconform.running.targets import Target
@@ -23,6 +24,20 @@ def _folder(package: str) -> str:
     return os.path.dirname(spec.origin)
 
 
+class Host(Protocol):
+    """What a lane needs in order to have workers."""
+
+    def start(self) -> None: ...
+
+    def fork(self, descriptors: Sequence[int]) -> None: ...
+
+    def end(self, pid: int) -> int | None: ...
+
+    def last_words(self) -> str: ...
+
+    def close(self) -> None: ...
+
+
 class Server:
     """The handle of a fork server. Processes forked from its owner can use it too."""
 
@@ -34,22 +49,24 @@ class Server:
         self._owner = os.getpid()
         self._control, theirs = socket.socketpair(type=socket.SOCK_DGRAM)
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
+        with theirs:
+            self._spawn(theirs)
+
+    def _spawn(self, control: socket.socket) -> None:
         folders = {package: _folder(package) for package in _PACKAGES}
         bootstrap = os.path.join(os.path.dirname(__file__), "bootstrap.py")
         # Workers take turns on the cores, so their idle threads must not spin.
         environment = {"OMP_WAIT_POLICY": "passive", "OPENBLAS_THREAD_TIMEOUT": "4", **os.environ}
-        environment["OPCONFORM_WORKER"] = "1"
         try:
-            with theirs:
-                self._process = subprocess.Popen(
-                    [self._python, bootstrap, json.dumps(folders), str(theirs.fileno()), *self._modules],
-                    stdin=subprocess.PIPE,
-                    stdout=self._log,
-                    stderr=self._log,
-                    env=environment,
-                    pass_fds=[theirs.fileno()],
-                    start_new_session=True,
-                )
+            self._process = subprocess.Popen(
+                [self._python, bootstrap, json.dumps(folders), str(control.fileno()), *self._modules],
+                stdin=subprocess.PIPE,
+                stdout=self._log,
+                stderr=self._log,
+                env=environment,
+                pass_fds=[control.fileno()],
+                start_new_session=True,
+            )
         except OSError as error:
             raise UsageError(f"cannot start {self._python}: {error.strerror}") from None
 
@@ -74,23 +91,32 @@ class Server:
         self._control.close()
         self._log.close()
         if self._owner == os.getpid():
-            try:
-                self._process.communicate(b"\n", timeout=1)
-            except subprocess.TimeoutExpired:  # it is still importing, so it has no workers
-                self._process.kill()
-                self._process.wait()
+            self._reap()
+
+    def _reap(self) -> None:
+        try:
+            self._process.communicate(b"\n", timeout=1)
+        except subprocess.TimeoutExpired:  # it is still importing, so it has no workers
+            self._process.kill()
+            self._process.wait()
 
 
 class Servers:
     """One fork server for each library, started on first use."""
 
     def __init__(self) -> None:
-        self._servers: dict[object, Server] = {}
+        self._servers: dict[object, Host] = {}
 
-    def of(self, target: Target) -> Server:
-        if target.server not in self._servers:
-            self._servers[target.server] = Server(*target.server)
-        return self._servers[target.server]
+    def of(self, target: Target) -> Host:
+        key = target.server if target.host == "interpreter" else target.host
+        if key not in self._servers:
+            if target.host == "interpreter":
+                self._servers[key] = Server(*target.server)
+            else:
+                from opconform.running.caller import CallerFork, CallerThreads
+
+                self._servers[key] = CallerFork("", ()) if target.host == "caller" else CallerThreads()
+        return self._servers[key]
 
     def close(self) -> None:
         while self._servers:

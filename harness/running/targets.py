@@ -8,14 +8,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from importlib.metadata import entry_points
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from opconform.adapters.names import unknown
 from opconform.adapters.registry import ARRAY_API, BUNDLED
 from opconform.errors import UsageError
 
 ENTRY_POINTS = "opconform.backends"
-USER_KERNELS = "opconform.adapters.user_kernels"
+USER_KERNELS = "opconform.adapters.user_loading"
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,8 @@ class Target:
     install: str = ""  # the command that installs its library
     missing: bool = False
     file: str = ""  # of a user's kernels
+    # Its workers are forked from a new interpreter or from the caller, or are threads of the caller.
+    host: Literal["interpreter", "caller", "thread"] = "interpreter"
 
     @property
     def kernels(self) -> bool:

@@ -3,12 +3,13 @@
 import pickle
 import socket
 import struct
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import field
 from typing import Any
 
 import numpy as np
 
+from opconform.adapters.contract import Variant
 from opconform.reference.dtypes import NUMPY, Array, dtype_name
 from opconform.reference.records import record
 
@@ -20,17 +21,24 @@ LARGE = 1 << 16  # bytes, from which an array is sent without a copy
 
 @record
 class Reply:
-    """What came of one call. `kind` is "answer", "refusal", "unsupported" or a kind of failure."""
+    """What came of one call. `kind` is "answer", "refusal", a kind of failure, or one of these:
+
+    "unsupported": the backend does not declare the call.
+    "not-run": it does, but the call could not be run.
+    "postponed": the batch was cut short before this call.
+    """
 
     kind: str
     message: str = ""
     outputs: Mapping[str, Array] = field(default_factory=dict)
     spent: bool = False  # the worker is not fit for another call
     cause: str = ""  # of a failure, where the worker knows it: an exception's type and line
+    variant: Variant | None = None  # how the call was run, if there are several ways
+    others: Sequence["Reply"] = ()  # what the other variants gave, where that differs
     cases: Any = None  # what the task "probes" gives
 
 
-NOT_RUN = Reply("unsupported", "not run")
+POSTPONED = Reply("postponed")
 
 
 def _array(data: Any, dtype: str, shape: tuple[int, ...]) -> Array:

@@ -12,16 +12,18 @@ import tempfile
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from multiprocessing.connection import wait
 from typing import Any
 
 from opconform.adapters.contract import Declaration, Unavailable
 from opconform.reference import Call
-from opconform.running.servers import Server
+from opconform.running.servers import Host
 from opconform.running.targets import Target
-from opconform.running.wire import NOT_RUN, PROGRESS, Channel, Reply
+from opconform.running.wire import POSTPONED, PROGRESS, Channel, Reply
 
 _STARTUP = 300.0  # seconds in which a library must load
 _TAIL = 1500  # bytes kept of what a worker printed
+_AFTER_DAMAGE = Reply("not-run", "an earlier call has damaged this process or its CUDA context")
 _GONE = (EOFError, OSError, pickle.UnpicklingError)
 
 
@@ -30,9 +32,13 @@ class _Hung(Exception):
 
 
 class Worker:
-    def __init__(self, server: Server, target: Target, device: str, timeout: float) -> None:
+    def __init__(self, server: Host, target: Target, device: str, timeout: float, loading: float) -> None:
+        """`timeout` is for one call, and `loading` for the import of a user's file."""
+        self._loading = loading if target.kernels else _STARTUP
         self._server, self._target, self._device, self._timeout = server, target, device, timeout
         self._channel: Channel | None = None
+        self._devices: list[str] | None = None
+        self._damaged = False  # a call has left the caller's own process unfit for another
 
     def start(self) -> Mapping[str, Declaration]:
         """Each adapter's declaration. Raises NotInstalled or Unavailable."""
@@ -47,16 +53,22 @@ class Worker:
                 raise Unavailable(f"failed to load:\n{self._server.last_words()}") from None
         assert self._channel
         try:
-            self._channel.send((self._target.factory, (self._device, *self._target.arguments)))
-            declarations = self._receive(_STARTUP)
+            self._channel.send((self._target.factory, self._device, self._target.arguments))
+            declarations = self._receive(self._loading)
         except _Hung:
             self.stop()
-            raise Unavailable(f"did not load within {_STARTUP:g} s") from None
+            advice = "; a longer timeout gives it more" * self._target.kernels
+            raise Unavailable(f"did not load within {self._loading:g} s{advice}") from None
         except _GONE:
             raise Unavailable(f"failed to load: {self._obituary()}") from None
         if isinstance(declarations, Exception):
             self.stop()
             raise declarations
+        devices = [one.device for one in declarations.values()]
+        if self._devices not in (None, devices):
+            self.stop()
+            raise Unavailable(f"it now runs on {', '.join(devices)}")
+        self._devices = devices
         self._channel.socket.settimeout(max(self._timeout, 60))
         return dict(declarations)
 
@@ -65,16 +77,19 @@ class Worker:
         name: str,
         calls: Sequence[Any],
         task: str = "run",
-        after_hang: bool = True,
+        patient: bool = True,
         seconds: float = math.inf,
     ) -> list[Reply]:
         """One reply for each call, whatever becomes of the process.
 
-        The rest are `NOT_RUN` once `seconds` have passed or, without `after_hang`, once a call has hung.
+        The rest are `POSTPONED` once `seconds` have passed or, unless `patient`, once a call has hung.
         """
         replies: dict[int, Reply] = {}
         idle_deaths = 0
         while pending := [index for index in range(len(calls)) if index not in replies]:
+            if self._damaged:
+                replies.update(dict.fromkeys(pending, _AFTER_DAMAGE))
+                break
             if not self._channel:
                 self.start()
             arrived: list[Reply] = []
@@ -89,8 +104,8 @@ class Worker:
                     if reply.kind == "crash" and self._printed and position > 0:
                         reply = self._alone(name, calls[blamed], task, reply)
                     replies[blamed] = reply
-                    if reply.kind == "timeout" and not after_hang:
-                        replies.update({index: NOT_RUN for index in pending if index > blamed})
+                    if reply.kind == "timeout" and not patient:
+                        replies.update({index: POSTPONED for index in pending if index > blamed})
         return [replies[index] for index in range(len(calls))]
 
     def _alone(self, name: str, call: Call, task: str, crash: Reply) -> Reply:
@@ -109,7 +124,7 @@ class Worker:
         if code is None:
             with contextlib.suppress(OSError):
                 os.killpg(self._pid, signal.SIGKILL)
-        while len(self._printed) < 1 << 20 and select.select([self._output], [], [], 0)[0]:
+        while len(self._printed) < 1 << 20 and wait([self._output], 0):
             if not (data := os.read(self._output, 1 << 16)):
                 break
             self._printed += data
@@ -150,6 +165,7 @@ class Worker:
             while len(arrived) < len(request[2]):
                 arrived += self._receive(self._timeout)
                 if arrived[-1].spent:
+                    self._damaged = self._target.host == "thread"
                     self.stop()
                     break
         except _Hung as hung:

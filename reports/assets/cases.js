@@ -68,9 +68,8 @@ function casesPage() {
 function answerRow(row, answer = {}) {
   const { backend, verdict, weak, reason, cause } = row.group;
   const note = [
-    weak && "weak: an all-zero answer would pass too",
     cause,
-    answer.reason || reason,
+    weak ? `weak: ${answer.reason || "this pass proves little"}` : answer.reason || reason,
     answer.source,
   ];
   // The first elements may all be right, so a failure also shows its worst one.

@@ -103,7 +103,7 @@ function coveragePage() {
     section("Unsupported, and so not judged", cards.length ? h("div.stack", null, cards) : empty("None.")),
     section(
       "Weak passes",
-      h("p.muted", null, "Their interval would admit an all-zero answer too, so they prove little."),
+      h("p.muted", null, "They prove little, as when an all-zero answer would pass too. Each case says why."),
       weakTable(matches),
     ),
     section("The run", h("div.card.padded", null, facts(environment))),

@@ -1,8 +1,7 @@
 // The first page: the outcome, the findings and the matrix.
 
 function outcome(tally) {
-  const whole = new Tally(matchingGroups({}));
-  const verdict = whole.failing || !whole.judged ? "fail" : "pass";
+  const verdict = run.succeeded ? "pass" : "fail";
   const chip = (wanted, content) => casesLink({ verdict: wanted }, content);
   const scope = [
     plural(caseById.size, "case"),

@@ -141,3 +141,65 @@ def test_results_do_not_depend_on_jobs_or_shards(project):
 
     shards = results("--shard", "1/2", "-j", 2) + results("--shard", "2/2", "-j", 2)
     assert sorted(shards, key=lambda one: one["case"]) == results("-j", 1)
+
+
+def test_a_report_is_not_written_into_the_folder_of_a_run(numbered):
+    project = numbered(1500)
+    other = project.opconform("run", "a.cases.yaml", "-b", "reference", "--out", "other")
+    process = started(project)
+    refused = [
+        project.opconform("report", run, "--out", "conformance-report")
+        for run in (other.folder, "conformance-report")
+    ]
+    (project.path / "wait").unlink()
+    assert process.wait(120) == 0
+    assert all(ran.code == 2 and "another run" in ran.err for ran in refused)
+    assert {name for _, name in refused[0].verdicts} == {"mine"} and len(refused[0].results) == 1500
+
+
+HANGS = """
+    import time
+    import opconform
+
+    @opconform.implements("sum", dtypes=["float32"], ndim=1)
+    def total(x):
+        time.sleep(999)
+"""
+
+
+@pytest.mark.parametrize("jobs", [1, 2])
+def test_a_kernel_that_always_hangs_is_given_up(numbered, jobs):
+    project = numbered(300)
+    project.write("mine.py", HANGS)
+    ran = project.opconform(*RUN, "--timeout", 0.3, "-j", jobs)
+    hangs = list(ran.verdicts.values()).count("timeout")
+    assert ran.code == 1 and hangs == ran.err.count("mine hung on") == 3 * jobs
+    assert ran.out.endswith(f"; {300 - hangs} calls could not be run\n")
+
+
+def test_a_hang_is_kept_before_the_rest_of_its_batch_is_done(numbered):
+    project = numbered(3)
+    project.write("mine.py", HANGS)
+    process = subprocess.Popen(
+        project.command(*RUN, "--timeout", 2),
+        cwd=project.path,
+        stderr=subprocess.PIPE,
+        preexec_fn=heed_ctrl_c,
+    )
+    assert b"hung on sum/a[n=0]" in process.stderr.readline()
+    assert b'"timeout"' in (project.path / "conformance-report/results.jsonl").read_bytes()
+    process.kill()
+    process.communicate()
+
+
+def test_a_hang_at_import_ends_with_the_timeout(numbered):
+    project = numbered(1)
+    project.write("mine.py", "import time; time.sleep(999)")
+    ran = project.opconform(*RUN, "--timeout", 1)
+    assert ran.code == 2 and "did not load within 10 s" in ran.err
+
+
+def test_a_search_stops_at_its_time_even_inside_a_batch(project):
+    project.write("mine.py", HANGS.replace("time.sleep(999)", "return time.sleep(1) or x.sum()"))
+    ran = project.opconform("fuzz", "-b", "mine.py", "--time", 3, "-j", 1)
+    assert len([result for result in ran.results if "/fuzz-" in result["case"]]) <= 12

@@ -1,0 +1,163 @@
+"""From a user's file, or from functions that the caller holds, to adapters. These run in a worker."""
+
+import ast
+import builtins
+import importlib
+import importlib.util
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from opconform.adapters.contract import Adapter, Unavailable
+from opconform.adapters.devices import choose_device
+from opconform.adapters.dynamo import start_afresh
+from opconform.adapters.implements import DECLARED, Implementation
+from opconform.adapters.scope import Scope, same_argument
+from opconform.adapters.user_kernels import UserKernels
+from opconform.adapters.user_scripts import module_of
+from opconform.reference.dtypes import NUMPY
+from opconform.simulator import simulate
+
+# What `opconform.check` was given, by a key. Its worker shares the caller's memory, or has a copy of it.
+HELD: dict[int, Sequence[Implementation]] = {}
+
+_HARMLESS = frozenset(
+    {"check", "assert_conforms", "opconform.check", "opconform.assert_conforms", "print", "exit", "sys.exit"}
+)
+
+
+def from_file(device: str, file: str, only: str, original: str = "") -> dict[str, Adapter]:
+    """The backends in a file. If it is a copy, scripts name the `original`."""
+    path, chosen = Path(file), choose_device(device)
+    start_afresh()
+    with ExitStack() as stack:
+        if chosen == "cpu":
+            stack.enter_context(_gpu_once_triton_is_imported())
+        import_file(path)
+    groups = chosen_backends(list(map(as_bound, DECLARED)), path.stem, only)
+    return {name: UserKernels(device, group, path.name, path, original) for name, group in groups.items()}
+
+
+def from_caller(device: str, key: int, name: str, only: str = "") -> dict[str, Adapter]:
+    """The backends of the very objects that `opconform.check` was given. Nothing is imported."""
+    start_afresh()
+    groups = chosen_backends(HELD[key], name, only)
+    return {backend: UserKernels(device, group, name) for backend, group in groups.items()}
+
+
+def wrapped_by(function: Any) -> Iterator[Any]:
+    """The object, and then each that it wraps, as `torch.compile` and most decorators do."""
+    seen = set()
+    while function is not None and id(function) not in seen:
+        seen.add(id(function))
+        yield function
+        own = getattr(function, "__dict__", {})
+        function = own.get("__wrapped__", own.get("_modules", {}).get("_orig_mod"))
+
+
+def as_bound(declared: Implementation) -> Implementation:
+    """With the decorators that stand above `implements`, since the function's callers get those too."""
+    bound = declared.namespace.get(declared.name)
+    if any(one.function is bound for one in DECLARED):  # then each is judged as it was declared
+        return declared
+    wraps = any(inner is declared.function for inner in wrapped_by(bound))
+    return replace(declared, function=bound) if wraps and callable(bound) else declared
+
+
+def import_file(path: Path) -> dict[str, Any]:
+    """Import it as Python would: its siblings can be imported, and so can the package that holds it."""
+    root, name = module_of(path)
+    sys.path.insert(0, str(root))
+    if root != path.parent:
+        return vars(importlib.import_module(name))
+    # Under its own name, a file called torch.py or random.py would replace that module.
+    taken = name in sys.modules or name in sys.stdlib_module_names or "." in name
+    name = f"opconform_kernels_{name}" if taken else name
+    spec = importlib.util.spec_from_file_location(name, path)
+    assert spec and spec.loader
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    # From source: cached bytecode can miss an edit made within the same second.
+    tree = ast.parse(path.read_bytes(), path)
+    own = {one.name for one in tree.body if isinstance(one, ast.FunctionDef)}
+    while tree.body and _only_checks(tree.body[-1], _HARMLESS - own):
+        tree.body.pop()
+    try:
+        exec(compile(tree, path, "exec", dont_inherit=True), module.__dict__)
+    except SystemExit as ending:  # a script may end with the status of its own check
+        if ending.code:
+            raise
+    return vars(module)
+
+
+def _only_checks(statement: ast.stmt, harmless: frozenset[str]) -> bool:
+    """A script may end by checking its own kernels and printing. That is the work of the run itself."""
+    called = {ast.unparse(one.func) for one in ast.walk(statement) if isinstance(one, ast.Call)}
+    if isinstance(statement, ast.Assign):
+        return bool(called) and called <= harmless and isinstance(statement.targets[0], ast.Name)
+    return isinstance(statement, ast.Expr | ast.Assert) and called <= harmless
+
+
+@contextmanager
+def _gpu_once_triton_is_imported() -> Iterator[None]:
+    """A library of Triton kernels may ask about the GPU as it loads. Other code must find none."""
+    stock: Callable[..., Any] = builtins.__import__
+
+    def watching(name: str, globals: Any = None, *more: Any, **named: Any) -> Any:
+        importer = str((globals or {}).get("__name__")).partition(".")[0]
+        if name.partition(".")[0] == "triton" and importer not in ("torch", "triton", "opconform", "None"):
+            builtins.__import__ = stock
+            stack.enter_context(simulate())
+        return stock(name, globals, *more, **named)
+
+    with ExitStack() as stack:
+        builtins.__import__ = watching
+        try:
+            yield
+        finally:
+            if builtins.__import__ is watching:
+                builtins.__import__ = stock
+
+
+def chosen_backends(
+    declared: Sequence[Implementation], default: str, only: str = ""
+) -> dict[str, list[Implementation]]:
+    """With `only`, just the backend and the functions of that name."""
+    if not declared:
+        raise Unavailable("the file has no function decorated with @opconform.implements")
+    backends = _into_backends(declared, default)
+    chosen = {
+        name: [one for one in group if only in ("", name, one.name)] for name, group in backends.items()
+    }
+    if not any(chosen.values()):
+        raise Unavailable(f"the file has no backend or kernel {only!r}; it has {', '.join(backends)}")
+    return {name: group for name, group in chosen.items() if group}
+
+
+def _into_backends(declared: Sequence[Implementation], default: str) -> dict[str, list[Implementation]]:
+    """Two functions that could both take a call must both be judged, so the second gets its own backend."""
+    backends: dict[str, list[Implementation]] = {}
+    for one in declared:
+        name = one.backend or default
+        while any(_overlap(one.scope, other.scope) for other in backends.get(name, ())):
+            name = f"{name}.{one.name}"
+        group = backends.setdefault(name, [])
+        namesakes = sum(other.name == one.name for other in group)
+        kernel = f"{one.name} #{namesakes + 1}" if namesakes else one.name
+        group.append(replace(one, scope=replace(one.scope, kernel=kernel)))
+    return backends
+
+
+def _overlap(first: Scope, second: Scope) -> bool:
+    def shared(one: Any, other: Any, everything: Any) -> set[Any]:
+        return set(everything if one is None else one) & set(everything if other is None else other)
+
+    if first.op != second.op or not shared(first.dtypes, second.dtypes, NUMPY):
+        return False
+    both = first.fixed.keys() & second.fixed.keys()
+    return any(
+        all(same_argument(name, first.fixed[name], second.fixed[name], ndim) for name in both)
+        for ndim in shared(first.ndim, second.ndim, range(65))
+    )

@@ -1,0 +1,52 @@
+"""What was really judged: of each backend, and of each dtype of each of a user's kernels."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from opconform.reports.results import Result
+
+
+@dataclass
+class Tally:
+    """The results of one kernel in one dtype, with or without a gradient."""
+
+    dtype: str
+    gradient: bool
+    proven: bool = False  # a call that is not trivial failed, or passed and is not weak
+    not_run: bool = False
+    reasons: Counter[str] = field(default_factory=Counter)  # why the other such calls prove nothing
+    left_out: Counter[str] = field(default_factory=Counter)  # but for those that the kernel does not take
+
+
+class Coverage:
+    def __init__(self) -> None:
+        self.judged: set[tuple[str, str]] = set()  # backends with ops
+        self.unsupported: defaultdict[tuple[str, str], Counter[str]] = defaultdict(Counter)  # the reasons
+        self.not_run: Counter[tuple[str, str]] = Counter()  # backends with reasons
+        self.kernels: defaultdict[tuple[str, str], dict[tuple[str, bool], Tally]] = defaultdict(dict)
+
+    def add(self, result: Result) -> None:
+        if result.verdict != "unsupported":
+            self.judged.add((result.backend, result.op))
+        else:
+            self.unsupported[result.backend, result.op][result.reason] += 1
+            if result.not_run:
+                self.not_run[result.backend, result.reason] += 1
+        if result.kernel and not result.trivial:
+            tallies, key = self.kernels[result.backend, result.kernel], (result.dtype, result.gradient)
+            tally = tallies.get(key) or tallies.setdefault(key, Tally(*key))
+            if result.weak:
+                tally.reasons[f"its passes are weak ({result.reason})"] += 1
+            elif result.not_run:
+                tally.reasons[result.reason] += 1
+                tally.not_run = True
+            elif result.verdict == "unsupported":
+                tally.left_out[result.reason] += 1
+            else:
+                tally.proven = True
+
+
+def commonest(reasons: Iterable[Counter[str]]) -> str:
+    total = sum(reasons, Counter())
+    return max(sorted(total), key=total.__getitem__, default="")

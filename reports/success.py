@@ -1,0 +1,139 @@
+"""The one rule for success, which every command, `check`, pytest and every report ask.
+
+A run succeeds if nothing failed, the work is whole, and all that it set out to judge was really judged.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from opconform.reports.coverage import Coverage, Tally, commonest
+from opconform.reports.findings import Summary
+from opconform.reports.results import Backend, Header, Kernel
+
+
+@dataclass(frozen=True)
+class Shortfall:
+    """Why a run is no success even if nothing failed."""
+
+    kind: Literal["unfinished", "partial", "conflict", "unjudged"]
+    text: str
+    subject: str = ""  # what was not judged; empty for everything
+
+
+def succeeded(summary: Summary, header: Header, *, whole: bool = False, strict: bool = False) -> bool:
+    """With `strict`, a known fault that is fixed counts as a failure."""
+    failed = summary.failures or (strict and summary.totals["fixed"])
+    return not failed and not shortfalls(summary, header, whole=whole)
+
+
+def shortfalls(summary: Summary, header: Header, *, whole: bool = False) -> list[Shortfall]:
+    """A shard answers only for its own cases, unless it is taken for the `whole` run."""
+    found = list(_unfinished(summary, header))
+    if whole or not header.shard:
+        found += _missing_shards(header)
+        # What is missing may lie in the part that is not here.
+        found += [] if found and summary.judged else _unjudged(summary, header)
+    return found
+
+
+def _unfinished(summary: Summary, header: Header) -> Iterator[Shortfall]:
+    held = summary.totals.total()
+    if held < header.planned:
+        yield Shortfall("unfinished", f"Unfinished: {held:,} of {header.planned:,} planned results are here.")
+    elif header.unfinished and not header.notes:
+        yield Shortfall("unfinished", "Unfinished: the search was stopped before its end.")
+    for note in header.notes:
+        yield Shortfall("unfinished" if header.unfinished else "conflict", note)
+
+
+def _missing_shards(header: Header) -> Iterator[Shortfall]:
+    gaps = defaultdict(list)
+    for backend in header.backends:
+        plans = [] if backend.install else list(backend.plans.values()) or [backend.shards or [header.shard]]
+        if partial := [_listed(shards) for shards in plans if not _complete(shards)]:
+            apart = " (of runs that differ in their cases, kernels, seed or options)" * (len(plans) > 1)
+            gaps["only " + "; ".join(sorted(partial)) + apart].append(backend.name)
+    for gap, names in gaps.items():
+        yield Shortfall("partial", f"Partial: {gap} for {', '.join(names)}.")
+
+
+def _complete(shards: Sequence[str]) -> bool:
+    parts = defaultdict(set)
+    for shard in shards:
+        index, _, count = shard.partition("/")
+        parts[count].add(index)
+    return any(not count.isdecimal() or len(indices) >= int(count) for count, indices in parts.items())
+
+
+def _listed(shards: Sequence[str]) -> str:
+    here = sorted(set(shards), key=lambda shard: (len(shard), shard))
+    return f"{'shard' if len(here) == 1 else 'shards'} {', '.join(here)}"
+
+
+def _unjudged(summary: Summary, header: Header) -> list[Shortfall]:
+    coverage, gaps = summary.coverage, {}
+    for backend in header.backends:
+        for kernel in backend.kernels:
+            tallies = list(coverage.kernels[backend.name, kernel.name].values())
+            for part, reason in _kernel_gaps(kernel, tallies):
+                gaps[f"{kernel.op}{part} on {backend.name} ({kernel.name})"] = reason
+        gaps |= _unlisted_kernel_gaps(backend, coverage)
+    if not gaps:
+        gaps = _idle(header, coverage)
+    found = [
+        Shortfall("unjudged", f"Nothing was judged of {what}: {why}", what) for what, why in gaps.items()
+    ]
+    return found if summary.judged else [*found, Shortfall("unjudged", "Nothing was judged.")]
+
+
+def _kernel_gaps(kernel: Kernel, tallies: Sequence[Tally]) -> Iterator[tuple[str, str]]:
+    """Probes must reach all that a kernel declares. Chosen cases must be judged wherever they reach."""
+
+    def gap(part: str, own: Sequence[Tally], owed: bool) -> list[tuple[str, str]]:
+        if any(tally.proven for tally in own) or not (owed or any(tally.not_run for tally in own)):
+            return []
+        reason = commonest(one.reasons for one in own) or commonest(one.left_out for one in own)
+        return [(part, reason or "no valid call with a non-empty input reached it")]
+
+    if everything := gap("", tallies, kernel.probed or bool(tallies)):
+        yield from everything
+        return
+    gradients = [tally for tally in tallies if tally.gradient]
+    yield from (no_gradient := gap("'s gradient", gradients, kernel.probed and kernel.gradient))
+    for dtype in dict.fromkeys([*kernel.dtypes, *sorted(tally.dtype for tally in tallies)]):
+        own = [tally for tally in tallies if tally.dtype == dtype]
+        if missing := gap(f" in {dtype}", own, dtype in kernel.dtypes and (kernel.probed or bool(own))):
+            yield from missing
+        elif not no_gradient:
+            yield from gap(f"'s gradient in {dtype}", [tally for tally in own if tally.gradient], False)
+
+
+def _unlisted_kernel_gaps(backend: Backend, coverage: Coverage) -> dict[str, str]:
+    """Results of release 0.1.0 list no kernels, so there each op of a user's file stands for one."""
+    if backend.digest or backend.kernels or not re.search(r"\.py($|[:@])", backend.spec):
+        return {}
+    return {
+        f"{op} on {name}": commonest([reasons])
+        for (name, op), reasons in sorted(coverage.unsupported.items())
+        if name == backend.name and (name, op) not in coverage.judged and set(reasons) != {f"has no {op}"}
+    }
+
+
+def _idle(header: Header, coverage: Coverage) -> dict[str, str]:
+    """The backends and ops that were asked for by name in vain."""
+    asked = {backend.name: backend.asked_as for backend in header.backends}
+
+    def named(backend: str, op: str) -> tuple[str, str]:
+        return f"the backend {asked.get(backend)}", op
+
+    wanted = [*(named(name, "")[0] for name, spec in asked.items() if spec), *header.ops]
+    judged = {subject for pair in coverage.judged for subject in named(*pair)}
+    return {
+        subject: commonest(why for pair, why in coverage.unsupported.items() if subject in named(*pair))
+        or "it has none of the selected cases"
+        for subject in wanted
+        if subject not in judged
+    }
