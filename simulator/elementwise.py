@@ -8,7 +8,7 @@ import numpy as np
 
 from opconform.simulator import floats, libdevice
 from opconform.simulator.errors import Unsupported
-from opconform.simulator.floats import F32, widened
+from opconform.simulator.floats import F32, F64, widened
 from opconform.simulator.ir import Op
 from opconform.simulator.memory import ADDRESS
 from opconform.simulator.values import (
@@ -236,10 +236,18 @@ def _poison(op: Op, origins: Origins) -> Rule:
 
 
 def _external(op: Op, _: Origins) -> Rule:
-    function = libdevice.function(op.attribute("symbol"), op.output.dtype)
+    function = libdevice.function(op.attribute("symbol"), op.output.dtype, op.module.flushes)
     if function is None:
         raise Unsupported(f"the external function {op.attribute('symbol')}", *op.place)
     return lanewise(function)
+
+
+def _from_library(op: Op, origins: Origins) -> Rule:
+    """The compiler turns these ops into calls of libdevice."""
+    suffix, dtype = ("", F64) if op.output.dtype == F64 else ("f", F32)
+    function = libdevice.function(op.name.replace("math.", "__nv_") + suffix, dtype, op.module.flushes)
+    assert function is not None
+    return _floats(function)(op, origins)
 
 
 def _inline_assembly(op: Op, _: Origins) -> Rule:
@@ -297,7 +305,7 @@ BUILDERS: dict[str, Builder] = {
     "math.fma": lambda op, _: multiply_add(floats.fma),
     "math.exp": _floats(lambda x: np.exp2(x * libdevice.LOG2_E) if x.dtype == F32 else np.exp(x)),
     **{
-        f"math.{name}": _floats(libdevice.REAL[name])
+        f"math.{name}": _from_library
         for name in ("exp2", "log", "log2", "sin", "cos", "erf", "sqrt", "rsqrt", "floor", "ceil")
     },
     "arith.extsi": _cast(_signed),

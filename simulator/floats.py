@@ -19,7 +19,9 @@ def widened(array: Array) -> Array:
 
 def flushed(array: Array) -> Array:
     """With float32 subnormals as zeros of the same sign."""
-    return array * (np.abs(array) >= _SMALLEST) if array.dtype == F32 else array
+    if array.dtype != F32 or not np.count_nonzero(small := np.abs(array) < _SMALLEST):
+        return array
+    return array * ~small
 
 
 def flushing(function: Function) -> Function:

@@ -69,6 +69,7 @@ class Block:
 
 @dataclass(eq=False)
 class Module:
+    flushes: bool  # whether libdevice may flush subnormals: the option `enable_reflect_ftz`
     name: str = ""  # of the kernel
     functions: dict[str, list[Block]] = field(default_factory=dict)
     locations: dict[str, str] = field(default_factory=dict)
@@ -145,8 +146,8 @@ class Op:
         return (found[1] or found[2] or "") if found else default
 
 
-def read_module(text: str) -> Module:
-    module = Module()
+def read_module(text: str, flushes: bool = True) -> Module:
+    module = Module(flushes)
     open_ops: list[Op] = []
     for line in text.splitlines():
         line = line.strip()

@@ -73,22 +73,19 @@ def fast_divide(a: Array, b: Array) -> Array:
     return a * flushed(1 / b)
 
 
-def _fast_exp2(x: Array) -> Array:
-    return flushed(np.exp2(x))
-
-
 _NUMPY = "sin cos tan sinh cosh tanh exp expm1 log log2 log10 log1p cbrt hypot"
-_EXACT = "fabs copysign fmod nextafter ldexp isnan isinf signbit"
+_EXACT = "fabs copysign fmod nextafter ldexp isnan isinf signbit floor ceil trunc rint sqrt"
+# The functions that are one instruction, which then flushes float32 subnormals.
+_FLUSHING = re.compile(r"(floor|ceil|trunc|rint|r?sqrt|exp2)f|fast_\w+|f\w+_r[nzud]")
 
 # By the name of the float64 function. That for float32 has an "f" after it.
-REAL: dict[str, Function] = {
+_REAL: dict[str, Function] = {
     **{name: in_float64(getattr(np, name)) for name in _NUMPY.split()},
     **{name: getattr(np, name) for name in _EXACT.split()},
     **{
         f"a{name}": in_float64(getattr(np, f"arc{name}"))
         for name in ("sin", "cos", "tan", "tan2", "sinh", "cosh", "tanh")
     },
-    **{name: flushing(getattr(np, name)) for name in ("floor", "ceil", "trunc", "rint", "sqrt")},
     **{name: _special(name) for name in ("erf", "erfc", "erfcx", "erfinv")},
     **{f"{kind}{n}": functools.partial(_bessel, kind, n) for kind in "jy" for n in (0, 1)},
     **{f"{kind}n": functools.partial(_bessel, kind) for kind in "jy"},
@@ -96,9 +93,9 @@ REAL: dict[str, Function] = {
     **dict.fromkeys(("rhypot", "rnorm3d", "rnorm4d"), in_float64(lambda *arrays: 1 / _norm(*arrays))),
     **dict.fromkeys(("pow", "powi"), in_float64(np.power)),
     **dict.fromkeys(("finite", "isfinite"), np.isfinite),
-    "exp2": _fast_exp2,
+    "exp2": np.exp2,
     "exp10": in_float64(lambda x: 10.0**x),
-    "rsqrt": flushing(in_float64(lambda x: 1 / np.sqrt(x))),
+    "rsqrt": in_float64(lambda x: 1 / np.sqrt(x)),
     "rcbrt": in_float64(lambda x: 1 / np.cbrt(x)),
     "nearbyint": np.rint,
     "round": _round_away,
@@ -120,17 +117,17 @@ REAL: dict[str, Function] = {
     "remainder": _each(lambda a, b: math.remainder(a, b) if b and math.isfinite(a) else math.nan),
     "fma": floats.fma,
     "saturate": lambda x: np.fmin(np.fmax(x, 0), 1),
-    "fast_sin": flushing(np.sin),
-    "fast_cos": flushing(np.cos),
-    "fast_tan": flushing(np.tan),
+    "fast_sin": np.sin,
+    "fast_cos": np.cos,
+    "fast_tan": np.tan,
     "fast_tanh": np.tanh,
-    "fast_log": flushing(np.log),
-    "fast_log2": flushing(np.log2),
-    "fast_log10": flushing(np.log10),
-    "fast_exp": lambda x: _fast_exp2(x * LOG2_E),
-    "fast_exp10": lambda x: _fast_exp2(x * np.float32(math.log2(10))),
-    "fast_pow": lambda a, b: _fast_exp2(b * np.log2(flushed(a))),
-    "fast_fdivide": flushing(fast_divide),
+    "fast_log": np.log,
+    "fast_log2": np.log2,
+    "fast_log10": np.log10,
+    "fast_exp": lambda x: np.exp2(x * LOG2_E),
+    "fast_exp10": lambda x: np.exp2(x * np.float32(math.log2(10))),
+    "fast_pow": lambda a, b: np.exp2(b * np.log2(a)),
+    "fast_fdivide": fast_divide,
     "frsqrt_rn": in_float64(lambda x: 1 / np.sqrt(x)),
     "rcp64h": lambda x: (unsigned(1 / (unsigned(x) >> 32 << 32).view(F64)) >> 32 << 32).view(F64),
 }
@@ -211,18 +208,18 @@ def _rounded(name: str, mode: str, dtype: np.dtype[Any]) -> Function | None:
         if name not in _ARITHMETIC:
             return None
         exact = _ARITHMETIC[name]
-        return flushing(_directed(floats.fma if name == "fma" else exact, exact, mode))
+        return _directed(floats.fma if name == "fma" else exact, exact, mode)
     if dtype.kind == "i":
         through = np.dtype(f"{'u' if target[0] == 'u' else 'i'}{dtype.itemsize}")
-        return lambda x: floats.to_integer(_TO_WHOLE[mode](flushed(x)), through)
+        return lambda x: floats.to_integer(_TO_WHOLE[mode](x), through)
     convert = _directed(lambda x: x.astype(dtype), lambda x: x, mode)
     return (lambda x: convert(unsigned(x))) if source[0] == "u" else convert
 
 
 def _find(name: str, dtype: np.dtype[Any]) -> Function | None:
     for stem in (name, name.removesuffix("f"), name.removesuffix("d")):
-        if stem in REAL:
-            return REAL[stem]
+        if stem in _REAL:
+            return _REAL[stem]
     if "_as_" in name:
         return lambda x: x.view(dtype)
     if found := re.fullmatch(r"(\w+)_r([nzud])", name):
@@ -232,7 +229,13 @@ def _find(name: str, dtype: np.dtype[Any]) -> Function | None:
     return None
 
 
-def function(symbol: str, dtype: np.dtype[Any]) -> Function | None:
+def function(symbol: str, dtype: np.dtype[Any], flushes: bool = True) -> Function | None:
     """The function of that name with results of `dtype`, if the library has one."""
-    found = _find(symbol.removeprefix("__nv_"), dtype) if symbol.startswith("__nv_") else None
-    return found and (lambda *arrays: found(*arrays).astype(dtype, copy=False))
+    name = symbol.removeprefix("__nv_")
+    if name == symbol or (found := _find(name, dtype)) is None:
+        return None
+
+    def typed(*arrays: Array) -> Array:
+        return found(*arrays).astype(dtype, copy=False)
+
+    return flushing(typed) if flushes and _FLUSHING.fullmatch(name) else typed
