@@ -14,6 +14,7 @@ class Tally:
     dtype: str
     gradient: bool
     proven: bool = False  # a call that is not trivial failed, or passed and is not weak
+    weak: bool = False
     not_run: bool = False
     reasons: Counter[str] = field(default_factory=Counter)  # why the other such calls prove nothing
     left_out: Counter[str] = field(default_factory=Counter)  # but for those that the kernel does not take
@@ -38,6 +39,7 @@ class Coverage:
             tally = tallies.get(key) or tallies.setdefault(key, Tally(*key))
             if result.weak:
                 tally.reasons[f"its passes are weak ({result.reason})"] += 1
+                tally.weak = True
             elif result.not_run:
                 tally.reasons[result.reason] += 1
                 tally.not_run = True

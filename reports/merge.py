@@ -176,6 +176,7 @@ def _merged_header(runs: list[_Run], notes: list[str]) -> Header:
         backends=_merged_backends(runs),
         questions=list({q.name: q for header in headers for q in header.questions}.values()),
         known=list({fault.id: fault for header in headers for fault in header.known}.values()),
+        by_id=all(header.by_id for header in headers),
         ops=sorted({op for header in headers for op in header.ops}),
         notes=list(dict.fromkeys(notes)),
         **described,

@@ -78,7 +78,7 @@ def _unjudged(summary: Summary, header: Header) -> list[Shortfall]:
     for backend in header.backends:
         for kernel in backend.kernels:
             tallies = list(coverage.kernels[backend.name, kernel.name].values())
-            for part, reason in _kernel_gaps(kernel, tallies):
+            for part, reason in _kernel_gaps(kernel, tallies, header.by_id):
                 gaps[f"{kernel.op}{part} on {backend.name} ({kernel.name})"] = reason
         gaps |= _unlisted_kernel_gaps(backend, coverage)
     if not gaps:
@@ -89,11 +89,15 @@ def _unjudged(summary: Summary, header: Header) -> list[Shortfall]:
     return found if summary.judged else [*found, Shortfall("unjudged", "Nothing was judged.")]
 
 
-def _kernel_gaps(kernel: Kernel, tallies: Sequence[Tally]) -> Iterator[tuple[str, str]]:
-    """Probes must reach all that a kernel declares. Chosen cases must be judged wherever they reach."""
+def _kernel_gaps(kernel: Kernel, tallies: Sequence[Tally], by_id: bool) -> Iterator[tuple[str, str]]:
+    """Probes must reach all that a kernel declares. Chosen cases must be judged wherever they reach.
+
+    A rerun `by_id` asks only whether its case still fails, so there a weak pass is an answer.
+    """
 
     def gap(part: str, own: Sequence[Tally], owed: bool) -> list[tuple[str, str]]:
-        if any(tally.proven for tally in own) or not (owed or any(tally.not_run for tally in own)):
+        proven = any(tally.proven or (tally.weak and by_id) for tally in own)
+        if proven or not (owed or any(tally.not_run for tally in own)):
             return []
         reason = commonest(one.reasons for one in own) or commonest(one.left_out for one in own)
         return [(part, reason or "no valid call with a non-empty input reached it")]

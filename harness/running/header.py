@@ -43,6 +43,7 @@ def make_header(
         judged_as=settings.judged_as,
         shard="" if selection.shard == (1, 1) else "{}/{}".format(*selection.shard),
         plan=plan,
+        by_id=bool(selection.ids),
         ops=sorted(set(selection.ops)),
         fingerprint=_digest(plan, np.__version__, records, flags, selection.shard, planned),
         backends=records + bench.absent,

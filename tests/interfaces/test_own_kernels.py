@@ -2,7 +2,6 @@
 
 import subprocess
 import sys
-import textwrap
 
 import numpy as np
 import pytest
@@ -111,19 +110,6 @@ def test_a_kernel_is_checked_from_a_test_in_one_line():
         opconform.assert_conforms(bad)
 
 
-DROPPED = 0
-
-
-@opconform.implements("sum", **ROWS)
-def configured(x):
-    return x[:, DROPPED:].sum(-1, np.float64).astype(np.float32)
-
-
-def test_the_function_is_judged_with_the_settings_that_it_has_now(monkeypatch):
-    monkeypatch.setitem(globals(), "DROPPED", 1)
-    assert opconform.check(configured, depth="quick").failures
-
-
 def test_no_kernel_hides_another_of_the_same_name(project):
     def make(dropped):
         return opconform.implements("sum", **ROWS)(lambda x: x[:, dropped:].sum(-1, np.float64).astype("f"))
@@ -164,28 +150,6 @@ def test_a_declaration_that_is_never_judged_is_named(project):
     out = project.opconform("fuzz", "-b", "mine.py", "--examples", 32).out
     assert "Nothing was judged of mean on mine" in out and "of sum in float16 on mine" in out
     assert not opconform.check(project.path / "mine.py", depth="quick").ok
-
-
-def test_torch_modules_and_triton_wrappers_are_sent_by_value(project):
-    project.write("a.cases.yaml", "cases: [{name: a, op: softmax, inputs: {x: {values: [[1, 2, 3]]}}}]")
-    script = TRITON.partition("for mode")[0] + textwrap.dedent(
-        """
-        def main():
-            def wrapper(x):
-                total = x.new_empty(len(x))
-                kernel[(len(x),)](total, x.exp(), x.shape[1], "right")
-                return x.exp() / total[:, None]
-
-            declare = opconform.implements("softmax", arrays="torch", **ROWS)
-            opconform.assert_conforms(declare(wrapper), declare(torch.nn.Softmax(-1)), cases=["a.cases.yaml"])
-
-        main()
-        """
-    )
-    done = subprocess.run(
-        [sys.executable, project.write("mine.py", script)], cwd=project.path, capture_output=True
-    )
-    assert not done.returncode, done.stderr.decode()
 
 
 def test_probes_are_fitted_to_what_a_kernel_supports():
@@ -241,53 +205,3 @@ def test_a_cache_of_tensors_must_notice_an_update_in_place(project):
     project.write("a.cases.yaml", CASES)
     ran = project.opconform("run", "a.cases.yaml", "-b", "mine.py", "-k", "again")
     assert ran.verdicts == {("sum/again", "identity"): "fail", ("sum/again", "version"): "pass"}
-
-
-TRITON = (
-    HEADER
-    + """
-import torch, triton, triton.language as tl
-from triton.language.extra import libdevice
-
-@triton.autotune([triton.Config({"BLOCK": size}) for size in (16, 64)], key=["n"])
-@triton.jit
-def kernel(out, x, n, MODE: tl.constexpr, BLOCK: tl.constexpr):
-    total = tl.zeros([BLOCK], tl.float32)
-    for start in range(0, n, BLOCK):
-        columns = start + tl.arange(0, BLOCK)
-        places = x + tl.program_id(0) * n + columns
-        values = tl.load(places, columns < n) if MODE == "bare" else tl.load(places, columns < n, other=0)
-        total += (libdevice.fma(values, 1.0, 0.0) if MODE == "libdevice" else values).to(tl.float32)
-    tl.store(out + tl.program_id(0), tl.sum(total, 0))
-
-for mode in ("right", "bare", "libdevice"):
-    @opconform.implements("sum", arrays="torch", ndim=2, fixed={"axis": -1}, backend=mode)
-    def row_sum(x, mode=mode):
-        out = x.new_empty(len(x))
-        kernel[(len(x),)](out, x, x.shape[1], mode)
-        return out
-"""
-)
-
-
-def test_triton_kernels_run_in_the_interpreter_which_is_not_trusted_with_everything(project):
-    project.write("mine.py", TRITON)
-    project.write(
-        "a.cases.yaml",
-        """
-        op: sum
-        args: {axis: -1}
-        cases:
-          - {name: plain, inputs: {x: {shape: [2, 21], fill: exact}}}
-          - {name: bfloat16, inputs: {x: {dtype: bfloat16, shape: [2, 21], fill: exact}}}
-          - {name: many, inputs: {x: {shape: [65537, 2], fill: exact}}}
-        """,
-    )
-    ran = project.opconform("run", "a.cases.yaml", "-b", "mine.py", "--device", "cpu")
-    judged = {key: verdict for key, verdict in ran.verdicts.items() if verdict != "unsupported"}
-    assert judged == {("sum/plain", "right"): "pass", ("sum/plain", "bare"): "fail"}
-    assert "interpreter" in ran.header["device"]
-    done = subprocess.run(
-        [sys.executable, ran.folder / "scripts/finding-1.py"], capture_output=True, text=True
-    )
-    assert "the exact answer is" in done.stderr

@@ -124,6 +124,14 @@ def test_fuzzing_and_chosen_cases_and_pytest_keep_the_same_rule(project, gap):
     assert done.returncode == 1 and said in done.stdout and " failed" not in done.stdout
 
 
+def test_the_rerun_of_a_case_succeeds_once_it_passes_however_weakly(project):
+    project.write("mine.py", HEADER + "rows(tolerance={'atol': 100})(total)")
+    project.write("a.cases.yaml", CASES)
+    words = "run", "a.cases.yaml", "-b", "mine.py"
+    assert project.opconform(*words, "-k", "plain").code == 1
+    assert project.opconform(*words, "--case", "sum/plain[dtype=float32]").code == 0
+
+
 def test_what_could_not_be_run_is_counted_on_the_last_line(project):
     project.write("mine.py", HEADER + "rows()(lambda x: total(x) if x.shape[1] < 100 else declined())")
     ran = project.opconform(*QUICK)

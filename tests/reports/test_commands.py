@@ -9,8 +9,8 @@ from report_samples import ODD, every_verdict, result, save_run
 from typer.testing import CliRunner
 
 from opconform.cli import reporting
+from opconform.reports.folder import remove_reports
 from opconform.reports.markdown import MAX_CHARACTERS
-from opconform.reports.publish import remove_reports
 from opconform.reports.results import Backend
 from opconform.reports.store import read_results
 from opconform.reports.text import rerun_command
