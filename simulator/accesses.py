@@ -145,7 +145,7 @@ def lanes_of(op: Op, programs: Programs, mask: Array | None, *arrays: Array, who
 
 def is_flag(op: Op, allocation: Allocation) -> bool:
     """A scalar in a tensor that the kernel polls is taken for a flag or a lock, however it is accessed."""
-    return bool(allocation.uses & _POLL) and not op.inputs[0].shape
+    return bool(allocation.uses & _POLL) and op.inputs[0].size == 1
 
 
 @functools.lru_cache(256)
@@ -226,14 +226,15 @@ def _store(op: Op, origins: Origins) -> Rule:
             if atomic or is_flag(op, allocation):
                 launch.memory.changes += bool(np.count_nonzero(elements.take(index) != bits))
                 elements[index] = bits
-                launch.races.order.synchronise(programs.numbers, acquire=False, release=True)
-                continue
-            launch.memory.changes += 1
-            if launch.races.watches(allocation):
-                for access in lanes.accesses(allocation, width, index, part):
-                    launch.races.store(access, bits)
             else:
-                elements[index] = bits
+                launch.memory.changes += 1
+                if launch.races.watches(allocation):
+                    for access in lanes.accesses(allocation, width, index, part):
+                        launch.races.store(access, bits)
+                else:
+                    elements[index] = bits
+            if atomic or allocation.uses & _POLL:
+                launch.races.order.synchronise(programs.numbers, acquire=False, release=True)
 
     return general(store, contextual=True)
 

@@ -46,7 +46,6 @@ def _queues(index: Array) -> tuple[Array, Array, Array]:
 
 def _accumulating(ufunc: np.ufunc, used: bool) -> Update:
     def update(elements: Array, index: Array, values: Array) -> Array:
-        values = floats.flushed(values)  # the instruction for float32 flushes
         if not used:
             ufunc.at(elements, index, values)
             return values
@@ -57,6 +56,17 @@ def _accumulating(ufunc: np.ufunc, used: bool) -> Update:
             at = index[lanes[:, 0]]
             running = ufunc.accumulate(np.column_stack([elements[at], values[lanes]]), 1, values.dtype)
             found[lanes], elements[at] = running[:, :-1], running[:, -1]
+        return found
+
+    return update
+
+
+def _flushing(add: Update) -> Update:
+    """The instruction that adds float32 takes subnormals for zeros."""
+
+    def update(elements: Array, index: Array, values: Array) -> Array:
+        found = add(elements, index, floats.flushed(values))
+        elements[index] = floats.flushed(elements[index])
         return found
 
     return update
@@ -96,6 +106,7 @@ def atomic(op: Op, origins: Origins, used: bool) -> Rule:
     working = dtype if kind in ("fadd", "max", "min") else UNSIGNED[width]
     if kind in _UFUNCS:
         update = _accumulating(_UFUNCS[kind], used)
+        update = _flushing(update) if working == floats.F32 else update
     elif kind in ("cas", "exch"):
         update = _compare_and_swap if swaps else _exchange
     else:

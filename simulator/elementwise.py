@@ -58,10 +58,14 @@ def _floats(function: Function) -> Builder:
     return build
 
 
+def _defined_and(holds: Callable[[Array], Array], value: Value) -> Array:
+    return holds(value.data) & (value.origin == 0) if isinstance(value, Partial) else holds(value)
+
+
 def _surviving(a: Value, b: Value, absorbs: Callable[[Array], Array]) -> Array:
-    """The origins of a product or a bitwise op, less the lanes that one defined operand decides alone."""
-    origin = joint_origin((a, b))
-    decided = (absorbs(data_of(a)) & (origin_of(a) == 0)) | (absorbs(data_of(b)) & (origin_of(b) == 0))
+    """The operands' origins, less the lanes that a defined one decides alone, as zero does a product."""
+    origin = np.maximum(origin_of(a), origin_of(b))
+    decided = _defined_and(absorbs, a) | _defined_and(absorbs, b)
     if data_of(a).dtype.kind not in "ib":
         decided = decided & (origin < ARBITRARY)  # NaN times zero is NaN
     return origin * ~decided
@@ -83,10 +87,8 @@ def _absorbing(builder: Builder, absorbs: Callable[[Array], Array] = _is_zero) -
 
 def multiply_add(function: Function) -> Rule:
     def partial(a: Value, b: Value, c: Value) -> Value:
-        origin = origin_of(c)
-        if Partial in (type(a), type(b)):
-            origin = np.maximum(origin, _surviving(a, b, _is_zero))
-        return with_origin(function(data_of(a), data_of(b), data_of(c)), origin)
+        product = Partial(data_of(a) * data_of(b), _surviving(a, b, _is_zero))
+        return with_origin(function(data_of(a), data_of(b), data_of(c)), _surviving(product, c, np.isinf))
 
     return Rule(function, partial)
 
@@ -99,16 +101,14 @@ def _division(function: Function, signed: bool) -> Builder:
             divisor = data_of(b)
             result = divide(data_of(a), divisor)
             if np.count_nonzero(divisor) < divisor.size:
-                return Partial(result, joint_origin((a, b, Partial(result, _is_defined_zero(b) * by_zero))))
+                return Partial(
+                    result, joint_origin((a, b, Partial(result, _defined_and(_is_zero, b) * by_zero)))
+                )
             return Partial(result, joint_origin((a, b))) if Partial in (type(a), type(b)) else result
 
         return general(run)
 
     return build
-
-
-def _is_defined_zero(value: Value) -> Array:
-    return (data_of(value) == 0) & (origin_of(value) == 0)
 
 
 def _select(condition: Value, a: Value, b: Value) -> Value:
@@ -287,8 +287,8 @@ BUILDERS: dict[str, Builder] = {
     "arith.cmpi": _compare_integers,
     "arith.cmpf": _compare_floats,
     "arith.select": _build_select,
-    "arith.addf": _floats(np.add),
-    "arith.subf": _floats(np.subtract),
+    "arith.addf": _absorbing(_floats(np.add), np.isinf),
+    "arith.subf": _absorbing(_floats(np.subtract), np.isinf),
     "arith.mulf": _absorbing(_floats(np.multiply)),
     "arith.divf": _floats(np.divide),
     "arith.remf": _floats(_remainder),

@@ -45,13 +45,13 @@ class MaskedLaneUsed(UndefinedValue):
     """The value is a masked lane of a load without `other=`: undefined by Triton's docs, zero on NVIDIA."""
 
 
-class FailedAssertion(KernelFault):
-    """A `tl.device_assert` failed. As on a GPU, it is compiled in only with `debug=True`."""
+class FailedAssertion(KernelFault, RuntimeError):
+    """A `tl.device_assert` failed. As on a GPU, that needs `debug=True`, and is a RuntimeError."""
 
 
 class Deadlock(KernelFault):
     """Every program that a GPU could hold at once is in a loop that can never end."""
 
 
-class InvalidLaunch(KernelFault):
-    """CUDA refuses a grid of this size."""
+class InvalidLaunch(KernelFault, RuntimeError):
+    """CUDA refuses a grid of this size, with a RuntimeError."""

@@ -151,7 +151,7 @@ def read_module(text: str, flushes: bool = True) -> Module:
     open_ops: list[Op] = []
     for line in text.splitlines():
         line = line.strip()
-        if line.startswith("#loc"):
+        if line.startswith("#"):
             alias, _, location = line.partition(" = ")
             module.locations[alias] = location
         elif line.startswith("^"):

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from opconform.simulator import accesses, atomics, elementwise, floats, reductions, scheduler
+from opconform.simulator import accesses, atomics, elementwise, idioms, reductions, scheduler
 from opconform.simulator.errors import Unsupported
 from opconform.simulator.flowgraph import Instruction, Node, Variable, assemble
 from opconform.simulator.ir import DTYPES, Block, Module, Op, Type, symbol
@@ -81,7 +81,7 @@ class _Lowering:
     def __init__(self, facts: _Facts, combiner: bool = False) -> None:
         self.facts, self.combiner = facts, combiner
         self.nodes = [Node()]
-        self.products: dict[Variable, tuple[Node, list[Variable]]] = {}
+        self.definitions: dict[Variable, idioms.Definition] = {}
         self.read: set[str] = set()  # the names that the current function uses
 
     def routine(self, region: Sequence[Block], scope: Scope) -> tuple[Routine, list[Variable]]:
@@ -122,6 +122,7 @@ class _Lowering:
 
     def start(self, node: Node) -> Node:
         self.nodes.append(node)
+        self.definitions.clear()
         return node
 
     def inline(self, region: Sequence[Block], arguments: Sequence[Variable], scope: Scope) -> list[Variable]:
@@ -161,7 +162,10 @@ class _Lowering:
     def body(self, block: Block, scope: Scope) -> list[Variable]:
         """Lowers a block, and gives the operands of the op that ends it."""
         for op in block.ops:
-            inputs = [scope[name][0] for name in op.operands if name in scope]
+            if op.name not in ("scf.for", "scf.while"):  # whose operands include names of their own
+                if not scope.keys() >= set(op.operands):
+                    raise Unsupported("a combining function that uses a value from outside", *op.place)
+                inputs = [scope[name][0] for name in op.operands]
             if op.name in _RETURNS or op.name in ("scf.yield", "scf.condition") or op.name.startswith("cf."):
                 return inputs
             if op.name == "scf.for":
@@ -260,8 +264,8 @@ class _Lowering:
             return self.inline(op.module.functions[symbol(op)], inputs, {})
         if name == "tt.atomic_poll":
             return self.poll(op, inputs)
-        if name in ("arith.addf", "arith.subf") and (fused := self.contracted(op, inputs)):
-            return fused
+        if idiom := idioms.find(op, inputs, self.definitions, facts.contracts):
+            return self.emit(idiom[0], idiom[1], op.outputs)
         if name in ("tt.atomic_rmw", "tt.atomic_cas"):
             used = op.results[0] in self.read
             rule = atomics.atomic(op, facts.origins, used)
@@ -279,34 +283,15 @@ class _Lowering:
         if rule.contextual and self.combiner:
             raise Unsupported(f"{name} in the function of a reduction, scan or map", *op.place)
         outputs = self.emit(rule, inputs, op.outputs)
-        if name == "arith.mulf" and facts.contracts and op.output.dtype.itemsize in (2, 4):
-            self.products[outputs[0]] = self.nodes[-1], inputs
+        if len(outputs) == 1:
+            self.definitions[outputs[0]] = idioms.Definition(op, inputs)
         return outputs
-
-    def contracted(self, op: Op, inputs: list[Variable]) -> list[Variable] | None:
-        """A sum with a product from the same basic block is a fused multiply-add, as in the PTX."""
-        for side, variable in enumerate(inputs):
-            node, factors = self.products.get(variable, (None, []))
-            if node is self.nodes[-1] and variable.constant is None:
-                function: Function = floats.contracted
-                if op.name == "arith.subf":
-                    function = (_less, _from)[side]
-                return self.emit(elementwise.multiply_add(function), [*factors, inputs[1 - side]], op.outputs)
-        return None
 
     def combiner_of(self, op: Op, scope: Scope) -> reductions.Combiner:
         (region,) = op.regions
         captured = {name: scope[name] for inner in _ops(region) for name in inner.operands if name in scope}
         constants = {name: entry for name, entry in captured.items() if entry[0].constant is not None}
         return functools.partial(scheduler.call, _Lowering(self.facts, True).routine(region, constants)[0])
-
-
-def _less(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> np.ndarray:
-    return floats.contracted(a, b, -c)
-
-
-def _from(a: np.ndarray, b: np.ndarray, c: np.ndarray) -> np.ndarray:
-    return floats.contracted(-a, b, c)
 
 
 def _like(names: Sequence[str], scope: Scope) -> list[Variable]:

@@ -153,7 +153,9 @@ class Memory:
         if given is None or isinstance(given, int):
             return given or 0
         address = given.data_ptr()
-        if isinstance(given, torch.Tensor):
+        if not address:  # an empty tensor, even as a view of a larger one
+            allocation = Allocation(None, 0, 0, poisoned=False)
+        elif isinstance(given, torch.Tensor):
             allocation = self._allocation(_storage_of(given))
         else:
             for held in getattr(given, "__dict__", {}).values():
@@ -164,8 +166,8 @@ class Memory:
             allocation = found
         allocation.uses |= uses
         tag = len(self.arguments) + 1
-        self.arguments[tag] = Argument(name, address or allocation.start, allocation)
-        return int(tag << TAG | (address or allocation.start))
+        self.arguments[tag] = Argument(name, address, allocation)
+        return int(tag << TAG | address)
 
     def holding(self, address: int) -> Allocation | None:
         """The allocation of any live tensor that has this address."""

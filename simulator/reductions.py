@@ -1,6 +1,7 @@
 """The ops that apply a function of the kernel's to the lanes of a block: reduce, scan and map."""
 
 import functools
+import operator
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -19,6 +20,7 @@ from opconform.simulator.values import (
 )
 
 Combiner = Callable[[Sequence[Value]], Sequence[Value]]
+Index = tuple[slice | int, ...]
 
 
 def _aligned(values: Sequence[Value], block: tuple[int, ...]) -> list[Value]:
@@ -31,18 +33,21 @@ def _covering(array: Array, shape: tuple[int, ...]) -> Array:
     return spread(array, (max(len(array), shape[0]), *shape[1:]))
 
 
-def _part(values: Sequence[Value], axis: int, index: slice | int) -> list[Value]:
-    at = (*[slice(None)] * axis, index)
-    return [rearranged(lambda array: array[at], v) if type(v) is Partial else v[at] for v in values]  # type: ignore[index]
+def _along(axis: int, index: slice | int) -> Index:
+    return (*[slice(None)] * axis, index)
 
 
-def _combined(combine: Combiner, left: list[Value], right: list[Value]) -> list[Value]:
+def _part(values: Sequence[Value], at: Index) -> list[Value]:
+    return [rearranged(operator.itemgetter(at), v) if isinstance(v, Partial) else v[at] for v in values]
+
+
+def _combined(combine: Combiner, operands: list[Value]) -> Sequence[Value]:
     """A combiner may return a constant, which has fewer axes."""
-    shape = data_of(left[0]).shape
-    return [
-        value if data_of(value).shape == shape else _aligned([left[0], value], shape[1:])[1]
-        for value in combine(left + right)
-    ]
+    shape, results = data_of(operands[0]).shape, combine(operands)
+    for result in results:
+        if data_of(result).shape != shape:
+            return _aligned([operands[0], *results], shape[1:])[1:]
+    return results
 
 
 def _results(values: Sequence[Value]) -> Value | Sequence[Value]:
@@ -52,14 +57,14 @@ def _results(values: Sequence[Value]) -> Value | Sequence[Value]:
 def _reduce(op: Op, combine: Combiner) -> Rule:
     """Folds the upper half onto the lower until one lane is left, as the shuffles of a warp do."""
     axis, block = 1 + int(op.attribute("axis")), op.inputs[0].shape
+    halves = [1 << level for level in reversed(range(block[axis - 1].bit_length() - 1))]
+    levels = [(_along(axis, slice(half)), _along(axis, slice(half, None))) for half in halves]
 
     def reduce(*operands: Value) -> Value | Sequence[Value]:
-        values, half = _aligned(operands, block), block[axis - 1]
-        while half := half // 2:
-            values = _combined(
-                combine, _part(values, axis, slice(half)), _part(values, axis, slice(half, None))
-            )
-        return _results(_part(values, axis, 0))
+        values: Sequence[Value] = _aligned(operands, block)
+        for lower, upper in levels:
+            values = _combined(combine, _part(values, lower) + _part(values, upper))
+        return _results(_part(values, _along(axis, 0)))
 
     return general(reduce)
 
@@ -67,7 +72,7 @@ def _reduce(op: Op, combine: Combiner) -> Rule:
 def _scan(op: Op, combine: Combiner) -> Rule:
     """Each lane takes in the one 1, 2, 4, ... before it, as the shuffles of a warp do."""
     axis, block = 1 + int(op.attribute("axis")), op.inputs[0].shape
-    order = slice(None, None, -1 if op.attribute("reverse") == "true" else 1)
+    order = _along(axis, slice(None, None, -1 if op.attribute("reverse") == "true" else 1))
 
     def join(a: Array, b: Array) -> Array:
         return np.concatenate(
@@ -75,15 +80,13 @@ def _scan(op: Op, combine: Combiner) -> Rule:
         )
 
     def scan(*operands: Value) -> Value | Sequence[Value]:
-        values, step = _part(_aligned(operands, block), axis, order), 1
+        values, step = _part(_aligned(operands, block), order), 1
         while step < block[axis - 1]:
-            later = _combined(
-                combine, _part(values, axis, slice(-step)), _part(values, axis, slice(step, None))
-            )
-            done = _part(values, axis, slice(step))
+            earlier, own = (_part(values, _along(axis, part)) for part in (slice(-step), slice(step, None)))
+            done, later = _part(values, _along(axis, slice(step))), _combined(combine, earlier + own)
             values = [rearranged(join, *pair) for pair in zip(done, later, strict=True)]
             step *= 2
-        return _results(_part(values, axis, order))
+        return _results(_part(values, order))
 
     return general(scan)
 
@@ -97,8 +100,8 @@ def _map(op: Op, combine: Combiner) -> Rule:
 
     def apply(*operands: Value) -> Value | Sequence[Value]:
         flat = [rearranged(lambda array: array.reshape(len(array), -1), v) for v in _aligned(operands, block)]
-        lanes = [_part([value], 1, slice(at, None, pack))[0] for value in flat for at in range(pack)]
-        results = _combined(combine, lanes, [])
+        lanes = [_part([value], _along(1, slice(at, None, pack)))[0] for value in flat for at in range(pack)]
+        results = _combined(combine, lanes)
         return _results(
             [rearranged(unpacked, *results[at : at + pack]) for at in range(0, len(results), pack)]
         )

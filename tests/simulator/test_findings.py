@@ -46,7 +46,7 @@ def test_a_load_outside_the_storage(start):
 def test_an_empty_tensor_has_no_element():
     _copy[(1,)](torch.ones(0), torch.ones(0), 0, 0)
     with pytest.raises(OutOfBounds, match="empty"):
-        _copy[(1,)](torch.ones(0), torch.ones(1), 0, 1)
+        _copy[(1,)](torch.ones(4)[:0], torch.ones(1), 0, 1)
 
 
 def test_a_pointer_to_a_slice_may_walk_its_base_unless_that_is_confined():
@@ -165,6 +165,16 @@ def test_programs_may_store_the_same_value_and_read_it_back(block):
         share[(4,)](empty(block), out, 1, block)
 
 
+@pytest.mark.parametrize("unchanged", [0, 1])
+def test_stores_race_even_if_one_of_them_changes_nothing(unchanged):
+    @triton.jit
+    def claim(X):
+        tl.store(X, tl.program_id(0) + 0 * tl.load(X + 1))
+
+    with pytest.raises(Race):
+        claim[(2,)](torch.full((2,), float(unchanged)))
+
+
 def test_two_arguments_that_overlap_race_whatever_their_dtypes():
     @triton.jit
     def shift(X, Y, by):
@@ -210,6 +220,10 @@ def _partly(X, Out, n, USE: tl.constexpr, MASKED: tl.constexpr):
     elif USE == "rows of a dot":
         product = tl.dot(tl.broadcast_to(x[:, None], (16, 16)), tl.full((16, 16), 1, tl.float32))
         tl.store(Out + at, tl.sum(product, 1), live)
+    elif USE == "flip":
+        tl.store(Out + 15 - at, tl.flip(x, 0), at >= 16 - n)
+    elif USE == "minus infinity":
+        tl.store(Out, tl.sum(tl.exp(x * 0.5 + tl.where(live, 0.0, -float("inf")))))
     elif USE == "times zero":
         tl.store(Out, tl.sum(x * live.to(tl.float32)))
     elif USE == "dot with zeros":
@@ -228,17 +242,17 @@ def _partly(X, Out, n, USE: tl.constexpr, MASKED: tl.constexpr):
             tl.store(Out, 1e9)
 
 
-HARMLESS = ["where", "masked store", "and", "rows of a dot"]
-AGAINST_ZERO = ["times zero", "dot with zeros"]
+HARMLESS = ["where", "masked store", "and", "rows of a dot", "flip"]
+IF_FINITE = ["minus infinity", "times zero", "dot with zeros"]
 HARMFUL = ["sum", "dot", "reversed scan", "address", "branch"]
 
 
 @pytest.mark.parametrize("masked", [True, False], ids=["masked", "unwritten"])
-@pytest.mark.parametrize("use", HARMLESS + AGAINST_ZERO + HARMFUL)
+@pytest.mark.parametrize("use", HARMLESS + IF_FINITE + HARMFUL)
 def test_an_undefined_lane_is_a_finding_only_if_it_matters(use, masked):
     x, out = empty(16), torch.zeros(16)
     x[:11] = 1
-    if use in HARMLESS or (use in AGAINST_ZERO and masked):
+    if use in HARMLESS or (use in IF_FINITE and masked):
         _partly[(1,)](x, out, 11, use, masked)
         assert out.isfinite().all() and out.any()
         return

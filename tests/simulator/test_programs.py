@@ -62,6 +62,19 @@ def test_random_branches_and_loops_agree_with_python(seed, tmp_path):
     same(out, torch.cat([scope["body"](p, p // 7, torch.arange(4)) for p in range(60)]))
 
 
+def test_hints_on_a_loop_change_nothing():
+    @triton.jit
+    def total(Out, n):
+        tl.assume(n > 0)
+        value = 0
+        for i in tl.range(tl.program_id(0), n, loop_unroll_factor=3, num_stages=2, disable_licm=True):
+            value += i
+        tl.store(Out + tl.program_id(0), value)
+
+    total[(12,)](out := counters(12), 11)
+    same(out, [sum(range(p, 11)) for p in range(12)])
+
+
 def test_ids_in_three_axes_over_several_waves_with_an_early_return_and_a_call():
     @triton.jit(noinline=True)
     def put(Out, at, value):
