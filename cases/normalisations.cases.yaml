@@ -74,7 +74,7 @@ cases:
       x:
         - {dtype: float16, values: [2001, 2003, 2005, 2007]}
         - {dtype: bfloat16, values: [241, 243, 245, 247]}
-        - {dtype: float32, values: [601.0625, 603.0625, 605.0625, 607.0625]}
+        - {dtype: float32, values: [601.125, 603.125, 605.125, 607.125]}
         - {dtype: float64, values: [300000001, 300000003, 300000005, 300000007]}
     inputs: {x: $x}
     args: {eps: 0}

@@ -40,7 +40,7 @@ cases:
       x:
         - {dtype: float16, values: [2001, 2002, 2004, 2009]}
         - {dtype: bfloat16, values: [241, 242, 244, 249]}
-        - {dtype: float32, values: [601.0625, 602.0625, 604.0625, 609.0625]}
+        - {dtype: float32, values: [601.125, 602.125, 604.125, 609.125]}
         - {dtype: float64, values: [300000001, 300000002, 300000004, 300000009]}
     inputs: {x: $x}
     expect: {values: 9.5}
@@ -48,7 +48,7 @@ cases:
   - name: a small spread about a large mean
     op: std
     inputs:
-      x: {values: [-601.0625, -603.0625, -605.0625]}
+      x: {values: [-601.125, -603.125, -605.125]}
     args: {correction: 1}
     expect: {values: 2}
 
