@@ -54,6 +54,16 @@ def needed_allowance(
     return Allowance.LONG_ROW if is_long(call, name, expected) else Allowance.CANCELLATION
 
 
+def withheld_allowance(
+    call: Call, name: str, got: Array, dialect: Mapping[str, str], returns: str | None = None
+) -> Allowance | None:
+    """The allowance that would admit a failed output, but for a written value or a tolerance."""
+    unbound = expect(call, dialect, returns=returns)
+    if outside(unbound.outputs[name], got) is not None:
+        return None
+    return needed_allowance(unbound, name, got, dialect, returns)
+
+
 def _is_plainly_close(expected: Expected, got: Array) -> bool:
     """A quick test that most answers meet. It says no wherever `needed_allowance` could find anything."""
     if expected.dtype not in FLOATS:

@@ -8,7 +8,7 @@ from reference_calls import admits, ask
 
 from opconform.adapters.scope import Scope
 from opconform.reference.allowances import Allowance
-from opconform.reference.weakness import needed_allowance
+from opconform.reference.weakness import needed_allowance, withheld_allowance
 from opconform.running.backends import Route
 from opconform.tolerance import Tolerance
 from opconform.trial import Trial
@@ -79,6 +79,8 @@ def test_an_allowance_is_named_or_else_withheld(tmp_path, name, op, inputs, rest
     bound = trial_of(tmp_path, op, inputs, f"{rest}\nexpect: {{{written}}}")
     assert verdict(bound, name, answer) == "fail"
     assert verdict(bound, name, exact) == ""
+    got = cast(answer, bound.expectation({}).outputs[name].dtype)
+    assert withheld_allowance(bound.call, name, got, {}) is Allowance[allowance]
 
 
 @pytest.mark.parametrize(
