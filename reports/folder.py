@@ -3,7 +3,7 @@
 import errno
 import fcntl
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -26,15 +26,15 @@ _START = 1 << 16  # bytes
 
 
 @contextmanager
-def claimed(folder: Path, *more: str) -> Iterator[None]:
-    """Locks the folder for writing results, the page, scripts and the files named in `more`.
+def claimed(folder: Path, names: Sequence[str] = (RESULTS_NAME, REPORT_NAME)) -> Iterator[None]:
+    """Locks the folder for writing the files of these names, and scripts.
 
     Raises OSError if another process holds it, or if one of those would replace a file of the user's.
     """
     scripts = script_file(folder, 1).parent
     if scripts.exists() and not scripts.is_dir():
         raise _taken(scripts)
-    for file in [*(folder / name for name in (RESULTS_NAME, REPORT_NAME, *more)), *_scripts(folder)]:
+    for file in [*(folder / name for name in names), *_scripts(folder)]:
         if file.exists() and not _is_ours(file):
             raise _taken(file)
     folder.mkdir(parents=True, exist_ok=True)

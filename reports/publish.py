@@ -27,9 +27,10 @@ def publish(sources: Sequence[Path], out: Path) -> Published:
     for file in files.values():
         read_results(file)  # so that a mistyped source leaves no empty folder behind
     merged = out / RESULTS_NAME
-    with claimed(out, JUNIT_NAME, MARKDOWN_NAME):
-        # A run that is rendered in place keeps its file, so that `--resume` still works.
-        repeated = 0 if list(files) == [merged.resolve()] else merge(list(files.values()), merged)
+    # A run that is rendered in place keeps its file, so that `--resume` still works.
+    in_place = list(files) == [merged.resolve()]
+    with claimed(out, [REPORT_NAME, JUNIT_NAME, MARKDOWN_NAME, *[RESULTS_NAME] * (not in_place)]):
+        repeated = 0 if in_place else merge(list(files.values()), merged)
         write_junit(*read_results(merged), out / JUNIT_NAME)  # first, since it checks every field
         header, summary = write_report(out)
         with replacing(out / MARKDOWN_NAME) as page:

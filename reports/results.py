@@ -122,6 +122,7 @@ class Backend(Struct, frozen=True, omit_defaults=True):
     dialect: dict[str, str] = {}  # its answer for every switch
     sources: dict[str, str] = {}  # where each declared answer comes from
     install: str = ""  # set if the backend is not installed: the command that installs it
+    warning: str = ""  # such as that the library is older than any that opconform knows
     asked_as: str = ""  # the `-b` that brought it in; empty if it ran by default
     kernels: list[Kernel] = []
     digest: str = ""  # of a user's source files

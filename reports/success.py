@@ -78,8 +78,10 @@ def _unjudged(summary: Summary, header: Header) -> list[Shortfall]:
     for backend in header.backends:
         for kernel in backend.kernels:
             tallies = list(coverage.kernels[backend.name, kernel.name].values())
+            shares_op = sum(other.op == kernel.op for other in backend.kernels) > 1
+            whole = f" in {', '.join(kernel.dtypes)}" if shares_op and kernel.dtypes else ""
             for part, reason in _kernel_gaps(kernel, tallies, header.by_id):
-                gaps[f"{kernel.op}{part} on {backend.name} ({kernel.name})"] = reason
+                gaps[f"{kernel.op}{part or whole} on {backend.name} ({kernel.name})"] = reason
         gaps |= _unlisted_kernel_gaps(backend, coverage)
     if not gaps:
         gaps = _idle(header, coverage)

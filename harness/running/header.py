@@ -16,6 +16,7 @@ from opconform.running.backends import Backend
 from opconform.running.bench import Bench, Settings
 from opconform.running.plan import Selection, digest_files
 from opconform.running.sources import imported_files
+from opconform.running.versions import age_warning
 
 
 def make_header(
@@ -74,7 +75,11 @@ def _record(backend: Backend, named: bool, ops: Sequence[str], probed: bool, sto
     ]
     file = backend.target.file
     digest = _digest(digest_files(imported_files(Path(file)))) if file and stored else ""
-    return replace(backend.record(), asked_as=backend.target.spec * named, kernels=kernels, digest=digest)
+    record = backend.record()
+    warning = age_warning(record.library, record.version)
+    return replace(
+        record, warning=warning, asked_as=backend.target.spec * named, kernels=kernels, digest=digest
+    )
 
 
 def _digest(*parts: object) -> str:

@@ -55,7 +55,7 @@ def kernel(x):
 def kernel(x):
     return np.zeros(len(x), x.dtype)
 """,
-    "sum on mine (kernel #2)": """
+    "sum in float32 on mine (kernel #2)": """
 @rows()
 def kernel(x):
     return total(x)

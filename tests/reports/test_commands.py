@@ -9,7 +9,7 @@ from report_samples import ODD, every_verdict, result, save_run
 from typer.testing import CliRunner
 
 from opconform.cli import reporting
-from opconform.reports.folder import remove_reports
+from opconform.reports.folder import SCRIPT_MARK, remove_reports
 from opconform.reports.markdown import MAX_CHARACTERS
 from opconform.reports.results import Backend
 from opconform.reports.store import read_results
@@ -114,6 +114,7 @@ def test_a_run_rendered_in_place_keeps_its_results_file(run):
     assert opconform("report", folder, "--check").exit_code == 1
     assert (folder / "results.jsonl").read_bytes() == before
     assert {path.name for path in folder.iterdir()} == {
+        ".opconform.lock",
         "results.jsonl",
         "index.html",
         "junit.xml",
@@ -232,9 +233,10 @@ def test_diff_tells_lost_coverage_once_for_each_reason_and_warns_of_other_probes
 
 
 def test_a_finding_s_script_is_a_file_until_the_finding_is_gone(run, out):
-    ran = opconform("report", run("bad", result(verdict="fail", script="print('é')\n")), "--out", out)
+    source = f"# {SCRIPT_MARK}\nprint('é')\n"
+    ran = opconform("report", run("bad", result(verdict="fail", script=source)), "--out", out)
     script = out / "scripts/finding-1.py"
-    assert script.read_text(encoding="utf-8") == "print('é')\n"
+    assert script.read_text(encoding="utf-8") == source
     assert f"  script   {script}" in ran.output.splitlines()
     opconform("report", run("good", result()), "--out", out)
     assert not script.exists()
@@ -244,7 +246,7 @@ def test_stale_reports_are_removed_but_not_a_user_s_files_of_the_same_name(run, 
     opconform("report", run("good", result()), "--out", out)
     (out / "summary.md").write_text("# My notes")
     remove_reports(out)
-    assert sorted(file.name for file in out.iterdir()) == ["results.jsonl", "summary.md"]
+    assert sorted(file.name for file in out.glob("[!.]*")) == ["results.jsonl", "summary.md"]
 
 
 @pytest.mark.parametrize(("no_color", "styled"), [("", True), ("1", False)])

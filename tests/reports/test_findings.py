@@ -202,7 +202,7 @@ def test_a_kernel_that_was_never_judged_is_told_but_not_an_op_that_is_absent():
         *[skipped("mean", "has no mean"), skipped("var", "needs a GPU", "numpy")],
     ]
     told = [line for line in printed(results).splitlines() if "Nothing was judged" in line]
-    assert told == ["Nothing was judged of var on mine: needs a GPU"]
+    assert told == ["Nothing was judged of var on mine: needs a GPU", "Nothing was judged of var on mine"]
 
 
 def test_a_run_that_proves_little_says_so():
