@@ -66,7 +66,7 @@ def _pairing(join: Function, axis: int) -> Builder:
 
 
 def _split(value: Value) -> tuple[Value, Value]:
-    return rearranged(lambda array: array[..., 0], value), rearranged(lambda array: array[..., -1], value)
+    return value[..., 0], value[..., -1]
 
 
 def _gather(op: Op, origins: Origins) -> Rule:

@@ -126,7 +126,7 @@ def _build_select(op: Op, _: Origins) -> Rule:
     at = (slice(None), *[None] * len(op.output.shape))
     return Rule(
         lambda condition, a, b: np.where(condition[at], a, b),
-        lambda condition, a, b: _select(with_origin(data_of(condition)[at], origin_of(condition)[at]), a, b),
+        lambda condition, a, b: _select(condition[at], a, b),
     )
 
 

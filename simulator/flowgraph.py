@@ -96,8 +96,8 @@ def assemble(
 ) -> Routine:
     """Values that live within one block take turns in a few registers, which frees each soon after use."""
     _find_live(nodes, results)
-    registers: list[Any] = [None]
-    numbers: dict[Variable, int] = {}
+    registers: list[Any] = [None] * (1 + len(parameters))
+    numbers = {parameter: 1 + position for position, parameter in enumerate(parameters)}
     lasting = set(parameters).union(results, *[node.live for node in nodes])
     free: list[int] = []
 
@@ -125,4 +125,4 @@ def assemble(
                 live.update(instruction.inputs)
                 block.steps.append(_step(instruction.rule, inputs, outputs))
         block.steps.reverse()
-    return Routine(nodes[0].block, registers, [*map(number, parameters)], [*map(number, results)], origins)
+    return Routine(nodes[0].block, registers, [*map(number, results)], origins)

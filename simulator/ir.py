@@ -38,7 +38,7 @@ class Type:
     dtype: np.dtype[Any]  # int64 for a pointer
     pointee: np.dtype[Any] | None = None
 
-    @property
+    @functools.cached_property
     def size(self) -> int:
         return math.prod(self.shape)
 
@@ -99,19 +99,18 @@ class Op:
     text: str  # all that follows the name, but for the location
     location: str = ""
     regions: list[list[Block]] = field(default_factory=list)
-    inputs: tuple[Type, ...] = ()  # known once the op is lowered
+    inputs: tuple[Type, ...] = ()  # these two are known once the op is lowered
+    outputs: tuple[Type, ...] = ()
 
     @functools.cached_property
     def place(self) -> tuple[str, str, int]:
         return self.module.place(self.location)
 
-    @functools.cached_property
-    def outputs(self) -> tuple[Type, ...]:
-        """The types of the results, for an op that is not control flow."""
+    def result_types(self) -> tuple[Type, ...]:
+        """For an op that is not control flow."""
         if not self.results:
             return ()
-        signature = self.text.rpartition(" : ")[2]
-        types = read_types(re.split(" -> | to ", signature)[-1])
+        types = read_types(self.text.rpartition(" : ")[2].rpartition(" -> ")[2].rpartition(" to ")[2])
         match self.name:
             case "arith.constant" if not types:
                 return (Type((), DTYPES["i1"]),)
@@ -203,14 +202,11 @@ def _read_op(module: Module, line: str) -> Op:
         stem, _, count = result.partition(":")
         results += [f"{stem}#{index}" for index in range(int(count))] if count else [stem]
     location, regions = "", []
+    blank = _STRING.sub(lambda found: "_" * len(found[0]), text) if '"' in text else text
     if text.endswith("{"):
         regions = [[Block(parameters=_parameters(text) if name == "tt.func" else [])]]
     else:
         # A string may hold anything, so the location is looked for with the strings blanked.
-        at = _blanked(text).find(" loc(")
+        at = blank.find(" loc(")
         text, location = (text, "") if at < 0 else (text[:at], text[at:])
-    return Op(module, name, results, _VALUE.findall(_blanked(text)), text, location, regions)
-
-
-def _blanked(text: str) -> str:
-    return _STRING.sub(lambda found: "_" * len(found[0]), text) if '"' in text else text
+    return Op(module, name, results, _VALUE.findall(blank), text, location, regions)

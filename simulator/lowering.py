@@ -176,8 +176,10 @@ class _Lowering:
                 _bind(scope, op.results, self.conditional(op, inputs[0], scope))
             elif op.name not in IGNORED:
                 op.inputs = tuple([scope[name][1] for name in op.operands])
+                op.outputs = op.result_types()
                 results = self.operation(op, inputs, scope)
-                scope.update(zip(op.results, zip(results, op.outputs, strict=True), strict=True))
+                for position, name in enumerate(op.results):
+                    scope[name] = results[position], op.outputs[position]
         return []
 
     def conditional(self, op: Op, condition: Variable, scope: Scope) -> list[Variable]:
@@ -241,8 +243,7 @@ class _Lowering:
         pointer, expected, *timeout = inputs
         self.jump(head := Node())
         self.start(head)
-        load = dataclasses.replace(op, name="tt.atomic_load", inputs=op.inputs[:1])
-        load.outputs = op.inputs[1:2]
+        load = dataclasses.replace(op, name="tt.atomic_load", inputs=op.inputs[:1], outputs=op.inputs[1:2])
         found = self.operation(load, [pointer], {})
         matches = self.emit(lanewise(np.equal), [*found, expected], op.outputs)
         if not timeout:
@@ -308,6 +309,7 @@ def lower(module: Module, contracts: bool) -> Kernel:
     facts = _Facts(contracts)
     with np.errstate(all="ignore"):
         routine, parameters = _Lowering(facts).routine(module.functions[module.name], {})
+    module.functions.clear()  # thousands of kernels may be kept, and the collector would walk all their ops
     uses: dict[Variable, int] = defaultdict(int)
     while facts.uses:
         pointer, use = facts.uses.pop()

@@ -1,7 +1,6 @@
 """The ops that apply a function of the kernel's to the lanes of a block: reduce, scan and map."""
 
 import functools
-import operator
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -10,7 +9,6 @@ from opconform.simulator.ir import Op
 from opconform.simulator.values import (
     Array,
     Function,
-    Partial,
     Rule,
     Value,
     data_of,
@@ -38,14 +36,14 @@ def _along(axis: int, index: slice | int) -> Index:
 
 
 def _part(values: Sequence[Value], at: Index) -> list[Value]:
-    return [rearranged(operator.itemgetter(at), v) if isinstance(v, Partial) else v[at] for v in values]
+    return [value[at] for value in values]
 
 
 def _combined(combine: Combiner, operands: list[Value]) -> Sequence[Value]:
     """A combiner may return a constant, which has fewer axes."""
-    shape, results = data_of(operands[0]).shape, combine(operands)
+    shape, results = operands[0].shape, combine(operands)
     for result in results:
-        if data_of(result).shape != shape:
+        if result.shape != shape:
             return _aligned([operands[0], *results], shape[1:])[1:]
     return results
 
@@ -62,8 +60,8 @@ def _reduce(op: Op, combine: Combiner) -> Rule:
 
     def reduce(*operands: Value) -> Value | Sequence[Value]:
         values: Sequence[Value] = _aligned(operands, block)
-        for lower, upper in levels:
-            values = _combined(combine, _part(values, lower) + _part(values, upper))
+        for level in levels:
+            values = _combined(combine, [value[half] for half in level for value in values])
         return _results(_part(values, _along(axis, 0)))
 
     return general(reduce)

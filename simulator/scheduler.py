@@ -70,17 +70,12 @@ class BasicBlock:
 @dataclass(frozen=True)
 class Routine:
     entry: BasicBlock
-    registers: Registers  # with the constants in place
-    parameters: Sequence[int]
+    registers: Registers  # with the constants in place; the parameters come after the programs
     results: Sequence[int]
     origins: Origins
 
     def start(self, programs: Programs | None, arguments: Sequence[Value]) -> Registers:
-        registers = self.registers.copy()
-        registers[0] = programs
-        for register, argument in zip(self.parameters, arguments, strict=True):
-            registers[register] = argument
-        return registers
+        return [programs, *arguments, *self.registers[1 + len(arguments) :]]
 
 
 def _subset(routine: Routine, registers: Registers, live: Sequence[int], chosen: Array) -> Registers:

@@ -38,6 +38,13 @@ class Partial:
     def __init__(self, data: Array, origin: Array) -> None:
         self.data, self.origin = data, origin
 
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.data.shape
+
+    def __getitem__(self, at: Any) -> "Value":
+        return rearranged(lambda array: array[at], self)
+
 
 Value = Array | Partial
 
