@@ -53,10 +53,11 @@ class _Simulation:
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self, item: pytest.Item) -> _Call:
         """What the simulator lacks is no failure of the test."""
-        from opconform.simulator import Unsupported
+        from opconform.simulator import Unsupported, watched
 
         try:
-            return (yield)
+            with watched():
+                return (yield)
         except Unsupported as lack:
             # At the test's own line, and not at this one.
             raise pytest.skip.Exception(str(lack), _use_item_location=True) from None

@@ -16,7 +16,7 @@ from opconform.simulator.errors import (
     Unsupported,
 )
 from opconform.simulator.simulation import simulate
-from opconform.simulator.usage import Usage, needs_gpu, usage
+from opconform.simulator.usage import Usage, needs_gpu, usage, watched
 
 __all__ = [
     "Choice",
@@ -34,4 +34,5 @@ __all__ = [
     "needs_gpu",
     "simulate",
     "usage",
+    "watched",
 ]

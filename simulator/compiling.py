@@ -2,23 +2,30 @@
 
 import dataclasses
 import functools
+import hashlib
 import os
 import threading
 from collections import defaultdict, namedtuple
+from contextvars import ContextVar
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 import triton
+from triton._C import libtriton
 from triton._C.libtriton import ir, passes
 from triton.backends.compiler import GPUTarget
 from triton.compiler.compiler import CompiledKernel, filter_traceback, make_backend
+from triton.runtime.cache import get_cache_manager
 from triton.runtime.errors import OutOfResources
 from triton.runtime.jit import JITFunction
 
-from opconform.simulator.errors import Unsupported
+from opconform.simulator import linking
+from opconform.simulator.errors import KernelFault, Unsupported
 from opconform.simulator.ir import read_module
 from opconform.simulator.launching import launch
 from opconform.simulator.lowering import Kernel, lower
+from opconform.simulator.usage import counts, noted
 
 TARGET = GPUTarget("cuda", 90, 32)
 MAX_THREADS = 1024
@@ -27,12 +34,16 @@ REGISTERS, SHARED_BYTES = 32, 1024
 
 _BEFORE_TMA = 80  # for such a card, the compiler itself turns descriptors into masked loads and stores
 _THREAD = threading.local()
+_CACHED = "simulated.ttir"
+
+# A kernel that means the same whether or not a 1 is constant has far fewer variants with this off.
+SPECIALISE_ONES = ContextVar("specialise_ones", default=True)
 
 
 def _context(backend: Any) -> Any:
     """Making one takes a third as long as the IR of a small kernel, so each thread keeps its own."""
     if not hasattr(_THREAD, "context"):
-        _THREAD.context = ir.context()
+        _THREAD.context, _THREAD.helpers = ir.context(), defaultdict(dict)
         ir.load_dialects(_THREAD.context)
         backend.load_dialects(_THREAD.context)
     return _THREAD.context
@@ -41,7 +52,11 @@ def _context(backend: Any) -> Any:
 def ir_text(source: Any, backend: Any, options: Any) -> str:
     context, functions = _context(backend), backend.get_codegen_implementation(options)
     try:
-        module = source.make_ir(TARGET, options, functions, backend.get_module_map(), context)
+        module = linking.linked(
+            lambda: source.make_ir(TARGET, options, functions, backend.get_module_map(), context),
+            context,
+            _THREAD.helpers[str(options), os.environ.get("TRITON_F32_DEFAULT")],
+        )
     except Exception as error:
         filter_traceback(error)
         raise
@@ -50,6 +65,42 @@ def ir_text(source: Any, backend: Any, options: Any) -> str:
     passes.common.add_licm(manager)
     manager.run(module, "hoist")
     return str(module)
+
+
+@functools.cache
+def _compiler() -> object:
+    """What changes with the code that makes the IR. Triton's own key takes a second to compute."""
+    files = [libtriton.__file__, __file__, linking.__file__]
+    return triton.__version__, [(stat.st_size, stat.st_mtime_ns) for stat in map(os.stat, files)]
+
+
+def _cached_text(source: Any, backend: Any, options: Any, key: object) -> str:
+    """Kept between processes in Triton's cache, as a GPU's kernels are."""
+    cache = get_cache_manager(hashlib.sha256(repr((_compiler(), key)).encode()).hexdigest())
+    if not triton.knobs.compilation.always_compile and (path := cache.get_file(_CACHED)):
+        return Path(path).read_text()
+    text = ir_text(source, backend, options)
+    cache.put(text, _CACHED, binary=False)
+    return text
+
+
+def _without_ones(source: Any) -> Any:
+    """Undoes Triton's rule that an integer argument of 1 is a constant."""
+    ones = {
+        path
+        for path, value in source.constants.items()
+        if type(value) is int and not source.fn.params[path[0]].is_constexpr
+    }
+
+    def kind(path: tuple[int, ...], given: Any) -> Any:
+        if not isinstance(given, tuple):
+            return "i32" if path in ones else given
+        parts = [kind((*path, at), part) for at, part in enumerate(given)]
+        return type(given)(*parts) if hasattr(given, "_fields") else tuple(parts)
+
+    signature = {name: kind((at,), given) for at, (name, given) in enumerate(source.signature.items())}
+    constants = {path: value for path, value in source.constants.items() if path not in ones}
+    return type(source)(source.fn, signature, constants)
 
 
 @functools.lru_cache(1024)
@@ -84,8 +135,10 @@ def _translated(source: Any, backend: Any, options: Any) -> tuple[str, Kernel]:
     known = vars(source.fn).setdefault("simulator_kernels", Cache(None))
     key = (plain.hash(), str(source.constants.keys()), str(options), os.environ.get("TRITON_F32_DEFAULT"))
     if key not in known:
-        text = ir_text(plain, backend, options)
-        known[key] = text, lower(read_module(text), options.enable_fp_fusion)
+        text = _cached_text(
+            plain, backend, options, (key, [one.fn.__code__.co_filename for one in functions])
+        )
+        known[key] = text, lower(read_module(text, options.enable_reflect_ftz), options.enable_fp_fusion)
     return known[key]
 
 
@@ -102,14 +155,24 @@ class Launcher:
     def __init__(self, source: Any, metadata: Any) -> None:
         backend = make_backend(TARGET)
         options = backend.parse_options(metadata._asdict() | {"arch": f"sm{TARGET.arch}"})
-        self.text, self._kernel = _translated(source, backend, options)
-        self._signature = source.signature
+        source = source if SPECIALISE_ONES.get() else _without_ones(source)
+        try:
+            self.text, self._kernel = _translated(source, backend, options)
+        except Unsupported as error:
+            noted(error)
+            raise
+        self.name, self._signature = self._kernel.module.name, source.signature
 
     def __call__(self, x: int, y: int, z: int, *rest: Any) -> None:
         _stream, _function, _packed, metadata, on_entry, on_exit, *arguments = rest
         if on_entry is not None:
             on_entry(metadata)
-        launch(self._kernel, self._signature, (x, y, z), arguments)
+        counts["launches"] += 1
+        try:
+            launch(self._kernel, self._signature, (x, y, z), arguments)
+        except (KernelFault, Unsupported) as error:
+            noted(error)
+            raise
         if on_exit is not None:
             on_exit(metadata)
 
@@ -139,6 +202,8 @@ class SimulatedKernel(CompiledKernel):
         self.n_regs, self.n_spills, self.n_max_threads = REGISTERS, 0, MAX_THREADS
         self.module = self.function = 0
         self._run = Launcher(source, self.metadata)
+        self.name = self._run.name  # which follows `triton.jit(repr=...)`
+        self.metadata = self.metadata._replace(name=self.name)
         self.asm = _Stages(self._run.text, source, options)
 
     def _init_handles(self) -> None:

@@ -110,6 +110,7 @@ def module_overlay(module: ModuleType, stand_ins: Mapping[str, Any], audience: A
         for name, stand_in in stand_ins.items()
     }
     attributes["__reduce__"] = lambda _: (importlib.import_module, (module.__name__,))  # for cloudpickle
+    attributes["__triton_builtin__"] = True  # else Triton lets a kernel name only a plain module
     stock = type(module)
     module.__class__ = type(stock.__name__, (stock,), attributes)
     try:

@@ -1,6 +1,7 @@
 """`torch.cuda` and `torch.accelerator` for one H100 whose work is done by the time that a call returns."""
 
 import time
+import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
@@ -12,6 +13,7 @@ import torch
 from opconform.simulator.cuda_overlays import CALLERS, USERS, module_overlay
 from opconform.simulator.cuda_tensors import GPU, is_gpu
 from opconform.simulator.errors import Unsupported
+from opconform.simulator.usage import noted
 
 
 @dataclass(frozen=True)
@@ -87,8 +89,41 @@ class Stream(_Scope):
         return event
 
 
+class _Philox:
+    """The GPU's generator. Kernels that draw their own numbers read its seed and offset, and advance that.
+
+    They follow from the state of the CPU's generator, so `torch.manual_seed` repeats them.
+    """
+
+    device = GPU
+    _set: tuple[int, list[int]] = (-1, [])  # the CPU's state after the last `set_state`, and what that set
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(torch.default_generator, name)
+
+    def _digest(self) -> int:
+        return zlib.crc32(torch.get_rng_state().numpy())
+
+    def get_state(self) -> Any:
+        digest = self._digest()
+        return torch.tensor(self._set[1] if digest == self._set[0] else [digest, 0]).view(torch.uint8)
+
+    def set_state(self, state: Any) -> None:
+        words = state.view(torch.int64).tolist()
+        torch.default_generator.manual_seed(zlib.crc32(state.numpy()))
+        self._set = self._digest(), words
+
+    def get_offset(self) -> int:
+        return int(self.get_state().view(torch.int64)[1])
+
+    def set_offset(self, offset: int) -> None:
+        state = self.get_state()
+        state.view(torch.int64)[1] = offset
+        self.set_state(state)
+
+
 def _no_graphs(*arguments: Any, **keywords: Any) -> None:
-    raise Unsupported("CUDA graphs")
+    raise noted(Unsupported("CUDA graphs"))
 
 
 class CUDAGraph:
@@ -138,7 +173,7 @@ _CUDA = {
     "graph": _no_graphs,
     "make_graphed_callables": _no_graphs,
     # The GPU's random numbers come from the CPU's generator.
-    "default_generators": (torch.default_generator,),
+    "default_generators": (_Philox(),),
     "manual_seed": torch.default_generator.manual_seed,
     "manual_seed_all": torch.default_generator.manual_seed,
     "seed": torch.default_generator.seed,

@@ -7,8 +7,7 @@ from typing import Any
 
 from opconform.simulator.autotuning import untimed
 from opconform.simulator.errors import KernelFault
-from opconform.simulator.patching import once_imported, replaced, shared, wrapped
-from opconform.simulator.usage import counts
+from opconform.simulator.patching import once_imported, replaced, shared
 
 _INTERPRET = "TRITON_INTERPRET"
 # Marking touches every page, and a test of 64-bit offsets may use only a few of a huge tensor's.
@@ -65,6 +64,7 @@ def _for_triton() -> Iterator[None]:
     import triton
 
     from opconform.simulator import cuda_tensors
+    from opconform.simulator.driver import DRIVER
     from opconform.simulator.memory import mark_unwritten
 
     if not isinstance(triton.language.sum, triton.JITFunction):
@@ -74,17 +74,9 @@ def _for_triton() -> Iterator[None]:
         if tensor.untyped_storage().nbytes() <= _LARGEST_MARKED:
             mark_unwritten(tensor)
 
-    with _driver(()):
-        driver = triton.runtime.driver.active
     with (
-        wrapped(triton.JITFunction, "run", _counted),
-        replaced(driver, "get_active_torch_device", lambda: cuda_tensors.GPU),
+        replaced(DRIVER, "torch_device", cuda_tensors.GPU),
         replaced(cuda_tensors, "on_empty", on_empty),
         replaced(type(triton.knobs.runtime), "interpret", False),
     ):
         yield
-
-
-def _counted(run: Any, /, *arguments: Any, **keywords: Any) -> Any:
-    counts["launches"] += not keywords.get("warmup")
-    return run(*arguments, **keywords)

@@ -15,7 +15,7 @@ import triton
 import triton.language as tl
 from torch.utils.checkpoint import checkpoint
 
-from opconform.simulator import KernelFault, Unsupported, simulate, usage
+from opconform.simulator import KernelFault, Unsupported, simulate, usage, watched
 
 GPU = torch.device("cuda", 0)
 
@@ -135,6 +135,30 @@ def test_generators_and_seeds_repeat(gpu):
         assert torch.equal(torch.rand(4, device="cuda"), torch.rand(4, device="cuda", generator=generator))
 
 
+def test_the_default_generator_has_a_seed_and_an_offset_that_kernels_advance(gpu):
+    def draw():
+        generator = torch.cuda.default_generators[0]
+        state = generator.get_state()
+        before = state.view(torch.int64).tolist()
+        state.view(torch.int64)[1] += 4
+        generator.set_state(state)
+        return before
+
+    torch.manual_seed(0)
+    first, second = draw(), draw()
+    torch.manual_seed(0)
+    assert second == [first[0], first[1] + 4] and draw() == first
+
+
+def test_a_kernel_may_name_torch(gpu):
+    @triton.jit
+    def one(X: torch.Tensor):
+        tl.store(X, 1)
+
+    one[(1,)](x := torch.zeros(1, device="cuda"))
+    assert x.item() == 1
+
+
 def test_a_backward_pass_a_checkpoint_and_another_thread_see_the_gpu(gpu):
     x = torch.ones(5, device="cuda", requires_grad=True)
     with ThreadPoolExecutor() as pool:
@@ -220,6 +244,16 @@ def test_usage_counts_launches_and_requests_by_name(gpu):
     assert (usage().launches, usage().requests) == (before.launches + 1, before.requests + 1)
 
 
+@pytest.mark.parametrize("fallback", [lambda x: 2 * x, lambda x: 1 / 0])
+def test_a_fallback_cannot_hide_a_fault_from_a_watch(gpu, fallback):
+    x = torch.empty(4, device="cuda")
+    with watched(), pytest.raises(KernelFault), watched():
+        try:
+            double(x)
+        except Exception:
+            fallback(x)
+
+
 def test_it_nests_and_leaves_torch_as_it_was():
     def state():
         return (
@@ -242,20 +276,22 @@ def test_it_nests_and_leaves_torch_as_it_was():
 def test_it_waits_for_the_imports_and_overrides_the_interpreter(tmp_path):
     (script := tmp_path / "script.py").write_text("""
 import os, sys
-from opconform.simulator import simulate, usage
+from opconform.simulator import needs_gpu, simulate, usage
 
 with simulate():
     assert not usage() and not {"torch", "triton"} & set(sys.modules)
     import torch
-    x = torch.zeros(1, device="cuda")
-    torch.empty_like(x)
+    x = torch.empty_like(torch.zeros(1))
     assert "triton" not in sys.modules
     import triton, triton.language as tl
+
+    assert not needs_gpu()
 
     @triton.jit
     def one(X):
         tl.store(X, tl.sum(tl.full((2,), 0.5, tl.float32)))
 
+    assert needs_gpu()
     one[(1,)](x)
     assert x.item() == 1 and usage().launches == 1
 assert os.environ["TRITON_INTERPRET"] == "1"
