@@ -1,6 +1,10 @@
-"""Our own Triton kernels: on the GPU if there is one, else in Triton's interpreter."""
+"""Our own Triton kernels: on the GPU if there is one, else on the simulated one."""
 
+import os
 from dataclasses import replace
+
+# CI without a GPU often sets this for its own tests. Triton reads it as it loads, and then cannot compile.
+os.environ.pop("TRITON_INTERPRET", None)
 
 import torch
 import triton
@@ -11,7 +15,6 @@ from opconform.adapters.expressions import Line
 from opconform.adapters.memory import Placed
 from opconform.adapters.scope import Scope
 from opconform.adapters.torch_tensors import TorchExpressionAdapter, TorchMemory
-from opconform.kernels.machine import is_interpreted
 from opconform.reference import Call, Destination, Tensor
 from opconform.reference.layouts import BLOCKS, STRIDED, from_blocks
 
@@ -67,8 +70,7 @@ class TritonAdapter(TorchExpressionAdapter):
 
     def __init__(self, device: str) -> None:
         super().__init__("cuda" if device == "auto" and torch.cuda.is_available() else device)
-        interpreted = is_interpreted(torch.device(self.device))
-        where = f"{self.device} (interpreter)" if interpreted else self.device
+        where = "cpu (simulated GPU)" if self.device == "cpu" else self.device
         self.declaration = Declaration("triton", triton.__version__, [_scope(op) for op in LINES], where)
 
     def line(self, call: Call) -> str:

@@ -5,6 +5,7 @@ import subprocess
 import tempfile
 from dataclasses import dataclass
 
+import torch
 import triton
 from triton.backends.compiler import GPUTarget
 from triton.runtime.jit import create_function_from_signature
@@ -25,6 +26,17 @@ class Compiled:
     shared_bytes: int
     widest_load: int  # in bits
     assembly: str
+
+
+def tensors_of(arguments: dict) -> dict[str, torch.Tensor]:
+    """The tensors among a launch's arguments, under names such as "inputs[0][0]"."""
+    found = {}
+    for name, value in arguments.items():
+        if isinstance(value, torch.Tensor):
+            found[name] = value
+        elif isinstance(value, tuple):
+            found |= tensors_of({f"{name}[{at}]": part for at, part in enumerate(value)})
+    return found
 
 
 def compile_launch(launch: Launch, target: str) -> Compiled:

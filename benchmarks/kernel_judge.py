@@ -1,4 +1,4 @@
-"""Judges the kernels in this process, so that they can be given other tile sizes, or watched."""
+"""Judges the kernels in this process, so that they can be given other tile sizes."""
 
 import functools
 

@@ -1,12 +1,14 @@
 """What can be known of a workload without a GPU. None of it is a timing."""
 
+from collections import Counter
 from dataclasses import dataclass
 
-from kernel_compile import Compiled, compile_launch
-from kernel_memory import watching
+import torch
+from kernel_compile import Compiled, compile_launch, tensors_of
 from kernel_workloads import Workload, dense_parts, least_bytes
 
 from opconform.kernels.machine import Launch, tracing
+from opconform.simulator.memory import TRAFFIC
 
 MULTIPROCESSORS = 132  # of an H100 SXM
 
@@ -37,16 +39,30 @@ class Plan:
         return min(compiled.widest_load for _, compiled in self.main)
 
 
+def _bytes_moved(launch: Launch) -> Counter:
+    """Runs it again, and counts by the address of a storage and its dtype."""
+    tensors = tensors_of(launch.arguments)
+    token, moved = TRAFFIC.set(by_name := Counter()), Counter()
+    try:
+        launch.run(torch.device("cpu"))
+    finally:
+        TRAFFIC.reset(token)
+    for (name, _), size in by_name.items():
+        moved[tensors[name].untyped_storage().data_ptr(), tensors[name].dtype] += size
+    return moved
+
+
 def traffic(workload: Workload) -> float:
-    """Bytes loaded and stored in the interpreter, with a GPU's tiles, over the least possible.
+    """Bytes loaded and stored in the simulator, with a GPU's tiles, over the least possible.
 
     A norm's weight and bias count once: each program loads them, but from cache. Of coalesce only the
     values count, since its indices also pass through `torch.sort`, which cannot be watched.
     """
     machine = workload.small_machine()
     call, inputs = workload.prepare(workload.ours(), workload.inputs(workload.small, "cpu"))
-    with tracing(machine), watching() as moved:
+    with tracing(machine) as launches:
         result = call()
+    moved = sum(map(_bytes_moved, launches), Counter())
     if workload.op in ("layer_norm", "rms_norm"):
         for part in dense_parts(inputs[1:]):
             moved[part.data_ptr(), part.dtype] = part.nbytes

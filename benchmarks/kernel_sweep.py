@@ -16,8 +16,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 
 import torch
-from kernel_compile import SHARED_BYTES, TARGETS, compile_launch
-from kernel_memory import tensors_in
+from kernel_compile import SHARED_BYTES, TARGETS, compile_launch, tensors_of
 
 from opconform import kernels
 from opconform.kernels.machine import GPU, Launch, tracing
@@ -104,7 +103,7 @@ def launches_of(op: str, dtype: torch.dtype, shape: tuple[int, ...], axis: int) 
 def features(launch: Launch) -> set:
     """What a covering set of launches must hold at least once."""
     given, kernel = launch.arguments, launch.kernel.__name__
-    dtype = next(tensors_in(tuple(given.values()))).dtype
+    dtype = next(iter(tensors_of(given).values())).dtype
     return {
         (kernel, given.get("SERIAL")),
         (kernel == "matmul_kernel", dtype),  # its instructions differ with the dtype
@@ -137,7 +136,7 @@ def covering(known: Iterable[Launch]) -> list[Launch]:
 def describe(launch: Launch) -> str:
     stages = [value.__name__ for value in launch.arguments.values() if hasattr(value, "fn")]
     tile = "x".join(str(size) for name, size in launch.arguments.items() if name in ("ROWS", "COLUMNS"))
-    dtype = next(tensors_in(tuple(launch.arguments.values()))).dtype
+    dtype = next(iter(tensors_of(launch.arguments).values())).dtype
     return f"{launch.kernel.__name__}({', '.join(stages)}) {dtype} {tile}, {launch.warps} warps"
 
 

@@ -42,7 +42,7 @@ class Workload:
     op: str
     dtype: str
     shape: Shape  # for coalesce, of the values
-    small: Shape  # takes the same algorithm, at a size that the interpreter and the reference can manage
+    small: Shape  # takes the same algorithm, at a size that the simulator and the reference can manage
     axis: int | None = None
     target: float = _MATCH_EAGER
     passes: int = 1  # over the input

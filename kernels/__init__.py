@@ -1,6 +1,6 @@
 """Triton kernels for reductions, scans, norms and sparse sums, on torch tensors and with autograd.
 
-CUDA tensors run compiled, and CPU tensors in Triton's interpreter. Semantics are PyTorch's.
+CUDA tensors run compiled, and CPU tensors in `opconform.simulator`. Semantics are PyTorch's.
 """
 
 from opconform.kernels.exponentials import log_softmax, logcumsumexp, logsumexp, softmax

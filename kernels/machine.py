@@ -9,7 +9,11 @@ from typing import Any
 import torch
 import triton
 
-from opconform.kernels.interpreter import interpret
+from opconform.simulator.compiling import SPECIALISE_ONES
+from opconform.simulator.driver import simulated_driver
+
+if triton.knobs.runtime.interpret:
+    raise ImportError("opconform.kernels needs no interpreter for CPU tensors: unset TRITON_INTERPRET")
 
 
 @dataclass(frozen=True)
@@ -23,12 +27,13 @@ class Machine:
     busy: int  # so many elements in flight keep the whole machine busy
     walk: int  # a scan of so few tiles a row is quicker in one launch, however idle the machine
     matrix: tuple[int, int, int]  # the rows, columns and depth of a step of matmul
-    compiled: bool  # tiles keep their size for small tensors, so that there are few to compile
+    widths: tuple[int, ...] = ()  # if given, a tile has the first of these that is long enough, and one row
 
 
-GPU = Machine(4096, 4096, 32, 16384, busy=4 * 132 * 4096, walk=8, matrix=(128, 128, 32), compiled=True)
-# A program costs the interpreter a millisecond or two, about as much as 2^15 elements do.
-INTERPRETER = Machine(2**17, 2**15, 256, 2**15, busy=2**16, walk=1, matrix=(256, 256, 1024), compiled=False)
+GPU = Machine(4096, 4096, 32, 16384, busy=4 * 132 * 4096, walk=8, matrix=(128, 128, 32))
+# The simulator runs programs side by side, so many small ones cost no more than a few large ones. What costs
+# is each new tile, for which Triton's front end runs again.
+SIMULATOR = Machine(4096, 4096, 1, 4096, busy=2**14, walk=1, matrix=(32, 32, 512), widths=(16, 256, 4096))
 
 
 @dataclass(frozen=True)
@@ -47,11 +52,22 @@ class Launch:
             return
         if (launches := _recorded.get()) is not None:
             launches.append(self)
-        if is_interpreted(device):
-            interpret(self.kernel, self.programs, self.arguments)
-        elif device.type != "meta":
-            with torch.cuda.device(device):
-                self.kernel[(self.programs,)](**self.arguments, **self.options(nvidia=not torch.version.hip))
+        if device.type != "meta":
+            on_cpu = device.type == "cpu"
+            with _simulated() if on_cpu else torch.cuda.device(device):
+                options = self.options(nvidia=on_cpu or not torch.version.hip)
+                self.kernel[(self.programs,)](**self.arguments, **options)
+
+
+@contextmanager
+def _simulated() -> Iterator[None]:
+    """With tiles that were asked for, a kernel is specialised just as on a GPU."""
+    token = SPECIALISE_ONES.set(_chosen.get() is not None)
+    try:
+        with simulated_driver():
+            yield
+    finally:
+        SPECIALISE_ONES.reset(token)
 
 
 _chosen: ContextVar[Machine | None] = ContextVar("machine", default=None)
@@ -73,9 +89,5 @@ def tracing(machine: Machine | None = None) -> Iterator[list[Launch]]:
         _recorded.reset(recorded)
 
 
-def is_interpreted(device: torch.device) -> bool:
-    return device.type == "cpu" or (device.type == "cuda" and triton.knobs.runtime.interpret)
-
-
 def machine_for(device: torch.device) -> Machine:
-    return _chosen.get() or (INTERPRETER if is_interpreted(device) else GPU)
+    return _chosen.get() or (SIMULATOR if device.type == "cpu" else GPU)

@@ -6,15 +6,13 @@ import triton
 import triton.language as tl
 
 from opconform.kernels.arguments import check_tensors
-from opconform.kernels.machine import Launch, is_interpreted, machine_for
-from opconform.kernels.numerics import HALVES, TRITON_DTYPES, accumulator, convert, widen
+from opconform.kernels.machine import Launch, machine_for
+from opconform.kernels.numerics import HALVES, TRITON_DTYPES, accumulator, convert
 from opconform.kernels.results import Backward, produce
-from opconform.kernels.space import Shape, index_dtype, merge_axes, power_of_two, reach, strides_of
+from opconform.kernels.space import Shape, index_dtype, merge_axes, reach, strides_of
 from opconform.kernels.sums import DOT, SUM
 from opconform.kernels.templates import reduce
 from opconform.kernels.tiles import offsets
-
-_INTEGER_TILE = (32, 32, 4)  # every product of a step is held at once
 
 
 @triton.jit
@@ -32,7 +30,6 @@ def matmul_kernel(
     depth: tl.tensor,
     steps: tl.tensor,
     WIDE: tl.constexpr,
-    WIDEN: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
     DEPTH: tl.constexpr,
@@ -56,8 +53,6 @@ def matmul_kernel(
         if WIDE.is_int():
             total += tl.sum(left.to(WIDE)[:, :, None] * right.to(WIDE)[None, :, :], 1)
         else:
-            if WIDEN:
-                left, right = widen(left), widen(right)
             total = tl.dot(left, right, total, input_precision="ieee", out_dtype=WIDE)
     result += (
         offsets(batch, batch_sizes, batch_strides[2]) + row * result_strides[0] + column * result_strides[1]
@@ -81,16 +76,10 @@ def _multiply(x: torch.Tensor, y: torch.Tensor, result: torch.Tensor) -> None:
     strides = [strides_of(tensor, shape) for tensor, shape in zip(tensors, shapes, strict=True)]
     batches, batch_strides = merge_axes(tuple(batch), range(len(batch)), strides)
     tile: Shape = machine.matrix
-    if not machine.compiled:
-        tile = tuple(
-            min(most, power_of_two(size)) for most, size in zip(tile, (rows, columns, depth), strict=True)
-        )
-        if not x.dtype.is_floating_point:
-            tile = (tile[0], tile[1], min(tile[2], tl.TRITON_MAX_TENSOR_NUMEL // (tile[0] * tile[1])))
-    elif not x.dtype.is_floating_point:
-        tile = _INTEGER_TILE
+    if not x.dtype.is_floating_point:
+        tile = (32, 32, tile[2] // 8)  # every product of a step is held at once
     elif x.dtype not in HALVES:
-        tile = tuple(size // 2 for size in tile)
+        tile = tuple(max(size // 2, 16) for size in tile)  # `tl.dot` takes no less
     steps = -(-depth // tile[2])
     arguments = {
         "x": x,
@@ -104,14 +93,12 @@ def _multiply(x: torch.Tensor, y: torch.Tensor, result: torch.Tensor) -> None:
         "rows": rows,
         "columns": columns,
         "depth": depth,
-        # Only a `for` loop is pipelined on a GPU, and the interpreter of Triton 3.6 needs its bound constant.
-        "steps": tl.constexpr(steps) if is_interpreted(device) else steps,
+        "steps": steps,
         "WIDE": TRITON_DTYPES[accumulator(x.dtype)],
-        "WIDEN": is_interpreted(device),  # its bfloat16 arithmetic is wrong
         "ROWS": tile[0],
         "COLUMNS": tile[1],
         "DEPTH": tile[2],
-        "INDEX": index_dtype(machine, max(map(reach, shapes, strides))),
+        "INDEX": index_dtype(max(map(reach, shapes, strides))),
     }
     programs = batches.extent * -(-rows // tile[0]) * -(-columns // tile[1])
     Launch(matmul_kernel, programs, 8, arguments).run(device)

@@ -1,10 +1,8 @@
-"""Conversions and arithmetic that mean the same on a GPU and in the interpreter."""
+"""Conversions and arithmetic with PyTorch's meaning, where Triton's own differ or are approximate."""
 
 import torch
 import triton
 import triton.language as tl
-
-from opconform.kernels.interpreter import interpreted_as
 
 HALVES = (torch.float16, torch.bfloat16)
 
@@ -36,10 +34,8 @@ def accumulator(*dtypes: torch.dtype) -> torch.dtype:
 
 @triton.jit
 def widen(x: tl.tensor) -> tl.tensor:
-    """To at least 32 bits. The interpreter's own casts from and to bfloat16 are wrong, hence the bits."""
-    if x.dtype == tl.bfloat16:
-        x = (x.to(tl.uint16, bitcast=True).to(tl.uint32) << 16).to(tl.float32, bitcast=True)
-    elif x.dtype == tl.float16:
+    """To at least 32 bits."""
+    if x.dtype == tl.bfloat16 or x.dtype == tl.float16:
         x = x.to(tl.float32)
     elif x.dtype.primitive_bitwidth < 32:
         x = x.to(tl.int32)
@@ -47,24 +43,10 @@ def widen(x: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def _round_bits_to_bfloat16(x: tl.tensor) -> tl.tensor:
-    bits = tl.where(x == x, x.to(tl.uint32, bitcast=True), 0x7FC00000)
-    half = tl.add((bits >> 16) & 1, 0x7FFF, sanitize_overflow=False)  # ties go to even
-    return (tl.add(bits, half, sanitize_overflow=False) >> 16).to(tl.uint16).to(tl.bfloat16, bitcast=True)
-
-
-@interpreted_as(_round_bits_to_bfloat16)
-@triton.jit
-def _to_bfloat16(x: tl.tensor) -> tl.tensor:
-    """One instruction for two elements on a GPU. The interpreter would truncate."""
-    return x.to(tl.bfloat16)
-
-
-@triton.jit
 def convert(x: tl.tensor, dtype: tl.constexpr) -> tl.tensor:
     """Cast a widened value as PyTorch does. A float is truncated to an integer, which wraps; NaN gives 0."""
     if dtype == tl.bfloat16:
-        x = _to_bfloat16(x.to(tl.float32))
+        x = x.to(tl.float32).to(dtype)
     elif x.dtype.is_floating() and dtype.is_int() and dtype != tl.int1:
         x = tl.where(x == x, x, 0)
         if dtype == tl.uint64:

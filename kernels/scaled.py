@@ -153,7 +153,7 @@ def _launch(xs: Sequence[Term], scales: Sequence[float], result: Term, wide: tor
     extent = space.rows.extent
     padded = -(-extent // blocks[-1]) * blocks[-1]
     farthest = max(reach(_data(term).shape, _data(term).stride()) for term in terms)
-    index = index_dtype(space.machine, farthest)
+    index = index_dtype(farthest)
     space = replace(space, rows=Side(padded, (padded,)), adjacent_rows=padded, index=index)
     share = BULKY if wide == torch.float64 else HEAVY
     space = space.cramped() if share == BULKY else space

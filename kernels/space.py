@@ -75,19 +75,20 @@ class Space:
     def tiling(self, whole_row: int = 0) -> Tiling:
         """The tile. One that holds a whole row may have up to `whole_row` columns."""
         machine, length = self.machine, power_of_two(self.columns.extent)
+        if machine.widths:
+            columns = next((width for width in machine.widths if width >= length), machine.widths[-1])
+            return Tiling(1, columns, self.rows.extent, -(-self.columns.extent // columns) or 1)
         rows = min(power_of_two(self.adjacent_rows), machine.across)
         # Tiles across rows are short, so they get twice the area: that halves the partial results.
         longest = min(machine.length, machine.tile * (2 if rows == machine.across else 1) // rows)
         columns = length if rows == 1 and length <= whole_row else min(length, longest)
         rows = max(rows, machine.tile // columns)
-        if not machine.compiled:
-            rows = min(rows, power_of_two(self.rows.extent))
         return Tiling(rows, columns, -(-self.rows.extent // rows), -(-self.columns.extent // columns) or 1)
 
     def cramped(self) -> "Space":
         """With a quarter of the tile on a GPU, for work that needs very many registers an element."""
         machine = self.machine
-        if machine.tile < GPU.tile or not machine.compiled:
+        if machine.tile < GPU.tile or machine.widths:
             return self
         sizes = {name: getattr(machine, name) // 4 for name in ("tile", "length", "whole_row")}
         return replace(self, machine=replace(machine, **sizes))
@@ -129,9 +130,7 @@ class Space:
     def _stretches(self, tiling: Tiling) -> list[tuple[int, Side]]:
         """A ragged end would deny vector loads to all of one long row, so it gets a launch of its own."""
         columns, whole = self.columns, tiling.chunks - 1
-        is_long = (
-            self.machine.compiled and self.rows.extent == 1 and whole * tiling.columns >= self.machine.busy
-        )
+        is_long = self.rows.extent == 1 and whole * tiling.columns >= self.machine.busy
         if is_long and columns.extent % _VECTOR and not columns.backwards:
             return [
                 (whole, columns._replace(extent=whole * tiling.columns)),
@@ -145,9 +144,8 @@ def power_of_two(count: int) -> int:
     return 1 << max(count - 1, 0).bit_length()
 
 
-def index_dtype(machine: Machine, reach: int) -> Any:
-    """The interpreter checks each 32-bit operation for overflow, which makes it slower than a 64-bit one."""
-    return tl.int32 if machine.compiled and reach < _NARROW else tl.int64
+def index_dtype(reach: int) -> Any:
+    return tl.int32 if reach < _NARROW else tl.int64
 
 
 def reach(shape: Shape, strides: Shape) -> int:
@@ -193,7 +191,7 @@ def plan(
     rows, row_strides = merge_axes(shape, [axis for axis in range(len(shape)) if axis not in axes], strides)
     columns, column_strides = merge_axes(shape, axes, strides)
     adjacent = rows.sizes[0] if 0 < row_strides[0][0] < column_strides[0][0] else 1
-    index = index_dtype(machine, max(reach(shape, own) for own in strides))
+    index = index_dtype(max(reach(shape, own) for own in strides))
     return Space(rows, columns, adjacent, index, device, machine), row_strides, column_strides
 
 

@@ -28,7 +28,14 @@ MUTATIONS = (
         "sizes, operand.column_strides)",
         "sizes, (tl.minimum(operand.column_strides[0], 1),))",
     ),
-    ("sum", "bfloat16-ties-up", "numerics", "(bits >> 16) & 1, 0x7FFF", "(bits >> 16) & 0, 0x8000"),
+    (
+        "sum",
+        "bfloat16-ties-up",
+        "numerics",
+        "x.to(tl.float32).to(dtype)",
+        "((x.to(tl.float32).to(tl.uint32, bitcast=True) + 0x8000) >> 16).to(tl.uint16)"
+        ".to(dtype, bitcast=True)",
+    ),
     ("sum", "half-partials", "templates", "part or wide for part", "part or first for part"),
     ("nansum", "drops-infinity", "sums", "accumulable(tl.where(x == x,", "accumulable(tl.where(x - x == 0,"),
     ("mean", "divides-in-half", "sums", "divide(state[0], count)", "divide(state[0], count.to(tl.float16))"),

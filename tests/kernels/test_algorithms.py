@@ -5,9 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-import torch
 from kernel_judge import adapter, fault
-from kernel_memory import watching
 
 from opconform.case import Case, TensorSpec
 from opconform.fills import FILLS
@@ -15,8 +13,9 @@ from opconform.kernels.machine import Machine, tracing
 from opconform.probes import probe_cases
 from opconform.reference import OPS, Destination
 from opconform.reference.dtypes import FLOATS
+from opconform.simulator import simulate
 
-TINY = Machine(tile=8, length=4, across=2, whole_row=8, busy=16, walk=1, matrix=(16, 16, 16), compiled=True)
+TINY = Machine(tile=8, length=4, across=2, whole_row=8, busy=16, walk=1, matrix=(16, 16, 16))
 SCOPES = {scope.op: scope for scope in adapter("cpu").declaration.scopes}
 ROW_OPS = [op for op in SCOPES if "axis" in [arg.name for arg in OPS[op].args] and op != "index_add"]
 LAYOUTS = ("contiguous", "transposed", "strided", "offset", "broadcast")
@@ -25,11 +24,10 @@ GEOMETRIES = [((21,), 0), ((4, 10), 1), ((9, 3), 0), ((2, 3, 3), 1)]
 
 
 @pytest.fixture(autouse=True)
-def poisoned_allocations():
-    """`torch.empty` then gives NaN or the largest integer, so reading what was never written shows."""
-    torch._C._set_deterministic_algorithms(True)
-    yield
-    torch._C._set_deterministic_algorithms(False)
+def unwritten_allocations():
+    """`torch.empty` then gives memory that it is a fault to read."""
+    with simulate():
+        yield
 
 
 def tensor(draw, dtype, shape, along=None, fill=None):
@@ -137,7 +135,7 @@ def test_all_ops_but_the_medians_have_a_kernel():
 @pytest.mark.parametrize("op", SCOPES)
 def test_tiny_tiles_conform_within_bounds_and_without_races(op):
     for one in MAKERS[op](op, random.Random(op)):
-        with tracing(TINY), watching():
+        with tracing(TINY):
             assert not fault(one)
 
 
@@ -145,14 +143,14 @@ def test_tiny_tiles_conform_within_bounds_and_without_races(op):
 def test_each_kind_of_norm_conforms_when_split(order):
     draw = random.Random(0)
     x = tensor(draw, "float32", (2, 11), (1,), "ties")
-    with tracing(TINY), watching():
+    with tracing(TINY):
         assert fault(case(draw, "vector_norm", {"x": x}, (2,), axis=1, ord=order)) is None
 
 
 @pytest.mark.parametrize("op", ["argmax", "argmin"])
 def test_the_position_of_a_bool_conforms_when_split(op):
     x = TensorSpec("bool", (2, 11), values=np.arange(22).reshape(2, 11) % 12 >= 9)
-    with tracing(TINY), watching():
+    with tracing(TINY):
         assert fault(case(random.Random(0), op, {"x": x}, axis=1)) is None
 
 

@@ -14,6 +14,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from opconform import kernels
 from opconform.kernels.machine import GPU, tracing
+from opconform.simulator import OutOfBounds
+from opconform.simulator.memory import confine
 
 X = torch.arange(6.0).reshape(2, 3)
 
@@ -172,15 +174,36 @@ def test_torch_only_allocates_views_and_sorts():
     assert seen.names - views <= {"empty", "empty_like", "new_empty", "zeros", "sort"}
 
 
-def test_it_works_alone_and_with_the_interpreter_variable_set():
+def test_it_works_alone():
     script = """
 import sys, torch
 from opconform import kernels
 assert kernels.cummax(torch.tensor([1.0, 3, 2]))[1].tolist() == [0, 1, 1]
-assert kernels.mean(torch.tensor([1.0, 3, 2])).item() == 2
-assert all(name.startswith("opconform.kernels") for name in sys.modules if name.startswith("opconform."))
+parts = {name.split(".")[1] for name in sys.modules if name.startswith("opconform.")}
+assert parts == {"kernels", "simulator"}
 """
-    subprocess.run([sys.executable, "-c", script], env={**os.environ, "TRITON_INTERPRET": "1"}, check=True)
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_the_interpreter_variable_gets_a_clear_error_and_does_not_stop_the_backend():
+    def importing(modules):
+        environment = {**os.environ, "TRITON_INTERPRET": "1"}
+        return subprocess.run(
+            [sys.executable, "-c", f"import {modules}"], env=environment, capture_output=True
+        )
+
+    assert b"unset TRITON_INTERPRET" in importing("opconform.kernels").stderr
+    assert importing("opconform.adapters.triton_adapter, opconform.kernels").returncode == 0
+
+
+def test_a_fault_of_a_kernel_is_raised(monkeypatch):
+    monkeypatch.setattr(torch.Tensor, "new_empty", lambda x, shape, dtype: _too_short(shape))
+    with pytest.raises(OutOfBounds, match=r"tiles\.py"):
+        kernels.sum(X, 0)
+
+
+def _too_short(shape):
+    return confine(torch.empty(shape)[:-1]).as_strided(shape, (1,))
 
 
 def test_the_examples_in_the_manual_run():

@@ -9,7 +9,6 @@ import triton
 import triton.language as tl
 from kernel_compile import TARGETS, compile_launch
 from kernel_judge import fault
-from kernel_memory import MemoryFault, watching
 from kernel_static import MULTIPROCESSORS, Plan, traffic
 from kernel_sweep import SHAPES, covering, launches_of, problems
 from kernel_workloads import WORKLOADS, dense_parts
@@ -17,7 +16,6 @@ from kernel_workloads import WORKLOADS, dense_parts
 from opconform import kernels
 from opconform.kernels.machine import Launch, tracing
 
-pytestmark = pytest.mark.skipif(triton.knobs.runtime.interpret, reason="TRITON_INTERPRET rules out compiling")
 workloads = pytest.mark.parametrize("workload", WORKLOADS, ids=lambda workload: workload.name)
 
 
@@ -63,33 +61,9 @@ def test_no_atomics_and_no_arithmetic_that_flushes_subnormals(op):
 
 
 @triton.jit
-def _reverse(source, result, shift, step, SIZE: tl.constexpr):
+def _reverse(source, result, shift, SIZE: tl.constexpr):
     at = tl.arange(0, SIZE)
-    tl.store(
-        result + (SIZE - 1 - at) // step,
-        tl.cumsum(tl.load(source + at + shift), 0) if SIZE > 8 else tl.load(source + at + shift),
-    )
-
-
-@pytest.mark.parametrize(
-    ("shift", "step", "in_place", "words"),
-    [
-        (1, 1, False, "out of bounds"),
-        (-1, 1, False, "out of bounds"),
-        (0, 2, False, "twice"),
-        (0, 1, True, "both"),
-    ],
-)
-def test_the_watch_catches_a_faulty_kernel(shift, step, in_place, words):
-    source = torch.ones(10)[1:9]
-    arguments = {
-        "source": source,
-        "result": source if in_place else torch.empty(8),
-        "shift": shift,
-        "step": step,
-    }
-    with pytest.raises((MemoryFault, triton.errors.TritonError), match=words), watching():
-        Launch(_reverse, 1, 1, {**arguments, "SIZE": 8}).run(source.device)
+    tl.store(result + (SIZE - 1 - at), tl.cumsum(tl.load(source + at + shift), 0))
 
 
 @pytest.mark.parametrize("target", TARGETS)
@@ -99,7 +73,6 @@ def test_a_spill_is_noticed(target):
         "source": x,
         "result": x,
         "shift": 3,
-        "step": 1,
         "SIZE": 64 * 16 * TARGETS[target].warp_size,  # 128 registers a thread, which is all that 16 warps get
     }
     assert "spills" in next(problems([Launch(_reverse, 1, 16, arguments)], [target]))
