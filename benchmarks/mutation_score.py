@@ -1,6 +1,6 @@
 """How many planted faults the probes catch, and how many correct kernels they blame.
 
-    python benchmarks/mutation_score.py [--op OP]... [--depth DEPTH] [--seed N] [--probes-only]
+    python benchmarks/mutation_score.py [--op OP]... [--depth DEPTH] [--seed N] [--probes-only] [--no-edges]
 
 Beside that it prints what `torch.testing.assert_close` achieves on OpInfo's inputs and on large random ones.
 """
@@ -16,11 +16,13 @@ import corpus
 import numpy as np
 
 from opconform.adapters.user_kernels import UserKernels
+from opconform.edges import edge_of
 from opconform.judge import decide
 from opconform.probes import DEPTHS, probe_cases, scope_probes
 from opconform.running.backends import Route
 from opconform.running.execution import execute
 from opconform.running.lane import expectation_on
+from opconform.running.variants import worst_variant
 from opconform.tolerance import parse_tolerance
 from opconform.trial import Trial
 
@@ -40,17 +42,19 @@ def judged(one, trial, tolerance="derived", diagnosis=True):
     if not expectation.undefined and (scope.errors or not expectation.error):
         with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
             reply = execute(UserKernels("cpu", [one], "corpus"), expectation.call)
-        decide(trial, result, expectation, reply, route, (), diagnosis=diagnosis)
+        reply, _ = worst_variant(trial, expectation, reply, route, ())
+        if reply.kind != "not-run":
+            decide(trial, result, expectation, reply, route, (), diagnosis=diagnosis)
     return result
 
 
-def first_failures(implementations, cases, tolerance="derived"):
+def first_failures(implementations, cases, tolerance="derived", edges=True):
     """For each implementation that fails one of the cases, the result of the smallest."""
     waiting, failures = {one.backend: one for one in implementations}, {}
     for case in sorted(cases, key=elements):
         if names := waiting.keys() & (waiting if case.backends is None else case.backends):
             trial = Trial(case)
-            for name in names:
+            for name in names if edges or not edge_of(trial.call) else ():
                 if (result := judged(waiting[name], trial, tolerance, diagnosis=False)).failure:
                     failures[name] = result
                     del waiting[name]
@@ -67,8 +71,8 @@ def probes_for(op, implementations, depth="standard", seed=0):
     return probe_cases(scopes, op, depth, seed, fitted)
 
 
-def probe_failures(op, implementations, depth="standard", seed=0):
-    return first_failures(implementations, probes_for(op, implementations, depth, seed))
+def probe_failures(op, implementations, depth="standard", seed=0, edges=True):
+    return first_failures(implementations, probes_for(op, implementations, depth, seed), edges=edges)
 
 
 def by_op():
@@ -88,11 +92,14 @@ def main():
     parser.add_argument("--depth", choices=DEPTHS, default="standard")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--probes-only", action="store_true")
+    parser.add_argument("--no-edges", action="store_true", help="keep only the calls that a model could make")
     parser.add_argument("--verbose", action="store_true", help="show the case that catches each fault")
     options = parser.parse_args()
     groups = {op: group for op, group in by_op().items() if not options.op or op in options.op}
     ours = f"opconform, {options.depth} probes"
-    methods = {ours: lambda op, group: probe_failures(op, group, options.depth, options.seed)}
+    methods = {
+        ours: lambda op, group: probe_failures(op, group, options.depth, options.seed, not options.no_edges)
+    }
     if not options.probes_only:
         from mutation_baselines import large_random_cases, opinfo_cases
 

@@ -64,7 +64,7 @@ def scope_probes(scope: Scope, depth: str, seed: int, supports: Supports | None 
             for series in _series(OPS[scope.op])
         ]
         for drafts in _supported(deals, fitter) if fitter else [deal(0) for deal in deals]:
-            if depth == "quick":
+            if depth == "quick" and drafts and drafts[0][0].series != "plain":
                 drafts = [draft for draft in drafts if draft[1].elements <= _QUICK_ELEMENTS][::_QUICK_STRIDE]
             cases += filter(None, itertools.starmap(finish, drafts))
     return cases

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from opconform.probes.geometry import lengths
-from opconform.probes.plan import HALVES, SCATTERED, Plan, Probe, split
+from opconform.probes.plan import HALVES, SCATTERED, Plan, Probe, plain_series, split
 from opconform.reference import Destination
 from opconform.reference.call import Shape
 from opconform.reference.dtypes import FLOATS, INTS, REALS
@@ -45,6 +45,11 @@ def _probe(
         for place, fill, layout, role in recipes
     }
     return Probe(inputs, {argument: tuple(scales)})
+
+
+@plain_series
+def _plain(plan: Plan, fill: str, dtype: str) -> Probe:
+    return _probe(plan, [fill], dtype, _shape(plan, 16), (1.0, 2.0))
 
 
 def _readable(plan: Plan) -> Iterator[Probe]:
@@ -161,6 +166,7 @@ def _invalid(plan: Plan) -> Iterator[Probe]:
 
 
 SERIES = (
+    _plain,
     _readable,
     _lengths,
     _counts,

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from opconform.case import TensorSpec
 from opconform.probes.geometry import lengths
-from opconform.probes.plan import HALVES, NOT_FLOATS, SCATTERED, Plan, Probe
+from opconform.probes.plan import HALVES, NOT_FLOATS, SCATTERED, Plan, Probe, plain_series
 from opconform.reference import Destination
 from opconform.reference.call import Shape
 from opconform.reference.dtypes import FLOATS
@@ -51,6 +51,11 @@ def _telling(plan: Plan, sizes: Sizes, layouts: tuple[str | None, ...] = (None, 
 
 def _few_sizes(plan: Plan) -> list[Sizes]:
     return plan.some("sizes", ((9, 7, 10), (16, 32, 16), (64, 128, 64), (10, 300, 9)))
+
+
+@plain_series
+def _plain(plan: Plan, fill: str, dtype: str) -> Probe:
+    return _probe(plan, (fill, fill), dtype, (2, 3, 4))
 
 
 def _readable(plan: Plan) -> Iterator[Probe]:
@@ -185,6 +190,7 @@ def _invalid(plan: Plan) -> Iterator[Probe]:
 
 
 SERIES = (
+    _plain,
     _readable,
     _tiles,
     _values,

@@ -5,7 +5,7 @@ import itertools
 import math
 import random
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -26,6 +26,8 @@ HALVES = ("float16", "bfloat16")
 # Mostly floats, and the integers whose kernels differ most.
 USUAL_DTYPES = (*FLOATS, "float32", "float16", "bfloat16", "float32", "int32", "int64", "uint8")
 SCATTERED = ("transposed", "strided", "offset")  # the layouts that can hold any values, at any rank
+# These fills show faults that a model would meet, so for a kernel they stay under the size of an edge.
+_ORDINARY_SCALES: dict[str | float, float] = {"peak": 0.5, "ties": 0.5, "absorbed": 2.0**-4}
 
 
 @dataclass(frozen=True)
@@ -196,6 +198,8 @@ class Plan:
     ) -> TensorSpec:
         """Tensors that agree in role, fill, dtype and shape hold the same values."""
         seed = self.seed(role, fill, dtype, shape) + turn % TURNS
+        if self.thorough and dtype in FLOATS and fill in _ORDINARY_SCALES:
+            more = {"scale": _ORDINARY_SCALES[fill], **more}
         return TensorSpec(dtype, shape, layout or self.layout(), fill=fill, seed=seed, along=along, **more)
 
 
@@ -209,3 +213,19 @@ def split(total: int, parts: int) -> Shape:
     root = max(1, round(total ** (1 / parts)))
     first = next(size for size in range(root, 0, -1) if total % size == 0)
     return tuple(sorted((first, *split(total // first, parts - 1))))
+
+
+def plain_series(make: Callable[[Plan, str, str], Probe]) -> Series:
+    """Small and harmless calls in each dtype of a kernel, which every depth keeps: each must be judged.
+
+    `make` gets a fill and a dtype.
+    """
+
+    def plain(plan: Plan) -> Iterator[Probe]:
+        for dtype, fill in itertools.product(plan.sized([], plan.dtypes), ("uniform", "normal")):
+            probe = make(plan, fill, dtype)
+            yield probe
+            if plan.has_gradient and dtype in FLOATS:
+                yield replace(probe, upstream=Upstream("uniform", plan.layout()))
+
+    return plain

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from opconform.probes.geometry import Form, forms_of_rank, lengths, scalar_forms, scope_forms
-from opconform.probes.plan import HALVES, NOT_FLOATS, SCATTERED, Plan, Probe
+from opconform.probes.plan import HALVES, NOT_FLOATS, SCATTERED, Plan, Probe, plain_series
 from opconform.probes.row_maker import RowMaker, row_series
 from opconform.probes.values import INTEGER, SPECIAL, readable_rows, store_rows
 from opconform.reference import Destination
@@ -16,6 +16,15 @@ from opconform.reference.dtypes import DTYPES, FLOATS, INTS, NUMPY, RANGES
 _SHORT = ((7, 3, 5), (16, 8, 32), (35, 100, 201), (128, 64, 256), (300, 777, 768), (1024, 512))
 _MIDDLE = ((1035, 3003), (4096, 2048), (4107, 6006), (8192,))
 _LONG = (66003, 32768, 16400, 40001)
+
+
+@row_series
+def _plain(maker: RowMaker, plan: Plan) -> Iterator[Probe]:
+    def make(plan: Plan, fill: str, dtype: str) -> Probe:
+        form = maker.forms.simplest()
+        return maker.shaped(fill, dtype, form.shape(2, 4), form)
+
+    return plain_series(make)(plan)
 
 
 @row_series
@@ -396,6 +405,7 @@ def _scalars(plan: Plan) -> Iterator[Probe]:
 
 
 SERIES = (
+    _plain,
     _readable,
     _scalars,
     _empty,

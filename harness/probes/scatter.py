@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from opconform.probes.geometry import Form, Forms, lengths, scope_forms
-from opconform.probes.plan import HALVES, NOT_FLOATS, SCATTERED, Plan, Probe
+from opconform.probes.plan import HALVES, NOT_FLOATS, SCATTERED, Plan, Probe, plain_series
 from opconform.reference import Destination
 from opconform.reference.dtypes import FLOATS
 
@@ -36,6 +36,11 @@ def _probe(
         plan.tensor(names[2], fills[1], dtype, form.shape(width, count), form.axes, layouts[2]),
     )
     return Probe(dict(zip(names, inputs, strict=True)), {**plan.options(), "axis": form.axis})
+
+
+@plain_series
+def _plain(plan: Plan, fill: str, dtype: str) -> Probe:
+    return _probe(plan, dtype, 4, 4, 4, fills=(fill, fill))
 
 
 def _readable(plan: Plan) -> Iterator[Probe]:
@@ -138,6 +143,7 @@ def _invalid(plan: Plan) -> Iterator[Probe]:
 
 
 SERIES = (
+    _plain,
     _readable,
     _axes,
     _patterns,

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from opconform.probes.geometry import lengths
-from opconform.probes.plan import HALVES, NOT_FLOATS, Plan, Probe, split
+from opconform.probes.plan import HALVES, NOT_FLOATS, Plan, Probe, plain_series, split
 from opconform.reference.call import Shape
 from opconform.reference.dtypes import FLOATS, Array
 
@@ -55,6 +55,11 @@ def _written_out(plan: Plan, fill: str, shape: Shape, entries: list[Shape], inde
     extra = plan.ranks(range(len(shape), 6))[0] - len(shape)
     indices = np.array([(0,) * extra + entry for entry in entries]).T
     return _tensor(plan, fill, plan.dtype(("float32",)), (1,) * extra + shape, indices, index_dtype)
+
+
+@plain_series
+def _plain(plan: Plan, fill: str, dtype: str) -> Probe:
+    return _probe(plan, "random", 6, dtype=dtype, fill=fill)
 
 
 def _readable(plan: Plan) -> Iterator[Probe]:
@@ -151,4 +156,15 @@ def _invalid(plan: Plan) -> Iterator[Probe]:
     yield Probe({plan.op.inputs[0].name: dense}, only_if_invalid=True)
 
 
-SERIES = (_readable, _patterns, _huge_spaces, _values, _long_runs, _lengths, _gradients, _repeats, _invalid)
+SERIES = (
+    _plain,
+    _readable,
+    _patterns,
+    _huge_spaces,
+    _values,
+    _long_runs,
+    _lengths,
+    _gradients,
+    _repeats,
+    _invalid,
+)

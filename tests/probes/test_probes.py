@@ -6,9 +6,11 @@ import pytest
 
 from opconform.adapters.scope import Scope
 from opconform.casefile import case_document, case_from_document
+from opconform.edges import edge_of
 from opconform.inputs import build_call
 from opconform.probes import probe_cases
 from opconform.reference import OPS, expect
+from opconform.reference.dtypes import FLOATS
 from opconform.reference.layouts import LAYOUTS
 
 ONE_OF_EACH_STRUCTURE = (
@@ -147,3 +149,15 @@ def test_an_unknown_depth_is_refused():
 def test_ids_stay_the_same_so_that_saved_runs_can_be_compared(project):
     saved = "sum/lengths-cancelling-float32-2x5x3-axis=-1-b7e469cf"
     assert project.opconform("run", "-b", "numpy", "--case", saved).verdicts == {(saved, "numpy"): "pass"}
+
+
+@pytest.mark.parametrize("op", [*ONE_OF_EACH_STRUCTURE, "to_dense", "prod"])
+def test_quick_probes_give_each_dtype_of_a_kernel_an_ordinary_call(op):
+    dtypes, has_gradient = OPS[op].traits.dtypes, bool(OPS[op].gradient)
+    layouts = ["coo"] if OPS[op].traits.structure == "sparse" else ["contiguous"]
+    scope = Scope(op, dtypes, layouts=layouts, grad=has_gradient, errors=False, thorough=True)
+    reached = set()
+    for case in probes(scope, "quick"):
+        if "/plain-" in case.id and not edge_of(call := build_call(case)) and expect(call).outputs:
+            reached.add((call.x.dtype, bool(call.grad)))
+    assert reached >= {(dtype, False) for dtype in dtypes} | {(dtype, has_gradient) for dtype in FLOATS}
