@@ -35,7 +35,7 @@ from opconform.reference.call import Shape, gather_lists
 from opconform.reference.dialects import Dialect
 from opconform.reference.dtypes import HALVES, NUMPY, Array
 from opconform.reference.engine import result_type
-from opconform.simulator import configurations, needs_gpu, simulate, usage
+from opconform.simulator import configurations, needs_gpu, simulate, usage, watched
 
 
 class Sparse(NamedTuple):
@@ -245,7 +245,8 @@ def _backward(
 def _users_code(call: Call) -> Iterator[None]:
     """Turns an exception into what it means. Those of one type and one line are one finding."""
     try:
-        yield
+        with watched():  # a wrapper that catches every exception must not hide what the simulator finds
+            yield
     except NOT_THE_LIBRARYS:
         raise
     except (Exception, SystemExit) as error:

@@ -95,9 +95,10 @@ def import_file(path: Path) -> dict[str, Any]:
 def _only_checks(statement: ast.stmt, harmless: frozenset[str]) -> bool:
     """A script may end by checking its own kernels and printing. That is the work of the run itself."""
     called = {ast.unparse(one.func) for one in ast.walk(statement) if isinstance(one, ast.Call)}
-    if isinstance(statement, ast.Assign):
-        return bool(called) and called <= harmless and isinstance(statement.targets[0], ast.Name)
-    return isinstance(statement, ast.Expr | ast.Assert) and called <= harmless
+    if isinstance(statement, ast.Assign) and not isinstance(statement.targets[0], ast.Name):
+        return False
+    checks = isinstance(statement, ast.Assert) or (isinstance(statement, ast.Expr | ast.Assign) and called)
+    return bool(checks) and called <= harmless
 
 
 @contextmanager

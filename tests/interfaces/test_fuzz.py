@@ -134,7 +134,8 @@ def test_every_op_is_fuzzed_in_every_respect_and_the_reference_passes(project):
 
 def test_time_ends_a_search_that_has_no_count(project):
     ran = project.opconform("fuzz", "-b", "reference", "--op", "sum", "--time", 0.5)
-    assert ran.code == 0 and len(ran.results) >= 16
+    # On a busy machine the time may be up before the first call, and that is no success.
+    assert ran.code == (0 if ran.results else 1) and not ran.header["unfinished"]
 
 
 @pytest.mark.parametrize("op", ["sum", "softmax", "matmul", "index_add", "coalesce", "scaled_sum", "cummax"])
