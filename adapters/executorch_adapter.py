@@ -2,19 +2,19 @@
 
 import contextlib
 import os
-import re
 import tempfile
 from collections.abc import Callable, Sequence
 from importlib.metadata import version
 from typing import Any
 
 from opconform.adapters import executorch_driver
-from opconform.adapters.contract import Answer, Declaration, Refusal, Unsupported
+from opconform.adapters.contract import Answer, Declaration, Refusal
 from opconform.adapters.drivers import DriverAdapter, axis_list
 from opconform.adapters.memory import Placed
 from opconform.adapters.scope import Scope
 from opconform.reference import OPS, Call, TensorType
 from opconform.reference.axes import reduced_shape
+from opconform.reference.call import Shape
 from opconform.reference.dtypes import FLOATS, SIGNED
 
 Kernel = tuple[str, Sequence[Any]]  # its name, and its arguments as the driver takes them
@@ -73,9 +73,12 @@ KERNELS: dict[str, Callable[[Call], Kernel]] = {
 # The kernels' widest dtype switch (REALHBBF16) has no unsigned integer above 8 bits.
 _DTYPES = (*FLOATS, *SIGNED, "uint8", "bool")
 _LAYOUTS = ("contiguous", "offset", "nchw", "nhwc")
+# The kernels that do not compare the dim orders of their input and their result.
+_ANY_DIM_ORDER = ("var", "prod", "log_softmax", "layer_norm")
 _DYNAMISM = {None: "STATIC", "bounded": "DYNAMIC_BOUND", "unbounded": "DYNAMIC_UNBOUND"}
 _LIMITS: dict[str, dict[str, Any]] = {
     "matmul": {"ndim": (2, 3)},
+    **{op: {"dtypes": [dtype for dtype in _DTYPES if dtype != "bool"]} for op in ("argmax", "argmin")},
     # The optimized kernel, which the runtime has in place of the portable one, has no branch for float64.
     "log_softmax": {"dtypes": [dtype for dtype in _DTYPES if dtype != "float64"]},
     # index_put broadcasts its values and wraps negative indices, so it refuses less than index_add does.
@@ -88,11 +91,6 @@ DIALECT = {
         "runtime/core/portable_type/tensor_impl.h: a static tensor is not resized",
     ),
 }
-
-# How a kernel says that it was not written for a call, as opposed to the call being wrong.
-_NOT_WRITTEN = re.compile(
-    r"Unhandled dtype .*|Check failed .*dim_order.*|Fully dynamic tensor shapes not yet supported"
-)
 
 
 class ExecuTorchAdapter(DriverAdapter):
@@ -120,6 +118,10 @@ class ExecuTorchAdapter(DriverAdapter):
             and len(call.out.shape or ()) != len(call.result.shape)
         ):
             return "ExecuTorch cannot change a tensor's rank"
+        if call.result and call.out and call.out.dynamic == "unbounded":
+            return "the runtime loads no program with a fully dynamic shape"
+        if call.result and (reason := _other_dim_order(call, call.result)):
+            return reason
         if call.op == "prod":
             axes = axis_list(call.args["axis"])
             if call.args["keepdims"] if axes is None else len(axes) != 1:
@@ -150,9 +152,23 @@ class ExecuTorchAdapter(DriverAdapter):
             return Answer(executorch_driver.execute(arrays, **request))
         except executorch_driver.KernelError as error:
             reason = f"{error}: {_reason(arrays, request)}"
-        if call.result and (limit := _NOT_WRITTEN.search(reason)):
-            raise Unsupported(limit[0])
         raise Refusal(reason)
+
+
+def _other_dim_order(call: Call, result: TensorType) -> str | None:
+    """A channels-last tensor that has the strides of a contiguous one is taken as that."""
+
+    def channels_last(shape: Shape, layout: str) -> bool:
+        return layout == "nhwc" and shape[1] > 1 and shape[2] * shape[3] > 1 and 0 not in shape
+
+    given = channels_last(call.x.shape, call.x.layout)
+    out_layout = call.out.layout if call.out else call.x.layout
+    made = len(result.shape) == 4 and channels_last(result.shape, out_layout)
+    if given != made and call.op not in _ANY_DIM_ORDER:
+        return "tensors_have_same_dim_order: the input and the result are both channels-last, or neither"
+    if given and call.op in ("sum", "mean", "index_add"):
+        return "tensor_is_default_dim_order: the kernel takes no channels-last input"
+    return None
 
 
 def _plausible_result(call: Call) -> TensorType:

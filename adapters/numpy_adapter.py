@@ -1,6 +1,7 @@
 """NumPy, with bfloat16 from ml_dtypes."""
 
 import warnings
+from dataclasses import replace
 
 import numpy as np
 
@@ -113,6 +114,9 @@ class NumpyAdapter(ExpressionAdapter):
         warnings.simplefilter("ignore")
         np.seterr(all="ignore")
         scopes = [_scope(op) for op in LINES]
+        if np.lib.NumpyVersion(np.__version__) < "2.3.0.dev0":  # see the source of `empty_norm`
+            before = replace(_scope("vector_norm"), fixed={"ord": np.inf}, dialect={"empty_norm": "error"})
+            scopes.insert(0, before)
         self.declaration = Declaration("numpy", np.__version__, scopes, dialect=DIALECT)
 
     def spell_dtype(self, dtype: str) -> str:

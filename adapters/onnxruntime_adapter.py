@@ -1,7 +1,6 @@
 """ONNX Runtime's CPU provider, on the ops that are one ONNX operator."""
 
 import math
-import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,12 +9,12 @@ import onnxruntime
 from onnxruntime.capi.onnxruntime_pybind11_state import get_all_opkernel_def
 
 from opconform.adapters import onnxruntime_driver
-from opconform.adapters.contract import Answer, Declaration, Refusal, Unsupported
+from opconform.adapters.contract import Answer, Declaration, Refusal
 from opconform.adapters.drivers import DriverAdapter, axis_list
 from opconform.adapters.memory import Placed
 from opconform.adapters.scope import Scope
 from opconform.reference import Call
-from opconform.reference.dtypes import DTYPES, FLOATS
+from opconform.reference.dtypes import DTYPES, FLOATS, HALVES
 
 # Attributes, and the value of the input that holds the axes.
 Settings = tuple[dict[str, Any], Any]
@@ -97,11 +96,6 @@ DIALECT = {
     "negative_index": ("wrap", "ONNX's ScatterND: a negative index counts from the end"),
 }
 
-# How the runtime says that it does not do something.
-_OWN_LIMIT = re.compile(
-    r"Could not find an implementation for \w+|\w+ data type is not supported with ScatterND"
-    r"|Size of X.shape\[axis:\] must be at least 1"
-)
 _LAYOUTS = ("contiguous", "offset", "nchw")
 _SPELLING = {"tensor(float)": "float32", "tensor(double)": "float64"}
 
@@ -132,7 +126,10 @@ class OnnxRuntimeAdapter(DriverAdapter):
             if (dtypes := _registered(operator, kernels))
         ]
         self._operators = {(one.op, one.limits.get("fixed", {}).get("ord")): one for one in OPERATORS}
-        self.declaration = Declaration("onnxruntime", onnxruntime.__version__, scopes, dialect=DIALECT)
+        dialect = dict(DIALECT)
+        if tuple(map(int, onnxruntime.__version__.split(".")[:2])) < (1, 27):  # the release of that change
+            del dialect["int_overflow"]
+        self.declaration = Declaration("onnxruntime", onnxruntime.__version__, scopes, dialect=dialect)
 
     def lacks(self, call: Call) -> str | None:
         locates = call.op in ("argmax", "argmin")
@@ -144,6 +141,10 @@ class OnnxRuntimeAdapter(DriverAdapter):
             return "RMSNormalization gives the dtype of its scale, not of its input"
         if call.op == "index_add" and call.inputs["index"].dtype != "int64":
             return "ScatterND takes int64 indices"
+        if call.op == "index_add" and call.x.dtype in HALVES:
+            return "the CPU kernel of ScatterND does not add in float16 or bfloat16"
+        if call.op in ("layer_norm", "rms_norm") and call.result and not call.x.shape[-1]:
+            return "the normalisations check that a row has at least one element"
         if call.op == "mean" and call.result and not call.x.size and math.prod(call.result.shape):
             return "ONNX leaves the mean of no elements undefined"
         if call.out and call.out.dynamic:
@@ -169,6 +170,4 @@ class OnnxRuntimeAdapter(DriverAdapter):
         try:
             return Answer(onnxruntime_driver.execute(arrays, **request))
         except onnxruntime_driver.RunError as error:
-            if call.result and (limit := _OWN_LIMIT.search(str(error))):
-                raise Unsupported(limit[0]) from error
             raise Refusal(str(error)) from error

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 import onnxruntime
-from onnx import helper, numpy_helper
+from onnx import TensorProto, helper, numpy_helper
 
 Array = np.ndarray[Any, Any]
 
@@ -37,7 +37,8 @@ def _session(
         [helper.make_tensor_value_info("out", result, None)],
         constants,
     )
-    model = helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", opset)])
+    # The IR version is given, since an older onnx cannot look it up for an opset that came after it.
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=10)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1  # reductions choose their method by the number of threads
     options.log_severity_level = 4  # errors arrive as exceptions
@@ -49,6 +50,8 @@ def _session(
 
 @functools.cache
 def _element(dtype: Any) -> int:
+    if np.dtype(dtype).name == "bfloat16":  # which older releases of onnx do not map
+        return int(TensorProto.BFLOAT16)
     return int(helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
 
 

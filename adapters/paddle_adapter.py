@@ -1,14 +1,12 @@
 """PaddlePaddle: its Python API in dynamic mode, the same in a static graph, and its PHI kernels."""
 
-import re
 import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 
 import paddle
 
-from opconform.adapters.contract import Answer, Declaration, Unavailable, Unsupported, refusals
-from opconform.adapters.exceptions import is_refusal
+from opconform.adapters.contract import Answer, Declaration, Unavailable, refusals
 from opconform.adapters.expressions import ExpressionAdapter, Line, differentiated
 from opconform.adapters.memory import Placed
 from opconform.adapters.scope import Scope
@@ -101,12 +99,6 @@ DIALECT = {
 # paddle.sum widens int32, and paddle.cumsum every integer.
 _WIDENS = {"signed_sum": "int64", "unsigned_sum": "int64"}
 
-# How dynamic mode, and how the builder of a static graph, say that there is no kernel for a dtype.
-_NOT_REGISTERED = re.compile(
-    r"The kernel [^\n]*? is not registered|Check data type error for op: \w+, input: \w+, \w+.dtype: \w+"
-    r"|The data type of '\w+' in \w+ must be .*"
-)
-
 _TO_NUMPY = """
 def to_numpy(tensor):
     array = np.asarray(tensor.numpy() if isinstance(tensor, paddle.Tensor) else tensor)
@@ -155,6 +147,13 @@ def _result_dtype(call: Call) -> str:
     return call.args.get("dtype") or ("int64" if widens else dtype)
 
 
+def _further_kernels(call: Call) -> list[tuple[str, str]]:
+    """The kernels that a call needs besides its op's own for the input's dtype, each with its dtype."""
+    if call.op in ("cumsum", "cumprod", "mean", "prod") and call.args["dtype"]:  # these cast first
+        return [(call.op, call.args["dtype"])]
+    return [("coo_to_dense_grad", call.x.dtype)] if call.grad and call.x.layout == "coo" else []
+
+
 def _too_slow(call: Call) -> str | None:
     """The CPU kernels that would take minutes on the longest probes. The limits are a few seconds' work."""
     length = OPS[call.op].length(call)
@@ -198,6 +197,7 @@ class PaddleAdapter(ExpressionAdapter):
         line = self.lines[op]
         composed = op == "nanmean" or (op == "nansum" and line is LINES[op] and not self._on_gpu)
         dtypes = self._registered("where" if composed else _KERNELS.get(op, op))
+        dtypes = [dtype for dtype in dtypes if not composed or dtype in self._registered("isnan")]
         scope = Scope(
             op,
             [dtype for dtype in dtypes if dtype in FLOATS or op != "nanmean"],
@@ -218,6 +218,9 @@ class PaddleAdapter(ExpressionAdapter):
     def lacks(self, call: Call) -> str | None:
         if call.args.get("dtype") not in (None, *_DTYPES):
             return f"does not take {call.args['dtype']}"
+        for kernel, dtype in _further_kernels(call):
+            if dtype not in self._registered(kernel):
+                return f"Paddle's registry has no kernel {kernel} for {dtype}"
         if call.out and call.out.dtype != _result_dtype(call):
             return "out= takes on the result's dtype, and does not set it"
         if call.op == "rms_norm" and not (self._on_gpu or paddle.base.core.supports_avx512f()):
@@ -227,11 +230,6 @@ class PaddleAdapter(ExpressionAdapter):
         if call.op == "layer_norm" and call.args["eps"] > 1e-3:
             return "layer_norm checks that epsilon is at most 0.001"
         return _too_slow(call) if call.result and not self._on_gpu else None
-
-    def refuses(self, error: Exception) -> bool:
-        if missing := _NOT_REGISTERED.search(str(error)):
-            raise Unsupported(missing[0]) from error
-        return is_refusal(error)
 
     def differentiate(self, targets: str, expression: str, call: Call) -> str:
         names = differentiated(call)

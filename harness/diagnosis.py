@@ -4,22 +4,33 @@ Each explanation is a hypothesis that the answer must match in full: most change
 ask the reference whether the answer would then be right. A diagnosis never changes a verdict.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from opconform.adapters.memory import decoy_values, place_input
 from opconform.evidence import admits_only_weakly
+from opconform.hypotheses import (
+    earlier_call,
+    has_rows,
+    narrow_prefixes,
+    narrow_totals,
+    read_at,
+    strided_offsets,
+    strides_ignored,
+    with_tensors,
+)
 from opconform.reference import OPS, SWITCHES, Call, Expectation, Expected, Tensor, expect
 from opconform.reference.axes import checked_axes, to_rows
 from opconform.reference.blocks import Streamed
 from opconform.reference.call import Shape
+from opconform.reference.closeness import bind_written
 from opconform.reference.comparison import outside
 from opconform.reference.dialects import FLUSH_SUBNORMALS, Dialect
 from opconform.reference.dtypes import FLOATS, FORMATS, INTS, NUMPY, Array, ulp
-from opconform.reference.layouts import STRIDED, element_strides
+from opconform.reference.layouts import element_strides
 from opconform.reference.op import REQUIRED
+from opconform.reference.weakness import withheld_allowance
 from opconform.reports.results import WRONG_VALUES, Failure
 from opconform.running.wire import Reply
 
@@ -64,14 +75,17 @@ def diagnose(
 ) -> str:
     call = expectation.call
     small = sum(tensor.values.size for tensor in call.inputs.values()) <= _WHOLE
-    if reply.kind not in ("answer", "refusal"):
-        return ""
+    if small and failure.kind in WRONG_VALUES:
+        got = reply.outputs[failure.output]
+        alike = got.dtype == NUMPY[expectation.outputs[failure.output].dtype]
+        if alike and (allowance := withheld_allowance(call, failure.output, got, dialect, returns)):
+            return allowance.value
     if small and (cause := _other_dialect(expectation, reply, dialect, returns)):
         return cause
     if failure.kind not in WRONG_VALUES:
         return ""
     expected, got = expectation.outputs[failure.output], reply.outputs[failure.output]
-    if isinstance(expected, Streamed):
+    if isinstance(expected, Streamed) or got.dtype != NUMPY[expected.dtype]:
         return ""
     wrong = outside(expected, got)
     if wrong is None:  # only a tolerance tighter than the derived one rejects it
@@ -96,6 +110,7 @@ def _other_dialect(
             if name == FLUSH_SUBNORMALS.name and any(got.any() for got in reply.outputs.values()):
                 continue
             instead = expect(expectation.call, {**dialect, name: other}, returns=returns)
+            instead = bind_written(instead, expectation.written)
             if (
                 instead.error.switch == name and reply.kind == "refusal"
                 if instead.error
@@ -111,33 +126,13 @@ def _meets(expectation: Expectation, reply: Reply) -> bool:
     return bool(given) and alike and all(outside(e, got) is None for e, got in given)
 
 
-def _read(tensor: Tensor, op: str, shape: Shape, strides: Sequence[int]) -> Tensor:
-    """What a kernel finds in the tensor's memory if it takes this to be its shape and strides."""
-    placed = place_input(tensor, op)
-    steps = [np.arange(size) * stride for size, stride in zip(shape, strides, strict=True)]
-    values = placed.buffer.take(placed.offset + sum(np.ix_(*steps)), mode="clip")
-    return Tensor(values, tensor.dtype, shape)
-
-
 def _memory(evidence: _Evidence) -> Iterator[str]:
     call = evidence.call
-    for name, tensor in {**call.inputs, **({"grad": call.grad} if call.grad else {})}.items():
-        # Misread indices would be out of range.
-        if name == "index" or tensor.layout not in STRIDED or not tensor.ndim or not tensor.size:
-            continue
-        true, packed = (tuple(element_strides(tensor.shape, one)) for one in (tensor.layout, "contiguous"))
-        guesses = (packed, (*true[:-1], 1), (*packed[:-1], true[-1]))
-        for strides in [guess for guess in dict.fromkeys(guesses) if guess != true]:
-            misread = _read(tensor, call.op, tensor.shape, strides)
-            other = replace(call, grad=misread) if name == "grad" else _with_inputs(call, {name: misread})
-            if evidence.would_be_right(other):
-                yield "ignores strides"
-    if call.repeat:
-        earlier = {
-            name: replace(call.inputs[name], values=values) for name, values in decoy_values(call).items()
-        }
-        if evidence.would_be_right(_with_inputs(call, earlier)):
-            yield "returns the result of an earlier call"
+    for misread in strides_ignored(call):
+        if evidence.would_be_right(misread):
+            yield "ignores strides" if misread.grad is call.grad else "ignores the upstream's strides"
+    if call.repeat and evidence.would_be_right(earlier_call(call)):
+        yield "returns the result of an earlier call"
 
 
 def _past_the_end(evidence: _Evidence) -> Iterator[str]:
@@ -150,13 +145,9 @@ def _past_the_end(evidence: _Evidence) -> Iterator[str]:
     # Poison makes NaN of many a misreading, so a NaN alone does not tell which.
     if evidence.axes == (x.ndim - 1,) and np.isfinite(evidence.got[evidence.wrong]).any():
         for length in sorted({-(-x.shape[-1] // block) * block for block in _BLOCKS[1:8]} - {x.shape[-1]}):
-            misread = _read(x, call.op, (*x.shape[:-1], length), element_strides(x.shape, x.layout))
-            if evidence.would_be_right(_with_inputs(call, {"x": misread})):
+            places = strided_offsets((*x.shape[:-1], length), element_strides(x.shape, x.layout))
+            if evidence.would_be_right(with_tensors(call, {"x": read_at(x, call.op, places)})):
                 yield "reads past the end of a row"
-
-
-def _with_inputs(call: Call, changed: Mapping[str, Tensor]) -> Call:
-    return replace(call, inputs={**call.inputs, **changed})
 
 
 def _first_results_only(evidence: _Evidence) -> Iterator[str]:
@@ -235,7 +226,7 @@ def _half(evidence: _Evidence) -> str:
 
 def _half_errors(evidence: _Evidence) -> Iterator[str]:
     """On long rows the interval of a half accumulator admits any answer, so the errors must be small too."""
-    if len(OPS[evidence.call.op].inputs) > 1 and OPS[evidence.call.op].traits.structure == "rowwise":
+    if len(OPS[evidence.call.op].inputs) > 1 and has_rows(evidence.call.op):
         return  # a misplaced epsilon or an early rounding gives errors of the same size
     error = np.abs(evidence.got.astype(np.float64) / evidence.expected.exact.astype(np.float64) - 1)
     overflowed = ~np.isfinite(evidence.got) & (evidence.got == evidence.got)
@@ -251,16 +242,8 @@ def _half_sums(evidence: _Evidence) -> Iterator[str]:
     if OPS[evidence.call.op].traits.skips_nan:
         rows = np.where(rows == rows, rows, rows.dtype.type(0))
     length = rows.shape[1]
-
-    def totals() -> Iterator[Array]:
-        running = np.cumsum(rows, -1, half)
-        yield running if got.ndim == 2 else running[:, -1]
-        for size in [size for size in _BLOCKS[4:13] if size < length and got.ndim == 1]:
-            blocks = np.pad(rows, ((0, 0), (0, -length % size))).reshape(len(rows), -1, size)
-            yield np.cumsum(blocks, 1, half)[:, -1].sum(-1, np.float64)  # a total for each lane
-            yield blocks.sum(-1, np.float64).astype(half).sum(-1, np.float64)  # and for each block
-
-    for total in totals():
+    for order in (narrow_prefixes if got.ndim == 2 else narrow_totals)(rows.astype(half)):
+        total = order()
         for divisor in (1, length):
             simulated = (total.astype(np.float64) / divisor).astype(got.dtype)
             if np.array_equal(simulated, got, equal_nan=True):

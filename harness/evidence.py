@@ -1,6 +1,8 @@
 """What a result says about an answer besides its verdict: a preview, its accuracy, its worst element."""
 
+import hashlib
 from collections import defaultdict
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -80,6 +82,11 @@ def admits_only_weakly(expected: Expected) -> bool:
     return bool(((low <= 0) & (high >= 0)).all() and (expected.nearest != 0).any())
 
 
+def about_nonfinite(got: Array, exact: Array, low: Array, high: Array) -> Array:
+    """Which wrong elements are NaN or infinite, or should be."""
+    return np.asarray(~np.isfinite(got) | ~np.isfinite(exact) | ~np.isfinite(low) & (low == high))
+
+
 def mismatch(name: str, expected: Expected, got: Array, wrong: Array) -> Failure:
     """The failure of an output whose `wrong` elements lie outside their intervals."""
     count, total, error_map = int(np.count_nonzero(wrong)), got.size, _error_map(wrong)
@@ -92,10 +99,8 @@ def mismatch(name: str, expected: Expected, got: Array, wrong: Array) -> Failure
         for array in (got, expected.exact, expected.low, expected.high)
     )
     spacing = ulp(exact, expected.dtype) if expected.dtype in FLOATS else np.ones(sample.size)
-    finite = np.isfinite(answer) & np.isfinite(low) & np.isfinite(high)
-    nonfinite = ~np.isfinite(answer) | ~np.isfinite(expected.exact.flat[sample].astype(np.longdouble))
-    nonfinite |= ~finite & (low == high)
-    # A wrong finite number outranks a wrong NaN, so that a known fault about NaN cannot hide one.
+    nonfinite = about_nonfinite(answer, exact, low, high)
+    # A wrong finite number says more than a wrong NaN.
     distance = np.where(nonfinite, -np.inf, np.maximum(low - answer, answer - high) / spacing)
     at = int(distance.argmax())
     place = int(sample[at])
@@ -104,10 +109,10 @@ def mismatch(name: str, expected: Expected, got: Array, wrong: Array) -> Failure
     inner = np.unravel_index(place, got.shape)
     worst = Element(
         [int(position) + (cut.start or 0) for position, cut in zip(inner, index, strict=True)],
-        _number(got.flat[place]),
-        _number(expected.exact.flat[place]),
-        _number(expected.low.flat[place]),
-        _number(expected.high.flat[place]),
+        number_text(got.flat[place]),
+        number_text(expected.exact.flat[place]),
+        number_text(expected.low.flat[place]),
+        number_text(expected.high.flat[place]),
         _brief(ulps) if expected.dtype in FLOATS else None,
     )
     if expected.accepts:
@@ -118,10 +123,21 @@ def mismatch(name: str, expected: Expected, got: Array, wrong: Array) -> Failure
         message = f"an element of {name} " + (
             "is wrong" if worst.low == worst.high else "lies outside its interval"
         )
-    return Failure(kind, message, name, worst, count, total, error_map)
+    measured = expected.dtype in FLOATS and sample.size == count and not nonfinite.any()
+    most = _brief((np.abs(answer - exact) / spacing).max()) if measured else None
+    return Failure(kind, message, name, worst, count, total, error_map, ulps=most)
 
 
-def _number(value: np.generic) -> str:
+def digest(outputs: Mapping[str, Array]) -> str:
+    """Ten letters, which YAML never takes for a number."""
+    state = hashlib.blake2b(digest_size=10)
+    for name, output in sorted(outputs.items()):
+        state.update(f"{name} {output.dtype}".encode())
+        state.update(np.ascontiguousarray(output).reshape(-1).view(np.uint8).data)
+    return "".join([chr(ord("a") + byte % 26) for byte in state.digest()])
+
+
+def number_text(value: np.generic) -> str:
     """Text that tells the value from its neighbours, with no more digits than that takes."""
     if value.dtype.kind in "iub" or value.dtype == np.float32:
         return str(value)

@@ -2,9 +2,8 @@
 
 import numpy as np
 
+from opconform.hypotheses import has_rows, row_axes
 from opconform.reference import OPS, Call
-from opconform.reference.axes import checked_axes
-from opconform.reference.dialects import Dialect
 from opconform.reference.dtypes import FLOATS, Array, dtype_name
 from opconform.reports.results import Failure
 
@@ -22,14 +21,9 @@ def terms(call: Call, failure: Failure) -> str:
     if op.inputs[0].many:
         column = [_text(tensor.values[tuple(at)]) for tensor in call.inputs.values()]
         return f"xs{at or ''} = [{', '.join(column[:_LISTED])}{', …' * (len(column) > _LISTED)}]"
-    if op.traits.structure not in ("reduction", "scan", "rowwise", "weighted"):
+    if not has_rows(call.op):
         return ""
-    named = call.args.get("axis", -1)
-    # Ops ask different switches what an empty list of axes means, but the result's shape tells.
-    if named == () and call.result and call.result.shape == x.shape:
-        axes: tuple[int, ...] = ()
-    else:
-        axes = checked_axes(None if named == () else named, x.ndim, Dialect(call.dialect))
+    axes = row_axes(call)
     kept = [axis for axis in range(x.ndim) if axis not in axes]
     place = dict(zip(kept, [at[axis] for axis in kept] if len(at) == x.ndim else at, strict=True))
     row = x[tuple([place.get(axis, slice(None)) for axis in range(x.ndim)])]

@@ -78,6 +78,7 @@ def caveats(summary: Summary, header: Header, *, whole: bool = False) -> list[st
     if header.shard and not whole:
         found.append(f"This is only shard {header.shard}. `opconform report --check` judges them together.")
     found += [backend.warning for backend in header.backends if backend.warning]
+    found += [fault.warning for fault in header.known if fault.warning]
     not_run = sorted(summary.coverage.not_run.items(), key=lambda item: (-item[1], item[0]))
     return found + [
         f"{plural(count, 'call')} could not be run on {backend}: {reason}"

@@ -145,6 +145,7 @@ class KnownFault(Struct, frozen=True, omit_defaults=True):
     title: str
     why: str = ""
     category: str = ""  # "fault", "documented" or "policy"; empty in results that do not say
+    warning: str = ""  # for its author, if it can hide a new fault
 
 
 class Header(Struct, frozen=True, kw_only=True):

@@ -3,6 +3,7 @@ faults:
   - id: array-api-strict-scalar-axis
     title: Reductions of a 0-d array accept the axes 0 and -1
     backend: array-api:array_api_strict
+    checked: "2.6.1"
     when:
       op: [sum, prod, amax, amin, argmax, argmin, any, all, count_nonzero]
       switch: scalar_axis

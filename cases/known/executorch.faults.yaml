@@ -2,6 +2,7 @@
 # Each was reproduced with executorch 1.4.1 alone. A kernel implements an ATen operator, so the docs that it
 # contradicts are PyTorch's.
 backend: executorch
+checked: "1.4.1"
 faults:
   - id: executorch-sum-of-scalar
     title: sum of a 0-d tensor over axis 0 aborts the process
@@ -67,7 +68,7 @@ faults:
       casts: false
       axis_form: [one, list]
       axis_count: 1
-    fails: [value, nonfinite]
+    fails: {instead: accumulates in float32}
     why: >-
       The fast path for one axis has a float32 accumulator whatever the dtype. The int64 sum of
       [16777216, 1] is 16777216, and the float64 sum of [1, 2^-30] is 1. Sums over several axes, or all, are right.
@@ -81,7 +82,7 @@ faults:
   - id: executorch-sum-casts-last
     title: sum into float16 or bfloat16 casts the total, not the input
     when: {op: sum, casts: true, result.dtype: halves}
-    fails: [precision, value, nonfinite]
+    fails: {instead: computes in float32}
     why: With dtype=float16, 4097 should become 4096 first, so that [4097, -4096] sums to 0. It sums to 1.
     against_docs: "torch.sum: the input tensor is casted to dtype before the operation is performed"
     case:
@@ -93,8 +94,9 @@ faults:
   - id: executorch-half-cumsum
     title: cumsum accumulates in float16 or bfloat16
     when: {op: cumsum, result.dtype: halves, length: {min: 3}}
-    fails: precision
+    fails: {instead: accumulates in half precision}
     why: Each prefix is added to the one before it as stored, so 600 bfloat16 ones end at 256.
+    category: policy
     case:
       op: cumsum
       inputs:
@@ -104,8 +106,9 @@ faults:
   - id: executorch-half-prod
     title: prod multiplies in float16 or bfloat16
     when: {op: prod, result.dtype: halves, length: {min: 3}}
-    fails: precision
+    fails: {instead: accumulates in half precision}
     why: Each partial product is rounded to the dtype, so in float16 [1024, 1024, 1/1024] gives infinity.
+    category: policy
     case:
       op: prod
       inputs:
@@ -114,10 +117,11 @@ faults:
   - id: executorch-half-var
     title: var accumulates in float16 or bfloat16
     when: {op: var, result.dtype: halves, length: {min: 2}}
-    fails: [precision, value]
+    fails: {instead: accumulates in half precision}
     why: >-
       The mean, the squares and the count are all held in the dtype. The variance of two float16 values of
       40000 is infinite, and that of 4,096 alternating ones and minus ones is 0.5.
+    category: policy
     case:
       op: var
       inputs:
@@ -127,8 +131,9 @@ faults:
   - id: executorch-half-index-add
     title: index_put accumulates in float16 or bfloat16
     when: {op: index_add, dtype: halves, index.duplicates: {min: 2}}
-    fails: precision
+    fails: {instead: accumulates in half precision}
     why: index_add is lowered to index_put, which adds each value straight into the result.
+    category: policy
     case:
       op: index_add
       inputs:
@@ -139,8 +144,9 @@ faults:
   - id: executorch-half-log-softmax
     title: log_softmax rounds its intermediate values to float16 or bfloat16
     when: {op: log_softmax, dtype: halves, length: {min: 2}}
-    fails: precision
+    fails: {instead: rounds every step}
     why: The float16 log_softmax of [0, 0.25] ends in -0.5757, where the nearest float16 is -0.5762.
+    category: policy
     case:
       op: log_softmax
       inputs:
@@ -149,7 +155,7 @@ faults:
   - id: executorch-var-without-freedom
     title: var is NaN, not infinite, when the correction leaves no degrees of freedom
     when: {op: var, result.holds: inf, args.correction: {min: 1}}
-    fails: {kind: nonfinite, got: nan}
+    fails: {dialect: {no_freedom: nan}}
     why: The kernel fills its result with NaN if the divisor is not positive.
     against_docs: "torch.var: the divisor is max(0, N - correction)"
     case:
@@ -161,7 +167,11 @@ faults:
   - id: executorch-layer-norm-one-pass
     title: layer_norm of a short row takes the variance as E[x^2] - E[x]^2, in float32
     when: {op: layer_norm, length: {max: 255}}
-    fails: [value, precision, nonfinite]
+    fails:
+      gives: >-
+        m = float32(float32_sum(x) / n);
+        v = float32(float32(float32_sum(float32(x) * x) / n) - float32(m * m));
+        (x - m) / float32(sqrt(float32(v + float32(stored(eps))))) * weight + bias
     why: >-
       Rows of under 256 elements take a scalar path. A large mean cancels the variance there, which may go
       negative and give NaN, and float64 keeps only seven digits.
@@ -172,12 +182,13 @@ faults:
         x: {values: [1000, 1000.125, 1000.25]}
 
   - id: executorch-half-layer-norm
-    title: layer_norm of a long float16 or bfloat16 row takes its statistics from part of the row
+    title: layer_norm of a long float16 or bfloat16 row reads pairs of elements as float32
     when: {op: layer_norm, dtype: halves, length: {min: 256}}
-    fails: [value, precision, nonfinite]
+    fails: {instead: returns garbage}
     why: >-
-      From 256 elements on, about three quarters of the row never reach the mean and variance: a NaN there
-      leaves its neighbours finite. On normally distributed rows, results are off by more than 1.
+      From 256 elements on, the mean and the variance come from a loop that loads the row's bytes as float32, and
+      covers about half of them. A NaN elsewhere leaves its neighbours finite. On normally distributed rows,
+      results are off by more than 1.
     against_docs: "torch.nn.LayerNorm: the mean and standard deviation are calculated over the last D dimensions"
     case:
       op: layer_norm
@@ -187,7 +198,7 @@ faults:
   - id: executorch-cumsum-channels-last
     title: cumsum of a channels-last tensor runs along the wrong axis
     when: {op: cumsum, layout: nhwc, axes: {min: 1}}
-    fails: [value, precision, nonfinite]
+    fails: {instead: reads and writes in another layout}
     why: The kernel accepts the dim order, and then indexes the memory as if it were contiguous.
     against_docs: "torch.cumsum: returns the cumulative sum of elements of input in the dimension dim"
     case:
@@ -198,8 +209,10 @@ faults:
 
   - id: executorch-log-softmax-channels-last
     title: log_softmax of a channels-last tensor normalises the wrong elements
-    when: {op: log_softmax, layout: nhwc, axes: {min: 1}}
-    fails: [value, precision, nonfinite]
+    when:
+      - {op: log_softmax, layout: nhwc}
+      - {op: log_softmax, out.layout: nhwc}
+    fails: {instead: reads and writes in another layout}
     why: The optimized kernel accepts the dim order, and then indexes the memory as if it were contiguous.
     against_docs: "torch.nn.functional.log_softmax: it is computed along dim"
     case:
@@ -211,7 +224,9 @@ faults:
   - id: executorch-softmax-channels-last
     title: softmax of a channels-last tensor is wrong, and can write past its result
     when: {op: softmax, layout: nhwc, axes: {min: 1}}
-    fails: [value, precision, nonfinite, unwritten, input-changed, out-of-bounds, crash]
+    fails:
+      - {instead: returns garbage}
+      - {kind: [unwritten, input-changed, out-of-bounds, crash]}
     why: >-
       It takes the axis's stride from the tensor, but counts rows as if the tensor were contiguous. Along
       the channels most of the result is left unwritten, and along the height it overruns the heap.
@@ -225,11 +240,9 @@ faults:
   - id: executorch-reduction-channels-last
     title: A reduction of a channels-last tensor stores its result in the wrong order
     when:
-      op: [var, prod, any, amax, amin, argmax, argmin]
-      layout: nhwc
-      args.keepdims: true
-      axes: {not: 1}
-    fails: [value, precision, nonfinite]
+      - {op: [var, prod, any, amax, amin, argmax, argmin], layout: nhwc, args.keepdims: true, axes: {not: 1}}
+      - {op: [var, prod], out.layout: nhwc}
+    fails: {instead: writes in another layout}
     why: These kernels accept a channels-last result, and fill it as if it were contiguous. sum and mean refuse it.
     against_docs: "torch.var: calculates the variance over the dimensions specified by dim"
     case:
@@ -241,7 +254,9 @@ faults:
   - id: executorch-matmul-of-no-terms
     title: mm and bmm with an inner size of zero leave their result unwritten
     when: {op: matmul, length: 0, result.empty: false}
-    fails: [unwritten, value]
+    fails:
+      - unwritten
+      - {instead: returns garbage}
     why: The optimized kernels return early if an operand is empty, though the result is not and should be zeros.
     case:
       op: matmul
@@ -268,6 +283,7 @@ faults:
     when: {op: log_softmax, ndim: 0, holds: nonfinite}
     fails: {kind: nonfinite, got: '0\.0'}
     why: The kernel writes 0 for any 0-d tensor without reading it. A vector of the same one element gives NaN.
+    category: policy
     case:
       op: log_softmax
       inputs:
@@ -276,7 +292,9 @@ faults:
   - id: executorch-several-axes-channels-last
     title: A reduction over several axes of a channels-last tensor reads the wrong memory
     when: {op: [var, any, amax, amin], layout: nhwc, axis_count: {min: 2}}
-    fails: [value, precision, nonfinite, crash]
+    fails:
+      - {instead: returns garbage}
+      - crash
     why: >-
       The walk from one reduced axis to the next holds only for contiguous strides. It visits the wrong elements,
       and leaves the tensor: with NaN in the memory around it, the variance of [1, 2, 4, 8] is NaN.
@@ -286,3 +304,19 @@ faults:
       inputs:
         x: {shape: [1, 2, 1, 2], values: [1, 2, 4, 8], layout: nhwc}
       args: {axis: [1, 2, 3]}
+
+  - id: executorch-layer-norm-channels-last
+    title: layer_norm of a channels-last tensor normalises the wrong elements
+    when:
+      - {op: layer_norm, layout: nhwc}
+      - {op: layer_norm, out.layout: nhwc}
+    fails: {instead: reads and writes in another layout}
+    why: >-
+      The kernel accepts the dim order, and then takes neighbours in memory for a row. The rows [0, 1] and [3, 2]
+      of shape [1, 2, 1, 2] give [-1, -1] and [1, 1].
+    against_docs: >-
+      torch.nn.LayerNorm: the mean and standard deviation are calculated over the last D dimensions
+    case:
+      op: layer_norm
+      inputs:
+        x: {shape: [1, 2, 1, 2], values: [0, 1, 3, 2], layout: nhwc}

@@ -1,5 +1,6 @@
 # JAX with 64-bit types. Each was reproduced with jax 0.10.2 alone, on a CPU.
 backend: jax
+checked: "0.10.2"
 faults:
   - id: jax-extremes-drop-nan
     title: max and min of 4,096 elements or more drop NaN
@@ -8,7 +9,10 @@ faults:
     when:
       - {op: [amax, amin], size: {min: 4096}, holds: nan}
       - {op: vector_norm, args.ord: [inf, -inf], size: {min: 4096}, holds: nan}
-    fails: {kind: nonfinite, output: values}
+    fails:
+      - {kind: nonfinite, output: values, when: {op: amax}, gives: [x, -inf]}
+      - {kind: nonfinite, output: values, when: {op: amin}, gives: [x, inf]}
+      - {kind: nonfinite, output: values, when: {op: vector_norm}, gives: [abs(x), 0, inf]}
     why: >-
       From that size on XLA hands the reduction to YNNPACK. Among 4,095 float32 ones a NaN gives NaN. Among 4,096
       it gives 1, or -inf if it stands last.
@@ -21,7 +25,22 @@ faults:
   - id: jax-half-dtype-argument
     title: sum, prod and mean accumulate in float16 or bfloat16 if dtype names it
     when: {op: [sum, nansum, prod, mean], args.dtype: halves}
-    fails: precision
+    fails:
+      - {instead: accumulates in half precision}
+      - when: {op: mean, axis_count: {min: 2}}
+        output: values
+        gives: >-
+          terms = where(isnan(x), 0, x); size = max(abs(cumsum(terms))) + sqrt(sum(terms * terms));
+          exact + between(-16, 16) * u * size / count(not isnan(x))
+      - when: {op: [sum, nansum], axis_count: {min: 2}}
+        output: values
+        gives: >-
+          terms = where(isnan(x), 0, x); size = max(abs(cumsum(terms))) + sqrt(sum(terms * terms));
+          exact + between(-16, 16) * u * size
+      - when: {op: prod, axis_count: {min: 2}}
+        output: values
+        gives: >-
+          exact * (1 + between(-2, 2) * u * sqrt(n))
     why: >-
       They widen to float32 only if dtype is left out. The mean of float16 [40000, 40000] is 40000, and inf with
       dtype=float16.
@@ -35,8 +54,15 @@ faults:
   - id: jax-half-nanmean
     title: nanmean adds and counts in float16 or bfloat16
     when: {op: nanmean, result.dtype: halves}
-    fails: precision
+    fails:
+      - {instead: accumulates in half precision}
+      - when: {axis_count: {min: 2}}
+        output: values
+        gives: >-
+          terms = where(isnan(x), 0, x); size = max(abs(cumsum(terms))) + sqrt(sum(terms * terms));
+          exact + between(-16, 16) * u * size / count(not isnan(x))
     why: It hands sum the input's dtype, which turns off the widening, so the nanmean of float16 [40000, 40000] is inf.
+    category: policy
     case:
       op: nanmean
       inputs:
@@ -47,8 +73,23 @@ faults:
     when:
       - {op: [cumsum, cumprod], result.dtype: halves, length: {min: 3}}
       - {op: logcumsumexp, dtype: halves, length: {min: 2}}
-    fails: precision
+    fails:
+      - {when: {op: [cumsum, cumprod]}, output: values, instead: accumulates in half precision}
+      - when: {op: logcumsumexp}
+        output: values
+        gives: >-
+          exact + between(-8, 8) * u * (abs(exact) + 1)
+      - when: {op: cumsum}
+        output: grad
+        gives: >-
+          exact + between(-12, 12) * u * (max(abs(exact)) + sqrt(reverse(cumsum(reverse(grad * grad)))))
+      - when: {op: cumprod}
+        output: grad
+        gives: >-
+          terms = grad * y; total = reverse(cumsum(reverse(terms)));
+          (total + between(-24, 24) * u * (abs(total) + sqrt(reverse(cumsum(reverse(terms * terms)))))) / x
     why: Each partial result is rounded to the dtype, so the cumsum of bfloat16 [256, 1, -256] ends at 0 and not 1.
+    category: policy
     case:
       op: cumsum
       inputs:
@@ -57,8 +98,12 @@ faults:
   - id: jax-half-running-extreme-gradient
     title: The gradients of cummax and cummin accumulate in float16 or bfloat16
     when: {op: [cummax, cummin], dtype: halves, grad: true, length: {min: 3}}
-    fails: {kind: precision, output: grad}
+    fails:
+      output: grad
+      gives: >-
+        exact + between(-12, 12) * u * (max(abs(exact)) + sqrt(reverse(cumsum(reverse(grad * grad)))))
     why: The upstream values that belong to one extreme are added in the dtype, so bfloat16 -256, 1 and 256 give 0.
+    category: policy
     case:
       op: cummax
       inputs:
@@ -70,10 +115,11 @@ faults:
     when:
       - {op: index_add, dtype: halves, index.duplicates: {min: 2}}
       - {op: [coalesce, to_dense], dtype: halves, duplicates: {min: 3}}
-    fails: {kind: precision, output: values}
+    fails: {instead: accumulates in half precision}
     why: >-
       x.at[index].add adds one element at a time into the result, so bfloat16 256 + 1 + 1 stays 256. BCOO's
       sum_duplicates and todense are built on it.
+    category: policy
     case:
       op: index_add
       inputs:
@@ -84,8 +130,9 @@ faults:
   - id: jax-float16-sum-of-exponentials
     title: logsumexp and the softmaxes of a long float16 row overflow
     when: {op: [logsumexp, softmax, log_softmax], dtype: float16, length: {min: 65520}}
-    fails: {kind: [nonfinite, value, precision], got: '-?inf|nan|-?0\.0'}
+    fails: {instead: rounds every step, got: '-?inf|nan|-?0\.0'}
     why: The sum of the shifted exponentials is rounded to float16, so 65,536 zeros give a logsumexp of inf and not 11.09.
+    category: policy
     case:
       op: logsumexp
       inputs:
@@ -94,10 +141,11 @@ faults:
   - id: jax-half-exponentials
     title: logsumexp and the softmaxes round every step to float16 or bfloat16
     when: {op: [logsumexp, softmax, log_softmax], dtype: halves}
-    fails: precision
+    fails: {instead: rounds every step}
     why: >-
       They are chains of max, sub, exp, sum and log in the input's dtype. The log-probability of a likely class
       loses every digit: float16 [0, -8] gives 0 and not -0.000335.
+    category: policy
     case:
       op: log_softmax
       inputs:
@@ -106,8 +154,11 @@ faults:
   - id: jax-half-std
     title: std rounds the variance to float16 or bfloat16 before its square root
     when: {op: std, dtype: halves}
-    fails: precision
+    fails:
+      - {output: values, gives: 'sqrt(stored(sum((x - sum(x) / n) ** 2) / maximum(n - correction, 0)))'}
+      - {output: grad, instead: rounds every step}
     why: The float16 std of [-3000, 3000] is inf, and that of [0, 0.0002] is 0.
+    category: policy
     case:
       op: std
       inputs:
@@ -117,8 +168,13 @@ faults:
   - id: jax-half-norm
     title: vector_norm takes powers in float16 or bfloat16
     when: {op: vector_norm, dtype: halves, args.ord: {not: [1, inf, -inf]}}
-    fails: precision
-    why: A float16 square overflows from 256 on, so the norm of [300, 400] is inf and not 500.
+    fails:
+      - {instead: rounds every step}
+      - {when: {args.ord: 0}, output: values, instead: accumulates in half precision, gives: sum(x != 0)}
+    why: >-
+      A float16 square overflows from 256 on, so the norm of [300, 400] is inf and not 500. The order 0 counts in
+      the dtype.
+    category: policy
     case:
       op: vector_norm
       inputs:
@@ -127,9 +183,9 @@ faults:
   - id: jax-half-standardize
     title: standardize rounds every step to float16 or bfloat16
     when: {op: layer_norm, dtype: halves}
-    fails: precision
+    fails: {instead: rounds every step}
     why: Even with algorithm="stable" a float16 square overflows, so [-300, 300] gives zeros and not [-1, 1].
-    against_docs: "jax.nn.standardize: the result has zero mean and unit variance"
+    category: policy
     case:
       op: layer_norm
       inputs:
@@ -138,7 +194,10 @@ faults:
   - id: jax-integer-norm
     title: vector_norm of integers works in integers
     when: {op: vector_norm, dtype: [ints, bool]}
-    fails: [dtype, {kind: unexpected-error, message: not inexact|negative powers}]
+    fails:
+      - dtype
+      - {kind: unexpected-error, message: not inexact|negative powers}
+      - {when: {args.ord: {min: 3, max: 100}}, gives: 1}
     why: >-
       It never casts to a float, as NumPy does. The exponent 1/3 becomes 0, so the 3-norm of int32 [3, 4, 5] is
       the integer 1. The orders 0 and 0.5 raise.
@@ -153,7 +212,9 @@ faults:
   - id: jax-integer-norm-wraps
     title: The 2-norm of large 64-bit integers wraps around
     when: {op: vector_norm, dtype: [int64, uint64], args.ord: 2, result.magnitude: {min: 3.03e9}}
-    fails: [value, nonfinite]
+    fails:
+      - {when: {dtype: int64}, gives: sqrt(int64(sum(int64(x * x))))}
+      - {when: {dtype: uint64}, gives: sqrt(uint64(sum(uint64(x * x))))}
     why: It squares and adds in the integer dtype, so the norm of int64 [4294967296] is 0.
     against_docs: "jax.numpy.linalg.vector_norm: an implementation of numpy.linalg.vector_norm"
     case:
@@ -170,7 +231,9 @@ faults:
       - {op: [softmax, log_softmax], dtype: int16, spread: {min: 32769}}
       - {op: [softmax, log_softmax], dtype: int32, spread: {min: 2147483649}}
       - {op: [softmax, log_softmax], dtype: int64, spread: {min: 9223372036854775809}}
-    fails: {kind: [value, nonfinite], output: values}
+    fails:
+      - {when: {op: softmax}, output: values, gives: 'terms = float32(exp(like_x(x - max(x)))); terms / sum(terms)'}
+      - {when: {op: log_softmax}, output: values, gives: 'gap = like_x(x - max(x)); gap - log(sum(float32(exp(gap))))'}
     why: >-
       The difference wraps around before it is cast to a float, so the softmax of uint8 [0, 1] is [nan, 0] and not
       [0.27, 0.73]. logsumexp casts first, and is right.
@@ -183,10 +246,11 @@ faults:
   - id: jax-masked-scan-gradient
     title: The gradient of cumlogsumexp is NaN at neighbouring elements of -inf
     when: {op: logcumsumexp, grad: true, holds: -inf, length: {min: 4}}
-    fails: {kind: nonfinite, output: grad, got: nan}
+    fails: {output: grad, gives: 'where(x == -inf, nan, exact)'}
     why: >-
       Its backward pass is a tree of logaddexp, which joins two masked elements before it meets a finite one. For
       [0, -inf, -inf, -inf] the gradient is [4, 0, nan, nan].
+    category: policy
     case:
       op: logcumsumexp
       inputs:
@@ -210,12 +274,54 @@ faults:
       - {op: [median, nanmedian], dtype: [float32, bfloat16], magnitude: {min: 1.7e38}}
       - {op: [median, nanmedian], dtype: float64, magnitude: {min: 8.9e307}}
       - {op: [median, nanmedian], dtype: float16, magnitude: {min: 32768}}
-    fails: {kind: [nonfinite, precision], output: values, got: -?inf}
+    fails: {output: values, gives: 'where(abs(exact) >= largest / 2, exact * inf, exact)'}
     why: >-
       It adds the two middle values before it halves them, even where they are the same element. The median of
       float16 [40000] is inf.
-    against_docs: "jax.numpy.median: the median of array elements"
+    category: policy
     case:
       op: median
       inputs:
         x: {dtype: float16, values: [40000]}
+
+  - id: jax-half-backward-sums
+    title: The sums of a backward pass accumulate in float16 or bfloat16
+    when: {op: [softmax, log_softmax, layer_norm], dtype: halves, grad: true, length: {min: 3}}
+    fails: {output: grad, instead: accumulates in half precision}
+    why: >-
+      jnp.sum widens to float32, but the sum that differentiation puts in place of a broadcast does not. Under the
+      bfloat16 upstream [256, 1, 1, -256], log_softmax of four zeros has the gradient 1 in the middle, and not
+      0.5.
+    category: policy
+    case:
+      op: log_softmax
+      inputs:
+        x: {dtype: bfloat16, values: [0, 0, 0, 0]}
+      grad: {dtype: bfloat16, values: [256, 1, 1, -256]}
+
+  - id: jax-median-of-nothing
+    title: The median along an empty axis raises
+    when: {op: [median, nanmedian], length: 0}
+    fails: {kind: unexpected-error, message: Slice size at index|out of bounds for axis 0 with size 0}
+    why: It gathers the middle elements without looking whether there are any. NumPy gives NaN.
+    against_docs: "jax.numpy.median: an implementation of numpy.median"
+    case:
+      op: median
+      inputs:
+        x: {shape: [2, 0], values: []}
+      args: {axis: 1}
+      dialect: {empty_median: nan}
+
+  - id: jax-var-without-freedom
+    title: var and std are NaN, not infinite, when the correction leaves no degrees of freedom
+    when: {op: [var, std], result.holds: inf, args.correction: {min: 1}}
+    fails: {dialect: {no_freedom: nan}}
+    why: >-
+      They put NaN wherever N - ddof is not positive. NumPy divides by zero, so its variance of [1, 2] with ddof=2
+      is inf.
+    against_docs: "jax.numpy.var: an implementation of numpy.var, whose divisor is N - ddof"
+    case:
+      op: var
+      inputs:
+        x: {values: [1, 2]}
+      args: {correction: 2}

@@ -1,17 +1,23 @@
 # NumPy, and bfloat16 from ml_dtypes. Each was reproduced with NumPy 2.4.6 and ml_dtypes 0.6.0 alone.
 backend: numpy
+checked: "2.4.6"
 faults:
   - id: numpy-float16-column-sums
     title: float16 sums and products accumulate in float16, except along the innermost axis
     when:
       - {op: [sum, nansum, nanmean, prod], result.dtype: float16, length: {min: 3}, along_innermost: false}
       - {op: [sum, nansum, nanmean, prod], result.dtype: float16, length: {min: 3}, axis_count: {min: 2}}
-      - {op: [sum, nansum, prod], result.dtype: float16, length: {min: 8193}, casts: true}
+      - {op: [sum, nansum, nanmean, prod], result.dtype: float16, length: {min: 8193}, casts: true}
       - {op: [nansum, nanmean], dtype: float16, length: {min: 3}, layout: broadcast}
-    fails: precision
+      - {op: mean, args.dtype: float16, length: {min: 3}}
+      - {op: mean, out.dtype: float16, length: {min: 3}}
+    fails: {instead: accumulates in half precision}
     why: >-
       The accumulator is wide only within one pass of the inner loop, so 3,000 float16 ones sum to 3000 along a
       row and to 2048 down a column.
+    category: documented
+    documented_in: >-
+      numpy.sum: dtype is that of the accumulator, and the more precise summation is used only along the fast axis
     case:
       op: sum
       inputs:
@@ -21,8 +27,10 @@ faults:
   - id: numpy-half-scans
     title: Running sums and products accumulate in float16 or bfloat16
     when: {op: [cumsum, cumprod, logcumsumexp], result.dtype: halves, length: {min: 2}}
-    fails: precision
+    fails: {instead: accumulates in half precision}
     why: Each step starts from the rounded element before it, so the cumsum of 3,000 float16 ones ends at 2048.
+    category: documented
+    documented_in: "numpy.cumsum and numpy.ufunc.accumulate: the accumulator has the result's dtype"
     case:
       op: cumsum
       inputs:
@@ -31,8 +39,11 @@ faults:
   - id: numpy-bfloat16-sums
     title: bfloat16 reductions accumulate in bfloat16 along every axis
     when: {op: [sum, nansum, mean, nanmean, prod, var, std], result.dtype: bfloat16}
-    fails: precision
+    fails: {instead: accumulates in half precision}
     why: The loops of ml_dtypes add one element at a time, so 600 ones sum to 256 and their mean is 0.43.
+    category: documented
+    documented_in: >-
+      numpy.sum, numpy.mean and numpy.var: the accumulator has the input's precision unless dtype names another
     case:
       op: mean
       inputs:
@@ -44,8 +55,11 @@ faults:
       - {op: nanmean, result.dtype: float16}
       - {op: mean, args.dtype: float16}
       - {op: mean, out.dtype: float16}
-    fails: precision
+    fails: {instead: rounds every step}
     why: Plain mean sums float16 in float32, but these do not, so the nanmean of [40000, 40000] is inf.
+    category: documented
+    documented_in: >-
+      numpy.nanmean: the mean is computed in the input's precision; numpy.mean: dtype is the type to compute in
     case:
       op: nanmean
       inputs:
@@ -54,8 +68,12 @@ faults:
   - id: numpy-float16-variance
     title: var and std of float16 work in float16 throughout
     when: {op: [var, std], dtype: float16}
-    fails: precision
+    fails:
+      - {instead: rounds every step}
+      - {instead: accumulates in half precision}
     why: The total behind the mean overflows, so the variance of [40000, 40000] is inf and not 0.
+    category: documented
+    documented_in: "numpy.var: the variance is computed in the input's precision"
     case:
       op: var
       inputs:
@@ -64,8 +82,11 @@ faults:
   - id: numpy-float16-norm
     title: vector_norm of float16 takes powers in float16
     when: {op: vector_norm, dtype: float16}
-    fails: precision
+    fails:
+      - {instead: rounds every step}
+      - {instead: accumulates in half precision}
     why: A square overflows from 256 on, so the norm of [300, 400] is inf and not 500.
+    category: policy
     case:
       op: vector_norm
       inputs:
@@ -74,8 +95,9 @@ faults:
   - id: numpy-half-add-at
     title: add.at accumulates in float16 or bfloat16
     when: {op: index_add, dtype: halves, index.duplicates: {min: 2}}
-    fails: precision
+    fails: {instead: accumulates in half precision}
     why: It adds one element at a time into the result, so float16 2048 + 1 + 1 stays 2048.
+    category: policy
     case:
       op: index_add
       inputs:
@@ -86,8 +108,7 @@ faults:
   - id: numpy-bfloat16-nan-not-skipped
     title: nansum and nanmean of bfloat16 do not skip NaN
     when: {op: [nansum, nanmean], dtype: bfloat16, holds: nan}
-    # The worst element may lie in a row without NaN, which is only imprecise.
-    fails: [value, nonfinite]
+    fails: {gives: 'where(any(isnan(x)), nan, exact)'}
     why: NumPy looks for NaN only in subclasses of np.inexact, and bfloat16 is not one.
     against_docs: "numpy.nansum: the sum of array elements, treating NaNs as zero"
     case:
@@ -98,7 +119,12 @@ faults:
   - id: numpy-bfloat16-median-nan
     title: The median of bfloat16 with a NaN depends on where the NaN stands
     when: {op: [median, nanmedian], dtype: bfloat16, holds: nan}
-    fails: [value, nonfinite, precision]
+    fails:
+      - {when: {length: {not: {multiple_of: 2}}, op: median}, gives: 'where(any(isnan(x)), x, exact)'}
+      - when: [{length: {multiple_of: 2}}, {op: nanmedian}]
+        gives: >-
+          where(any(isnan(x)), between(min(where(isnan(x), inf, x)), max(where(isnan(x), -inf, x))), exact)
+      - {gives: 'where(any(isnan(x)), nan, exact)'}
     why: >-
       NumPy expects a sort to put NaN last, and bfloat16's leaves it anywhere. The median of [nan, 1, 2] is 1,
       that of [1, nan, 2] is NaN, and that of [1, 2, nan] is 2.
@@ -141,6 +167,7 @@ faults:
     when: {op: nanmean, result.dtype: bfloat16, dtype: [float16, float32, float64]}
     fails: {kind: unexpected-error, message: must be inexact}
     why: It takes bfloat16 for an integer type, since that is no subclass of np.inexact. mean accepts it.
+    category: policy
     case:
       op: nanmean
       inputs:
@@ -154,6 +181,7 @@ faults:
     why: >-
       matmul has no bfloat16 loop and gives float32. The other two take bfloat16 for an integer type and give
       float64.
+    category: policy
     case:
       op: matmul
       inputs:
@@ -167,9 +195,9 @@ faults:
       - {op: [median, nanmedian], dtype: float64, magnitude: {min: 8.9e307}}
       - {op: nanmedian, dtype: float16, magnitude: {min: 32768}}
       - {op: median, out.dtype: float16, magnitude: {min: 32768}}
-    fails: {kind: [nonfinite, precision], got: -?inf}
+    fails: {output: values, gives: 'where(abs(exact) >= largest / 2, exact * inf, exact)'}
     why: It adds the two middle values before it halves them, so the median of float32 [3e38, 3e38] is inf.
-    against_docs: "numpy.median: the average of the two middle values"
+    category: policy
     case:
       op: median
       inputs:
@@ -207,3 +235,52 @@ faults:
         x: {dtype: float64, values: [1, 2]}
       args: {dtype: bfloat16}
       out: {}
+
+  - id: numpy-bfloat16-nanmedian-of-infinities
+    title: nanmedian of bfloat16 along a short axis is NaN where it should be infinite
+    when:
+      - {op: nanmedian, dtype: bfloat16, result.holds: infinite, axis_form: one}
+      - {op: nanmedian, dtype: bfloat16, result.magnitude: {min: 1.7e38}, axis_form: one}
+    fails: {gives: 'where(abs(exact) >= 1.7e38, nan, exact)'}
+    why: >-
+      It goes through a masked array, whose division masks every result that is not finite. The rows [1, inf] give
+      NaN, and inf in float32.
+    against_docs: "numpy.nanmedian: the median along the specified axis, while ignoring NaNs"
+    case:
+      op: nanmedian
+      inputs:
+        x: {dtype: bfloat16, values: [[inf, inf, inf], [1, 2, 3]]}
+      args: {axis: 1}
+
+  - id: numpy-bfloat16-scan-crash
+    title: Long running sums, products and extremes of bfloat16 crash
+    versions: "<2.2"
+    checked: "2.1.3"
+    when: {op: [cumsum, cumprod, cummax, cummin, logcumsumexp], result.dtype: bfloat16, size: {min: 500}}
+    fails: crash
+    why: >-
+      For a large array, ufunc.accumulate releases Python's lock around a loop of ml_dtypes that needs it.
+    case:
+      op: logcumsumexp
+      inputs:
+        x: {dtype: bfloat16, shape: [1025], fill: 0}
+      args: {axis: 0}
+
+  - id: numpy-float16-long-row-sums
+    title: float16 sums along a row are rounded to float16 after every 8,192 elements
+    versions: "<2.3"
+    checked: "2.2.6"
+    when: {op: [sum, nansum, nanmean, prod], result.dtype: float16, length: {min: 8193}}
+    fails: {instead: accumulates in half precision}
+    why: >-
+      The inner loop sees one buffer at a time, and its accumulator is wide only within one. So 2048 and 1 in the
+      first buffer, and -2048 in the second, sum to 0.
+    category: policy
+    case:
+      op: sum
+      inputs:
+        x:
+          dtype: float16
+          shape: [8193]
+          fill: 0
+          set: [{at: [0], value: 2048}, {at: [1], value: 1}, {at: [8192], value: -2048}]

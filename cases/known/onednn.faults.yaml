@@ -2,13 +2,14 @@
 # its versions say otherwise. A lower bound of 3.3 or 3.7 follows the last release seen without the fault:
 # 3.3 to 3.5 and 3.7 to 3.10 were not tried.
 backend: onednn
+checked: "3.13.4"
 faults:
   - id: onednn-extreme-of-infinities
     title: The maximum of minus infinities is finite, as is the minimum of infinities
     when:
       - {op: amax, result.holds: -inf}
       - {op: amin, result.holds: inf}
-    fails: {kind: nonfinite, got: '-?(3\.\d+e\+38|65504\.0)'}
+    fails: {kind: nonfinite, gives: sign(exact) * largest}
     why: The reduction starts from the dtype's least or greatest finite value, so amax of [-inf, -inf] is -3.4e38.
     against_docs: "Reduction: each element of the destination is the max or min of the source along the axes"
     case:
@@ -19,10 +20,11 @@ faults:
   - id: onednn-int32-saturates-early
     title: An int32 result saturates at 2147483520
     when: {result.dtype: int32, result.greatest: {min: 2147483521}}
-    fails: {kind: value, got: '2147483520'}
+    fails: {gives: 'minimum(exact, 2147483520)'}
     why: >-
       A result is clamped while it is a float32, to the last float32 below 2^31. That is 127 short of the
       greatest int32.
+    category: policy
     case:
       op: scaled_sum
       inputs:
@@ -32,7 +34,9 @@ faults:
   - id: onednn-matmul-of-no-terms
     title: matmul with an inner size of zero leaves its result unwritten
     when: {op: matmul, length: 0, result.empty: false}
-    fails: [unwritten, value, nonfinite]
+    fails:
+      - unwritten
+      - {instead: returns garbage}
     why: The primitive does nothing if an operand is empty, though the result is not and should be zeros.
     case:
       op: matmul
@@ -50,10 +54,12 @@ faults:
       - {kind: precision, output: values, error: {max: 8e-6}}
       - {kind: precision, output: values, error: {max: 1.3e-4}, ulps: {max: 0.77}}
       - {kind: precision, output: values, ulps: {max: 0.51}}
+      - {output: grad, gives: grad - exp(y) * sum(grad)}
     why: >-
       The vectorised logarithm of the row's sum has an absolute error of up to 4e-6, which is a hundred
       float32 ulps of a result near -0.35. In bfloat16 it swamps a result near 0, and tips a rare other one to
       the wrong neighbour.
+    category: policy
     case:
       op: log_softmax
       inputs:
@@ -62,9 +68,13 @@ faults:
   - id: onednn-half-softmax
     title: softmax and log_softmax round an intermediate value to bfloat16
     versions: "<3.11"
+    checked: "3.2.0"
     depends_on: a CPU on which oneDNN has bfloat16, such as one with AVX-512
     when: {op: [softmax, log_softmax], dtype: halves, length: {min: 2}}
-    fails: {kind: precision, output: values}
+    fails:
+      - {when: {op: softmax}, output: values, gives: stored(exp(x - max(x))) / sum(exp(x - max(x)))}
+      - {when: {op: log_softmax}, output: values, gives: stored(x - max(x)) - log(sum(exp(x - max(x))))}
+      - {output: grad, instead: rounds every step}
     why: The destination serves as scratch space between two passes, so each element is rounded twice.
     against_docs: "Data Types: no downconversions are allowed by default"
     case:
@@ -75,7 +85,9 @@ faults:
   - id: onednn-norm-destination-layout
     title: Layer normalization ignores its destination's layout
     when: {op: [layer_norm, rms_norm], out.layout: {not: [contiguous, offset, nchw, any]}, out: true}
-    fails: [value, precision, nonfinite, unwritten, out-of-bounds]
+    fails:
+      - {output: values, instead: writes in another layout}
+      - {kind: [unwritten, out-of-bounds]}
     why: >-
       The fast implementation is chosen by the source's layout alone, and writes rows one after another
       whatever the destination's descriptor says.
@@ -89,7 +101,7 @@ faults:
   - id: onednn-norm-upstream-layout
     title: Layer normalization's backward pass ignores the upstream gradient's layout
     when: {op: [layer_norm, rms_norm], grad: true, grad.layout: {not: [contiguous, offset, nchw]}}
-    fails: {kind: [value, precision, nonfinite], output: grad}
+    fails: {output: grad, instead: reads in another layout}
     why: The fast implementation is chosen by the source's layout alone, and reads the upstream in that layout.
     against_docs: "Layer Normalization: different formats for src, diff_dst and diff_src are functionally supported"
     case:
@@ -102,7 +114,9 @@ faults:
     title: The gradient of RMS normalization has layer normalization's term for the mean
     versions: ">=3.9"
     when: {op: rms_norm, grad: true}
-    fails: {kind: [value, precision], output: grad.x}
+    fails:
+      output: grad.x
+      gives: exact - sum(grad * weight) / n / sqrt(sum(x * x) / n + eps)
     why: >-
       It subtracts the mean of the upstream, though no mean was subtracted going forward. For [1, 2, 3, 4] with
       upstream [1, 0, 0, 0], each element of the gradient is 0.091 too small.
@@ -135,6 +149,7 @@ faults:
     when: {op: softmax, spread: {min: 86}}
     fails: {kind: [value, precision], output: values, got: '0\.0', error: {max: 2e-38}}
     why: The vectorised exponential gives 0 below 1.7e-38, though float32 is normal down to 1.2e-38.
+    category: policy
     case:
       op: softmax
       inputs:
@@ -186,6 +201,7 @@ faults:
     why: >-
       The two descriptors are never compared, and the destination's dimensions are used for both. [1, 2, 3] into
       two elements gives the softmax of [1, 2], and an empty source makes it divide by zero.
+    category: policy
     case:
       op: softmax
       inputs:
@@ -201,6 +217,7 @@ faults:
     why: >-
       A destination with the source's dimensions counts as an invalid argument, so a sum over a batch of one
       fails. The check is deliberate, but the Reduction page does not mention it.
+    category: policy
     case:
       op: sum
       inputs:
@@ -215,7 +232,7 @@ faults:
       - {op: [sum, mean], dtype: int32, along_last: true, length: {min: 4096}, layout: *dense}
       - {op: sum, dtype: [int8, uint8], result.dtype: int32, along_last: true, length: {min: 65536}, layout: *dense}
       - {op: prod, dtype: int32, along_last: true, result.magnitude: {min: 16777217}, layout: *dense}
-    fails: value
+    fails: {instead: computes in float32, error: {max: 1e9}}
     why: >-
       The fast implementation converts each term to float32 first, so the sum of 2^30 + 63 and -2^30 is 0, and that
       of four million bytes is 0.4% off.
@@ -227,8 +244,10 @@ faults:
 
   - id: onednn-int32-product-loses-a-zero
     title: An int32 product with a zero among large factors is an extreme of int32
-    when: {op: prod, dtype: int32, along_last: true, result.holds: zero, length: {min: 6}, layout: *dense}
-    fails: {kind: value, got: '2147483520|-2147483648'}
+    when:
+      - {op: prod, dtype: int32, along_last: true, result.holds: zero, length: {min: 6}, layout: *dense}
+      - {op: prod, dtype: int32, ndim: 1, result.holds: zero, length: {min: 6}, layout: transposed}
+    fails: {gives: ['where(any(x == 0), 2147483520, exact)', 'where(any(x == 0), -2147483648, exact)']}
     why: The fast implementation multiplies in float32, where the other factors overflow and the zero makes a NaN.
     against_docs: "Accumulation mode: by default, integer primitives accumulate in s32"
     case:
@@ -252,10 +271,13 @@ faults:
         result.magnitude: {min: 2147483647}
         out.layout: [transposed, strided, nhwc, nChw8c, nChw16c]
       - {op: prod, dtype: int32, result.dtype: [int8, uint8], result.magnitude: [127, 128, 255]}
-    fails: value
+    fails:
+      - {dialect: {int_overflow: wrap, int_accumulator: result}}
+      - {when: {op: sum}, gives: 'minimum(int32(sum(x)), 2147483520)'}
     why: >-
       The fast implementation, for the trailing axes of a dense tensor, accumulates in float32 and saturates.
       The general one overflows an int32, so a column of 65536 and 65536 has the product 0.
+    category: policy
     case:
       op: prod
       inputs:
@@ -271,10 +293,11 @@ faults:
       - {op: mean, dtype: int32, magnitude: {min: 32768}, axis_sizes: 1}
       - {op: mean, dtype: int32, magnitude: {min: 32768}, layout: {not: [contiguous, offset, nchw]}}
       - {op: mean, dtype: int32, magnitude: {min: 32768}, out.layout: [transposed, strided, nhwc, nChw8c, nChw16c]}
-    fails: {kind: value, error: {min: 32768}}
+    fails: {gives: float32(float32(int32(sum(x))) / n)}
     why: >-
       The general implementation overflows an int32 before it divides, so a column of 2^30 and 2^30 has the mean
       -2^30. Along the trailing axes of a dense tensor the mean is right.
+    category: policy
     case:
       op: mean
       inputs:
@@ -294,7 +317,7 @@ faults:
         out.layout: [contiguous, offset, nchw]
         grad.layout: [contiguous, offset, nchw]
         last_dimension: 1
-    fails: {kind: [value, precision, nonfinite], output: grad.x}
+    fails: {output: grad.x, instead: writes in another layout}
     why: >-
       Along the innermost axis it takes a dense path, which is chosen without a look at the gradient's
       descriptor and writes the gradient in the upstream's order.
@@ -311,8 +334,9 @@ faults:
     title: softmax of a row of minus infinities is zeros in some layouts, and NaN in others
     versions: ">=3.7"
     when: {op: softmax, holds: -inf, result.holds: nan}
-    fails: {kind: nonfinite, output: values, got: '0\.0'}
+    fails: {output: values, gives: 'where(max(x) == -inf, 0, exact)'}
     why: The general implementation divides by 1 where the row's sum is 0. The vectorised one gives NaN.
+    category: policy
     case:
       op: softmax
       inputs:
@@ -328,7 +352,7 @@ faults:
       - {op: matmul, y.layout: [transposed, nhwc], y.shape: [1, {min: 2}, {min: 2}, 1]}
       - {op: matmul, y.layout: transposed, y.shape: [{min: 2}, 1, {min: 2}], ndim: 4}
       - {op: matmul, y.layout: transposed, y.shape: [{min: 2}, {min: 2}, 1], ndim: 4}
-    fails: [value, precision, nonfinite]
+    fails: {instead: reads in another layout}
     why: >-
       The fast implementation accepts an operand whose batch is innermost in memory, and reads the wrong
       elements. The MatMul page asks for a stride of 1 along the rows or the columns, but other operands that
@@ -342,10 +366,13 @@ faults:
   - id: onednn-float64-reduction
     title: A reduction from or to float64 is accepted, and computes nothing
     versions: ">=3.7,<3.13"
+    checked: "3.12"
     when:
       - {op: [sum, mean, prod, amax, amin], dtype: float64}
       - {op: [sum, mean, prod, amax, amin, vector_norm], result.dtype: float64}
-    fails: [unwritten, nonfinite, value]
+    fails:
+      - unwritten
+      - {instead: returns garbage}
     why: >-
       The CPU engine has no float64, but the general implementation does not check. It reads NaN from such a
       source, and leaves such a destination unwritten. Other releases answer "unimplemented".

@@ -1,17 +1,19 @@
 # torch.compile with Inductor. Each was reproduced with torch 2.13.0 alone, on a CPU.
 backend: torch-compile
+checked: "2.13.0"
 faults:
   - id: torch-compile-extremes-of-bytes
-    title: The extremes of 8-bit integers count zeros that are not there
+    title: The extremes of 8-bit integers count zeros or ones that are not there
     device: cpu
     depends_on: a CPU that has AVX2 or AVX-512
     when:
       - {op: amin, dtype: [int8, uint8], length: {min: 8}, holds: positive}
-      - {op: amax, dtype: int8, length: {min: 8}, holds: negative}
-    fails: {kind: value, got: "0"}
+      - {op: amax, dtype: int8, length: {min: 8}, least: {max: 0}}
+      - {op: amax, dtype: uint8, length: {min: 8}, holds: zero}
+    fails: {gives: [0, 1]}
     why: >-
-      The vectorised loop fills only part of a register, and then reduces all of it. With AVX-512 the least of
-      15 uint8 fives is 5, and that of 16 is 0.
+      The vectorised loop fills only part of a register, and then reduces all of it. The least of 32 uint8 fives
+      is 0 with AVX-512, and 1 with AVX2.
     against_docs: "torch.amin: the minimum value of each slice of the input tensor"
     case:
       op: amin
@@ -25,7 +27,7 @@ faults:
     when:
       - {op: argmin, dtype: [int8, uint8], length: {min: 8}, holds: positive}
       - {op: argmax, dtype: int8, length: {min: 8}, holds: negative}
-    fails: value
+    fails: {instead: returns garbage}
     why: >-
       The zeros in the unfilled part of a register beat a row that lies all on one side of zero. The index is then
       often 0, and sometimes far outside the row.
@@ -61,7 +63,7 @@ faults:
   - id: torch-compile-any-empty-axis-list
     title: any and all over an empty list of axes reduce every axis
     when: {op: [any, all], axis_form: empty, ndim: {min: 1}}
-    fails: shape
+    fails: {kind: shape, dialect: {any_empty_axis: all}}
     why: Inductor reads the list as it does for sum. Eager mode reduces nothing, so any([0, 3], dim=()) is [False, True].
     case:
       op: any
@@ -87,6 +89,7 @@ faults:
     why: >-
       It becomes index_put, which takes such an index. Eager mode refuses it, and so does Inductor for bfloat16,
       which it leaves to the eager kernel.
+    category: policy
     case:
       op: index_add
       inputs:
@@ -107,6 +110,7 @@ faults:
     why: >-
       Such a product becomes an elementwise one, which promotes. float32 [2, 2] times float64 [2] gives float64,
       and times float64 [2, 2] it is refused. Eager mode refuses both.
+    category: policy
     case:
       op: matmul
       inputs:
@@ -117,10 +121,12 @@ faults:
   - id: torch-compile-mean-casts-first
     title: mean into float16 or bfloat16 casts its input first, unless that is float32
     when: {op: mean, result.dtype: halves, casts: true, dtype: {not: [float32, bool, int8, uint8]}}
-    fails: {kind: [value, precision, nonfinite], output: values}
+    fails: {output: values, dialect: {mean_cast: first}}
     why: >-
       That is the order that the docs of mean give, but eager mode casts only the result, and so does Inductor for
       float32. With dtype=float16 the mean of [2049, -2048] is 0 from float64, and 0.5 from float32 or eagerly.
+    category: documented
+    documented_in: "torch.mean: the input tensor is cast to dtype before the operation is performed"
     case:
       op: mean
       inputs:
@@ -130,7 +136,7 @@ faults:
   - id: torch-compile-skips-cast-to-halves
     title: sum, nansum, nanmean and prod into float16 or bfloat16 do not round their input
     when: {op: [sum, nansum, nanmean, prod], result.dtype: halves, casts: true, dtype: {not: [bool, int8, uint8]}}
-    fails: {kind: [value, precision, nonfinite], output: values}
+    fails: {output: values, instead: computes in float32}
     why: >-
       Inductor computes these dtypes in float32, and casts the input straight to that. With dtype=float16, 2049 and
       -2048 sum to 1, and to 0 in eager mode.
@@ -146,10 +152,11 @@ faults:
     when:
       - {op: [sum, nansum, mean, nanmean, prod], out: true, args.dtype: null, casts: true, dtype: floats}
       - {op: [sum, nansum], out.dtype: floats, args.dtype: null, casts: true}
-    fails: {kind: [value, precision, nonfinite], output: values}
+    fails: {output: values, instead: casts last}
     why: >-
       Eager mode computes in the destination's dtype. [0.75, 0.75, 1.75] sums into int32 as 3 and not 1, and a
       float64 destination gets only the precision of a float32 input.
+    category: policy
     case:
       op: sum
       inputs:

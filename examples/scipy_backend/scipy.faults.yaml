@@ -1,6 +1,7 @@
 # What the probes found in SciPy 1.17.1. Pass this file to `opconform run` with --known.
 backend: scipy
 versions: "<1.18"
+checked: "1.17.1"
 faults:
   - id: scipy-softmax-of-nothing
     title: softmax along an empty axis raises

@@ -54,7 +54,7 @@ def read_case(node: Any, prefix: str | None, title: str, origin: str, path: Path
     out = case.read("out", remembered, read_destination)
     claims: Claims | None = case.read("expect", remembered, _claims, op, str(path))
     tolerance = case.read("tolerance", remembered, _tolerance)
-    dialect = case.read("dialect", remembered, _dialect, default={})
+    dialect = case.read("dialect", remembered, read_dialect, default={})
     repeat = case.read("repeat", fields.truth, default=False)
     seed, note = case.read("seed", fields.seed), case.read("note", fields.text, default="")
     first = next(iter(inputs.values())).parts if inputs else {}
@@ -225,7 +225,7 @@ def _tolerance(node: Any) -> Tolerance:
         raise Wrong(str(error)) from None
 
 
-def _dialect(node: Any) -> dict[str, str]:
+def read_dialect(node: Any) -> dict[str, str]:
     dialect = Fields(node, "dialect", SWITCHES, "switch")
     for name in node:
         if name in SWITCHES and node[name] is None:

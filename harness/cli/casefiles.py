@@ -38,10 +38,13 @@ def validate(
         from opconform.known import load_known
 
         with casefile.gathering(mistakes):
-            counts["known fault"] = len(load_known(faults))
+            entries = load_known(faults)
+            counts["known fault"] = len(entries)
+            for warning in filter(None, [entry.warning for entry in entries]):
+                typer.echo(warning, err=True)
     if mistakes:
         raise casefile.CaseFileError(mistakes)
-    found = " and ".join(plural(count, noun) for noun, count in counts.items() if count)
+    found = " and ".join(plural(count, noun) for noun, count in counts.items() if count) or "Nothing"
     typer.echo(f"{found} in {plural(len(files), 'file')}: no mistakes")
 
 
@@ -87,8 +90,7 @@ def draft(
     except ResultsError as error:
         raise UsageError(str(error)) from None
     for subject in skipped:
-        typer.echo(f"No entry for {subject}: the results hold none of its cases in full.", err=True)
-    if entries:
-        typer.echo(draft_text(entries).encode(), nl=False)
-    elif not skipped:
+        typer.echo(f"No entry for {subject}.", err=True)
+    typer.echo(draft_text(entries).encode(), nl=False)
+    if not entries and not skipped:
         typer.echo("The run has no failures, so there is nothing to draft.", err=True)

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 from packaging.specifiers import InvalidSpecifier, Specifier, SpecifierSet
 from packaging.version import InvalidVersion, Version
@@ -14,64 +14,26 @@ from packaging.version import InvalidVersion, Version
 from opconform.adapters.names import shown
 from opconform.case import Case
 from opconform.casefile import fields
-from opconform.casefile.cases import OUTPUTS, read_case
+from opconform.casefile.cases import read_case
 from opconform.casefile.claims import check_claims
 from opconform.casefile.discovery import BUNDLED, FAULTS_SUFFIX, StrPath, find_files
 from opconform.casefile.fields import Fields, choice, each
 from opconform.casefile.loading import read_entries
 from opconform.casefile.mistakes import CaseFileError, Mistake, Wrong, gathering
-from opconform.casefile.syntax import Map
+from opconform.casefile.syntax import Map, read_documents
 from opconform.inputs import build_call
-from opconform.known.conditions import Condition, When, read_condition, read_when, unmet
+from opconform.known.conditions import When, read_when, unmet
 from opconform.known.facts import FACTS
-from opconform.reference import OPS, SWITCHES, Expectation, expect
+from opconform.known.symptoms import Symptom, read_symptom
+from opconform.reference import SWITCHES, Expectation, expect
 from opconform.reports import results
-from opconform.reports.results import Backend, Element, Failure, FailureKind
+from opconform.reports.results import Backend
 
 ENTRY_KEYS = (
-    *("id", "title", "backend", "versions", "device", "depends_on"),
-    *("when", "fails", "why", "against_docs", "case"),
+    *("id", "title", "backend", "versions", "checked", "device", "depends_on"),
+    *("when", "fails", "why", "category", "against_docs", "documented_in", "case"),
 )
-FAILURE_KINDS = get_args(FailureKind)
-OUTPUT_NAMES = (
-    *OUTPUTS,
-    "grad",
-    *dict.fromkeys(f"grad.{one.name}" for op in OPS.values() for one in op.inputs),
-)
-FAILS_KEYS = ("kind", "output", "message", "got", "ulps", "error")
-
-
-@dataclass(frozen=True)
-class Symptom:
-    """One way in which the calls of an entry fail."""
-
-    kinds: tuple[str, ...]
-    outputs: tuple[str, ...] = ()  # "grad" stands for every gradient
-    message: re.Pattern[str] | None = None  # sought in the message and in the diagnosis
-    got: re.Pattern[str] | None = None  # the whole of the worst element
-    ulps: Condition | None = None
-    error: Condition | None = None  # on that element's distance from its exact value
-
-    def shows_in(self, failure: Failure) -> bool:
-        worst = failure.worst
-        names = (failure.output, failure.output.partition("[")[0], failure.output.partition(".")[0])
-        return bool(
-            failure.kind in self.kinds
-            and (not self.outputs or any(name in self.outputs for name in names))
-            and (
-                not self.message or self.message.search(failure.message) or self.message.search(failure.cause)
-            )
-            and (not self.got or (worst and self.got.fullmatch(worst.got)))
-            and (not self.ulps or (worst and self.ulps.met([worst.ulps])))
-            and (not self.error or (worst and self.error.met([_distance(worst)])))
-        )
-
-
-def _distance(element: Element) -> float | None:
-    try:
-        return abs(float(element.got) - float(element.exact))
-    except ValueError:  # bools
-        return None
+CATEGORIES = ("fault", "documented", "policy")
 
 
 @dataclass(frozen=True)
@@ -80,18 +42,34 @@ class KnownFault:
     title: str
     backends: tuple[str, ...]  # names, which may hold `*`
     versions: str  # specifiers; empty for every version
+    checked: str  # the latest version on which it was reproduced
     device: str
     depends_on: str  # what else a machine needs to show the fault; empty if every one shows it
     when: tuple[When, ...]  # alternatives
     fails: tuple[Symptom, ...]  # alternatives
     why: str
-    against_docs: str  # the source that the behaviour contradicts; empty if it is undocumented
+    category: str  # one of CATEGORIES
+    against_docs: str  # the source that the behaviour contradicts, if any
+    documented_in: str  # the source that announces it, if any
     case: Case
     file: str
     line: int
 
     def record(self) -> results.KnownFault:
-        return results.KnownFault(self.id, self.title, self.why)
+        checked = f" Last reproduced with version {self.checked}." * bool(self.checked)
+        return results.KnownFault(self.id, self.title, self.why + checked, self.category, self.warning)
+
+    @property
+    def warning(self) -> str:
+        """What its author should be told, if anything."""
+        accepted = next(filter(None, [symptom.unchecked for symptom in self.fails]), "")
+        if not accepted:
+            return ""
+        keys = "`message`" if accepted == "exception" else "`instead`, `gives`, `ulps` or `error`"
+        return (
+            f"{self.file}:{self.line}: {self.id} accepts any {accepted}, so it can hide a new fault."
+            f" Narrow its `fails` with {keys}."
+        )
 
     def names(self, backend: str) -> bool:
         name = backend.partition("@")[0]
@@ -103,10 +81,6 @@ class KnownFault:
             and _on(self.device, backend.device)
             and _within(self.versions, backend.version)
         )
-
-    def matches(self, expectation: Expectation, failure: Failure) -> bool:
-        """Whether this is one of the entry's calls, failing in the entry's way."""
-        return any(symptom.shows_in(failure) for symptom in self.fails) and self.covers(expectation)
 
     def covers(self, expectation: Expectation) -> bool:
         return any(unmet(when, expectation) is None for when in self.when)
@@ -160,7 +134,7 @@ def _load(files: list[Path], mistakes: list[Mistake], *, checked: bool) -> list[
         nodes: list[Any] = []
         with gathering(mistakes):
             nodes, found = read_entries(path, "faults", ENTRY_KEYS)
-            mistakes += found
+            mistakes += found if found and not _lists_none(path) else []
         for line, node, _ in nodes:
             try:
                 entry = _entry(node, path)
@@ -178,6 +152,12 @@ def _load(files: list[Path], mistakes: list[Mistake], *, checked: bool) -> list[
     return list(entries.values())
 
 
+def _lists_none(path: Path) -> bool:
+    """As the draft of a run without failures does."""
+    documents, mistakes = read_documents(path)
+    return not mistakes and [node for _, node in documents] == [{"faults": []}]
+
+
 def _entry(node: Any, path: Path) -> KnownFault:
     entry = Fields(node, "entry", ENTRY_KEYS)
     entry.require("id", "title", "backend", "when", "fails", "why", "case")
@@ -190,16 +170,23 @@ def _entry(node: Any, path: Path) -> KnownFault:
         entry.read("title", fields.text, default="").strip(),
         entry.read("backend", each, _backend),
         entry.read("versions", _versions, default=""),
+        entry.read("checked", fields.text, default=""),
         entry.read("device", fields.text, default=""),
         entry.read("depends_on", fields.text, default="").strip(),
         entry.read("when", each, read_when),
-        entry.read("fails", each, _symptom),
+        entry.read("fails", each, read_symptom),
         entry.read("why", fields.text, default="").strip(),
+        entry.read("category", choice, "category", CATEGORIES, default="fault"),
         entry.read("against_docs", _source, default=""),
+        entry.read("documented_in", fields.text, default="").strip(),
         entry.read("case", _case, identifier, path),
         str(path),
         node.line,
     )
+    if fault.category == "documented":
+        entry.require("documented_in")
+    if fault.category != "fault" and fault.against_docs:
+        entry.refuse("against_docs", "what contradicts the docs has the category fault")
     entry.finish()
     return fault
 
@@ -230,30 +217,6 @@ def _versions(value: Any) -> str:
         return ",".join(str(Specifier(part)) for part in text.split(","))
     except InvalidSpecifier:
         raise Wrong(f'expected specifiers such as ">=2.11,<2.14", not {shown(value)}') from None
-
-
-def _symptom(node: Any) -> Symptom:
-    if not isinstance(node, Map):
-        return Symptom((choice(node, "kind of failure", FAILURE_KINDS),))
-    fails = Fields(node, "fails", FAILS_KEYS)
-    fails.require("kind")
-    symptom = Symptom(
-        fails.read("kind", each, choice, "kind of failure", FAILURE_KINDS),
-        fails.read("output", each, choice, "output", OUTPUT_NAMES, default=()),
-        fails.read("message", _pattern),
-        fails.read("got", _pattern),
-        fails.read("ulps", read_condition, FACTS["size"]),
-        fails.read("error", read_condition, FACTS["size"]),
-    )
-    fails.finish()
-    return symptom
-
-
-def _pattern(value: Any) -> re.Pattern[str]:
-    try:
-        return re.compile(fields.text(value))
-    except (re.error, OverflowError, RecursionError) as error:
-        raise Wrong(f"not a regular expression: {error}") from None
 
 
 def _case(node: Any, identifier: str, path: Path) -> Case:

@@ -11,6 +11,7 @@ from typing import Any, Literal, get_args
 import numpy as np
 
 from opconform.casefile.validity import lazy_tensor
+from opconform.hypotheses import has_rows
 from opconform.reference import OPS, SWITCHES, Call, Expectation, InvalidCall, Tensor
 from opconform.reference.axes import checked_axes
 from opconform.reference.call import ErrorKind
@@ -118,7 +119,7 @@ TENSOR_FACTS = {
 
 def _axes(call: Call) -> tuple[int, ...] | None:
     """The axes that the op works along; None if it has none, or they are invalid."""
-    if "axis" not in call.args and OPS[call.op].traits.structure not in ("rowwise", "weighted"):
+    if "axis" not in call.args and not has_rows(call.op):
         return None
     try:
         return checked_axes(call.args.get("axis", -1), call.x.ndim, Dialect(call.dialect))

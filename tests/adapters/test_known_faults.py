@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from known_mutants import absorbed, covered, small_cases
 
 from opconform import UsageError
 from opconform.casefile.discovery import BUNDLED
@@ -14,7 +15,16 @@ from opconform.running.bench import Bench, Settings
 from opconform.running.targets import find_target
 
 ROOT = Path(__file__).parents[2]
+MANUAL = (ROOT / "docs/known-faults.md").read_text(encoding="utf-8")
 FAULTS = load_known([BUNDLED / "known"])
+
+# Their minimal cases read memory that the harness cannot fill beforehand.
+UNINITIALISED = {
+    "paddle-extreme-gradient-of-high-rank",
+    "paddle-to-dense-gradient-dense-dimensions",
+    "paddle-norm-of-scalar",
+    "torch-compile-positions-in-bytes",
+}
 
 # What the first call would otherwise import anew in each script's process.
 LAZY_IMPORTS = {"torch-compile": "torch._inductor.compile_fx"}
@@ -28,22 +38,41 @@ def shows(failure, ending, printed):
     return ending.startswith(usual.get(failure.kind, "AssertionError"))
 
 
-@pytest.mark.parametrize("backend", sorted({fault.backends[0] for fault in FAULTS}))
-def test_each_fault_shows_in_its_script(backend, tmp_path):
+@pytest.fixture(scope="module", params=sorted({fault.backends[0] for fault in FAULTS}))
+def bench(request):
     try:
-        bench = Bench([find_target(backend)], Settings("cpu", timeout=600))
+        started = Bench([find_target(request.param)], Settings("cpu", timeout=600))
     except UsageError as error:
         if "is not installed" not in str(error):
             raise
         pytest.skip(str(error))
-    with bench:
-        (installed,) = bench.backends
-        faults = [fault for fault in installed.known if fault.backends[0] == backend]
-        results = minimal_results(bench.lane, installed, faults)
+    with started:
+        yield started
+
+
+def test_no_entry_absorbs_a_wrong_answer(bench):
+    (backend,) = bench.backends
+    # These compile each call, and the last two share their entries with `paddle`.
+    more = {"jax": 1, "torch-compile": 0, "paddle-static": 0, "paddle-phi": 0}.get(backend.name, 6)
+    count, lines = absorbed(covered(bench, small_cases(bench, "quick", 1000, "cases"), more), backend.known)
+    assert count or backend.name.startswith("array-api")  # whose one entry is about an invalid call
+    listed = MANUAL.partition("### What the bundled entries still accept")[2]
+    assert [line for line in lines if f"`{line.partition(':')[0]}`" not in listed] == []
+
+
+def test_each_fault_shows_in_its_script(bench, tmp_path):
+    (installed,) = bench.backends
+    backend = installed.name
+    faults = [fault for fault in installed.known if fault.backends[0] == backend]
+    results = minimal_results(bench.lane, installed, faults)
     if not faults:
         pytest.skip("no entry applies to the installed version")
 
-    shown = {f.id: results[f.id] for f in faults if not f.depends_on or results[f.id].failure}
+    # What a library finds in memory that it never wrote may be right, or differ in the script's process.
+    by_chance = [f for f in faults if f.id in UNINITIALISED]
+    assert {results[f.id].verdict for f in by_chance} <= {"known", "fixed", "pass"}
+    sure = [f for f in faults if f not in by_chance and (not f.depends_on or results[f.id].failure)]
+    shown = {f.id: results[f.id] for f in sure}
     assert {name: (result.verdict, result.known) for name, result in shown.items()} == {
         name: ("known", name) for name in shown
     }

@@ -13,8 +13,11 @@ from opconform.casefile.discovery import BUNDLED
 from opconform.inputs import build_call
 from opconform.known import bundled_known, load_known
 from opconform.known.facts import CALL_FACTS, FACTS, TENSOR_FACTS
+from opconform.known.formulas import FUNCTIONS, NAMES
+from opconform.known.instead import METHODS, READINGS
 from opconform.reference import expect
-from opconform.reports.results import Backend, Element, Failure
+from opconform.reference.dtypes import DTYPES
+from opconform.reports.results import Backend
 
 MANUAL = (Path(__file__).parents[2] / "docs" / "known-faults.md").read_text(encoding="utf-8")
 PLAIN = "op: sum, inputs: {x: {values: [[1, 2, 3], [4, 5, 6]]}}"
@@ -89,8 +92,8 @@ MATMUL = "op: matmul, inputs: {x: {values: [1]}, y: {values: %s}}"
 )
 def test_conditions(tmp_path, when, inside, outside):
     fault = entry(tmp_path, inside, when=f"[{{op: prod}}, {{{when}}}]")
-    assert fault.matches(expectation(inside), Failure("value", ""))
-    assert not fault.matches(expectation(outside), Failure("value", ""))
+    assert fault.covers(expectation(inside))
+    assert not fault.covers(expectation(outside))
 
 
 @pytest.mark.parametrize(
@@ -107,29 +110,6 @@ def test_every_fact_can_be_asked_of_odd_calls(case):
     asked = expectation(case)
     values = {name: list(fact.values(asked)) for name, fact in FACTS.items()}
     assert values["x"] == [True] and values["weight.dtype"] == []
-
-
-@pytest.mark.parametrize(
-    ("fails", "same", "different"),
-    [
-        ("[value, crash]", Failure("crash", ""), Failure("timeout", "")),
-        ("{kind: value, output: grad}", Failure("value", "", "grad.x"), Failure("value", "", "values")),
-        (
-            "{kind: value, message: 'last \\d'}",
-            Failure("value", "", cause="drops the last 1"),
-            Failure("value", "last"),
-        ),
-        (
-            "{kind: value, got: -?inf, ulps: {not: {max: 4}}}",
-            Failure("value", "", worst=Element([], "-inf", "1", "1", "1")),
-            Failure("value", "", worst=Element([], "nan", "1", "1", "1")),
-        ),
-    ],
-)
-def test_a_different_failure_of_the_same_call_is_not_known(tmp_path, fails, same, different):
-    fault = entry(tmp_path, fails=fails)
-    assert fault.matches(expectation(PLAIN), same)
-    assert not fault.matches(expectation(PLAIN), different)
 
 
 @pytest.mark.parametrize(
@@ -174,6 +154,18 @@ def test_backends_and_devices(tmp_path):
         ),
         ({"fails": "valeu"}, "did you mean 'value'?"),
         ({"fails": "{kind: value, message: '('}"}, "not a regular expression"),
+        ({"fails": "{instead: drops nan}"}, "did you mean 'drops NaN'?"),
+        ({"fails": "{instead: [drops NaN, casts last]}"}, "do not combine"),
+        ({"fails": "{kind: crash, gives: 0}"}, "describe an output"),
+        ({"fails": "{gives: summ(x)}"}, "did you mean 'sum'?"),
+        ({"fails": "{gives: 'sum(x, 1)'}"}, "sum takes 1 argument, not 2"),
+        ({"fails": "{gives: x +}"}, "not a formula"),
+        ({"fails": "{gives: x.__class__}"}, "a formula cannot hold"),
+        ({"fails": "{gives: import os; x}"}, "expected NAME = ..."),
+        ({"fails": "{gives: '" + "-" * 900 + "x'}"}, "not a formula"),
+        ({"fails": "{dialect: {empty_axis: some}}"}, "unknown answer"),
+        ({"category": "documented"}, "'documented_in' is missing"),
+        ({"category": "policy", "against_docs": "a page"}, "has the category fault"),
         ({"versions": "new"}, "expected specifiers"),
         ({"why": ""}, "'why' is missing"),
         ({"case": PLAIN + ", expect: {values: 1}"}, ":8: expected values = 1, but the reference gives 21"),
@@ -188,7 +180,8 @@ def test_mistakes(tmp_path, keys, cause):
 
 def test_the_manual_has_a_valid_example_and_every_fact(tmp_path):
     assert load_known([write(tmp_path, re.search("```yaml\n(.*?)```", MANUAL, re.S)[1], "a.faults.yaml")])
-    assert [name for name in [*CALL_FACTS, *TENSOR_FACTS] if f"`{name}`" not in MANUAL] == []
+    words = [*CALL_FACTS, *TENSOR_FACTS, *READINGS, *METHODS, *NAMES, *FUNCTIONS.keys() - set(DTYPES)]
+    assert [name for name in words if f"`{name}`" not in MANUAL] == []
 
 
 def test_bundled_entries_are_valid_and_found_by_their_backends():
@@ -197,4 +190,5 @@ def test_bundled_entries_are_valid_and_found_by_their_backends():
         assert [fault.id for fault in bundled_known([name])] == [
             fault.id for fault in entries if fault.names(name)
         ]
+    assert [fault.id for fault in entries if fault.warning or not fault.checked] == []
     assert bundled_known(["reference", "triton"]) == []

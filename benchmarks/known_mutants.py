@@ -1,0 +1,141 @@
+"""Do the bundled known faults hide new ones? Spoil the libraries' answers on the calls that entries cover.
+
+    python benchmarks/known_mutants.py numpy torch --depth standard
+
+A mutant is absorbed if its verdict is `known`. Only entries about garbage should absorb any.
+"""
+
+import argparse
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from opconform.case import Case
+from opconform.judge import decide
+from opconform.known import KnownFault
+from opconform.reference import OPS, Expectation
+from opconform.reference.dtypes import Array
+from opconform.reports.results import Result
+from opconform.running.backends import Backend, Route
+from opconform.running.bench import Bench, Settings
+from opconform.running.lane import expectation_on
+from opconform.running.plan import Plan, Selection
+from opconform.running.targets import find_target
+from opconform.running.wire import Reply
+from opconform.trial import Trial
+
+
+@dataclass(frozen=True)
+class Answered:
+    trial: Trial
+    expectation: Expectation
+    route: Route
+    reply: Reply
+
+    def judged(self, known: Sequence[KnownFault], outputs: dict[str, Array] | None = None) -> Result:
+        result = self.trial.blank("")
+        reply = replace(self.reply, outputs={**self.reply.outputs, **(outputs or {})})
+        decide(self.trial, result, self.expectation, reply, self.route, known, diagnosis=False)
+        return result
+
+
+def spoilt(got: Array) -> Iterator[tuple[str, Array]]:
+    """Wrong answers that differ from `got` by a tenth or more in some element."""
+    wide = np.atleast_2d(got).reshape(-1, got.shape[-1] if got.ndim > 1 else 1).astype(np.float64)
+    finite = np.where(np.isfinite(wide), wide, 0)
+    scaled, swapped = wide.copy(), wide.copy().reshape(-1)
+    scaled[np.abs(finite).max(1).argmax()] *= 0.75
+    ends = [finite.argmin(), finite.argmax()]
+    swapped[ends] = swapped[ends[::-1]]
+    mutants = {"constant": np.full_like(wide, 42), "zero": np.zeros_like(wide), "scaled row": scaled}
+    for name, values in (mutants | {"swap": swapped}).items():
+        mutant = values.astype(got.dtype).reshape(got.shape)
+        if not np.allclose(mutant.astype(np.float64), got.astype(np.float64), 0.1, 0, equal_nan=True):
+            yield name, mutant
+
+
+def verdicts(answered: Answered, known: Sequence[KnownFault]) -> Iterator[tuple[str, list[str]]]:
+    """For each mutant of each output, its name and the entries that absorb it."""
+    for output, got in answered.reply.outputs.items():
+        expected = answered.expectation.outputs.get(output)
+        for name, mutant in spoilt(got) if expected and got.size else ():
+            changed = ~np.isclose(mutant.astype(np.float64), got.astype(np.float64), 0.1, 0, equal_nan=True)
+            if (
+                got.shape == expected.shape
+                and expected.admits(mutant.astype(expected.low.dtype))[changed].all()
+            ):
+                continue  # the reference itself accepts what was changed
+            result = answered.judged(known, {output: mutant})
+            yield f"{name} in {output}", [result.known, *result.also_known] * (result.verdict == "known")
+
+
+def covered(bench: Bench, cases: Iterable[Case], most: float) -> Iterator[Answered]:
+    """The minimal case of each entry, and `most` more of the valid calls that it covers."""
+    (backend,) = bench.backends
+    taken: Counter[str] = Counter()
+    for case in cases:
+        ops = {fault.id for fault in backend.known if taken[fault.id] < most and _may_cover(fault, case.op)}
+        if not ops and case.origin != "known":
+            continue
+        trial = Trial(case)
+        if isinstance(route := backend.route(case, trial.call), str):
+            continue
+        expectation = expectation_on(trial, route)
+        covering = [fault.id for fault in backend.known if fault.id in ops and fault.covers(expectation)]
+        if expectation.outputs and (covering or case.origin == "known"):
+            taken.update(covering * (case.origin != "known"))
+            yield Answered(trial, expectation, route, _reply(bench, backend, expectation))
+
+
+def _may_cover(fault: KnownFault, op: str) -> bool:
+    return any(dict(when)["op"].met([op]) for when in fault.when if "op" in dict(when)) or op == fault.case.op
+
+
+def _reply(bench: Bench, backend: Backend, expectation: Expectation) -> Reply:
+    worker = bench.lane.worker(backend.target)
+    (reply,) = worker.run(backend.adapter, [expectation.call], "run")
+    if any(fault.covers(expectation) for fault in backend.overruns):
+        worker.stop()
+    return reply
+
+
+@np.errstate(all="ignore")
+def absorbed(calls: Iterable[Answered], known: Sequence[KnownFault]) -> tuple[int, list[str]]:
+    """The number of mutants, and a line for each that is absorbed with no entry about garbage involved."""
+    garbage = {fault.id for fault in known if any(way.is_garbage for way in fault.fails)}
+    count, lines = 0, []
+    for answered in calls:
+        # Where a fault does not show on this machine, a mutant may be just what it gives on another.
+        shows = answered.judged(known).failure
+        for name, entries in verdicts(answered, [one for one in known if shows or not one.depends_on]):
+            count += 1
+            if entries and garbage.isdisjoint(entries):
+                lines.append(f"{', '.join(entries)}: {name} of {answered.trial.case.id}")
+    return count, lines
+
+
+def small_cases(bench: Bench, depth: str, size: float, only: str = "") -> Iterator[Case]:
+    ops = [op for op in OPS if any(_may_cover(fault, op) for fault in bench.backends[0].known)]
+    for case in Plan(Selection(ops=ops, depth=depth, only=only)).cases(bench):
+        if case.origin == "known" or all(math.prod(spec.shape) <= size for spec in case.inputs.values()):
+            yield case
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("backends", nargs="+")
+    parser.add_argument("--depth", default="quick")
+    parser.add_argument("--size", type=int, default=50_000, help="the most elements of an input")
+    options = parser.parse_args()
+    for name in options.backends:
+        with Bench([find_target(name)], Settings("cpu", timeout=600)) as bench:
+            calls = covered(bench, small_cases(bench, options.depth, options.size), math.inf)
+            count, lines = absorbed(calls, bench.backends[0].known)
+        print(f"{name}: {len(lines)} of {count:,} mutants absorbed", *lines, sep="\n  ")
+
+
+if __name__ == "__main__":
+    main()
