@@ -89,7 +89,7 @@ def _answer(adapter: Adapter, call: Call, memory: dict[str, Placed]) -> Reply:
         # A copy, since the library may use that memory again before the reply is sent.
         shared = output.nbytes < LARGE or "out" in memory or name in memory or answer.overwritten
         outputs[name] = np.array(output) if shared else np.asarray(output)
-    _restore(call, memory, answer.overwritten)
+    _restore(call, memory, answer.overwritten)  # so that only what lies around them counts as damage
     damage = _damage(call, answer, memory, checksums)
     return replace(damage, outputs=outputs) if damage else Reply("answer", "", outputs)
 
@@ -101,7 +101,6 @@ def _given(call: Call, name: str) -> Tensor:
 
 
 def _restore(call: Call, memory: Mapping[str, Placed], names: Collection[str]) -> None:
-    """Put back the values of tensors that the call may write, so that only what lies around them counts."""
     for name in names:
         if memory[name].stored.size:
             memory[name].write(_given(call, name).values)
@@ -119,10 +118,10 @@ def account(error: BaseException) -> str:
 
 def _call_on_other_values(adapter: Adapter, call: Call, memory: dict[str, Placed]) -> None:
     """Leave in any cache, keyed by shape or by address, an answer that is wrong for the real call."""
-    decoys = decoy_values(call)
-    for name, values in decoys.items():
+    for name, values in decoy_values(call).items():
         memory[name].write(values)
-    _restore(call, memory, {*decoys, *adapter.run(call, dict(memory)).overwritten})
+    adapter.run(call, dict(memory))
+    _restore(call, memory, memory.keys() - {"out"})
     if out := memory.get("out"):
         poison = unwritten_bits(out.dtype)
         out.stored.view(poison.dtype).fill(poison)
