@@ -2,12 +2,13 @@
 
     python benchmarks/simulator_speed.py
 
-Exits 1 if a ratio is below its goal. Times are CPU time on one thread: the best of several launches.
+Exits 1 if a ratio is below its goal. Times are CPU time on one thread: the best launch after the first.
 """
 
 import os
 
 os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
+os.environ["TRITON_ALWAYS_COMPILE"] = "1"  # so that a first launch makes its IR
 
 import subprocess
 import sys
@@ -86,7 +87,7 @@ WORKLOADS = {
 def timed(kernel, grid, arguments, result, expected):
     """The first launch, and the best of those in the next second."""
     times = []
-    while len(times) < 3 or sum(times[1:]) < 1:
+    while sum(times[1:]) < 1:
         start = time.process_time()
         kernel[grid](*arguments)
         times.append(time.process_time() - start)

@@ -20,6 +20,9 @@ from opconform.simulator.values import (
 Combiner = Callable[[Sequence[Value]], Sequence[Value]]
 Index = tuple[slice | int, ...]
 
+# Up to this length each lane takes in the one 1, 2, 4, ... before it, as in a warp. That has fewest steps.
+_SHORT_SCAN = 256
+
 
 def _aligned(values: Sequence[Value], block: tuple[int, ...]) -> list[Value]:
     """With the same full shape."""
@@ -68,23 +71,38 @@ def _reduce(op: Op, combine: Combiner) -> Rule:
 
 
 def _scan(op: Op, combine: Combiner) -> Rule:
-    """Each lane takes in the one 1, 2, 4, ... before it, as the shuffles of a warp do."""
     axis, block = 1 + int(op.attribute("axis")), op.inputs[0].shape
     order = _along(axis, slice(None, None, -1 if op.attribute("reverse") == "true" else 1))
 
-    def join(a: Array, b: Array) -> Array:
-        return np.concatenate(
-            [_covering(a, (len(b), *a.shape[1:])), _covering(b, (len(a), *b.shape[1:]))], axis
-        )
+    def part(values: Sequence[Value], *bounds: int | None) -> list[Value]:
+        return _part(values, _along(axis, slice(*bounds)))
+
+    def woven(pieces: Sequence[Sequence[Value]], places: Sequence[slice], length: int) -> list[Value]:
+        def weave(*arrays: Array) -> Array:
+            shape = (max(map(len, arrays)), *block[: axis - 1], length, *block[axis:])
+            whole = np.empty(shape, arrays[0].dtype)
+            for array, place in zip(arrays, places, strict=True):
+                whole[_along(axis, place)] = array
+            return whole
+
+        return [rearranged(weave, *parts) for parts in zip(*pieces, strict=True)]
+
+    def scanned(values: Sequence[Value], length: int) -> Sequence[Value]:
+        if length > _SHORT_SCAN:  # scan the sums of neighbours, which is half the work, and fill in the rest
+            odd = scanned(
+                _combined(combine, part(values, 0, None, 2) + part(values, 1, None, 2)), length // 2
+            )
+            even = _combined(combine, part(odd, -1) + part(values, 2, None, 2))
+            return woven(
+                [part(values, 1), odd, even], [slice(1), slice(1, None, 2), slice(2, None, 2)], length
+            )
+        for step in [1 << level for level in range(length.bit_length() - 1)]:
+            later = _combined(combine, part(values, -step) + part(values, step, None))
+            values = woven([part(values, step), later], [slice(step), slice(step, None)], length)
+        return values
 
     def scan(*operands: Value) -> Value | Sequence[Value]:
-        values, step = _part(_aligned(operands, block), order), 1
-        while step < block[axis - 1]:
-            earlier, own = (_part(values, _along(axis, part)) for part in (slice(-step), slice(step, None)))
-            done, later = _part(values, _along(axis, slice(step))), _combined(combine, earlier + own)
-            values = [rearranged(join, *pair) for pair in zip(done, later, strict=True)]
-            step *= 2
-        return _results(_part(values, order))
+        return _results(_part(scanned(_part(_aligned(operands, block), order), block[axis - 1]), order))
 
     return general(scan)
 

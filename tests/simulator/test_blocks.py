@@ -99,7 +99,8 @@ def test_a_block_that_is_the_same_along_an_axis_is_still_summed_in_full():
     check(spread, x, x.sum(2, True) * torch.arange(1, 5) + 8)
 
 
-def test_a_scan_keeps_the_order_of_a_combiner_of_two_values():
+@pytest.mark.parametrize("length", [16, 1024])
+def test_a_scan_keeps_the_order_of_a_combiner_of_two_values(length):
     @triton.jit
     def compose(a1, b1, a2, b2):
         return a1 * a2, b1 * a2 + b2
@@ -115,7 +116,7 @@ def test_a_scan_keeps_the_order_of_a_combiner_of_two_values():
             states.append(states[-1] * column.fmod(3) + column)
         return torch.stack(states[1:], -1)
 
-    x = whole_numbers(3, 2, 16, dtype=torch.int32)
+    x = whole_numbers(3, 2, length, dtype=torch.int32)
     check(recurrence, x, torch.stack([serial(x), serial(x.flip(2)).flip(2)], -1))
 
 
