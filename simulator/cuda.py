@@ -7,13 +7,20 @@ that asks where a tensor is hears "cuda". No other call is touched, so no other 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from opconform.simulator import cuda_autocast, cuda_dynamo, cuda_operators, cuda_runtime, cuda_tensors
+from opconform.simulator import (
+    cuda_autocast,
+    cuda_bindings,
+    cuda_dynamo,
+    cuda_operators,
+    cuda_runtime,
+    cuda_tensors,
+)
 
 
 @contextmanager
 def simulated_cuda() -> Iterator[None]:
     with ExitStack() as made:
-        for part in cuda_tensors, cuda_runtime, cuda_autocast, cuda_operators, cuda_dynamo:
+        for part in cuda_tensors, cuda_runtime, cuda_autocast, cuda_operators, cuda_dynamo, cuda_bindings:
             for change in part.changes():
                 made.enter_context(change)
         yield

@@ -3,6 +3,7 @@
 It compiles for the CPU. Only a request for "cuda" must be replaced, in the graph that it builds.
 """
 
+import functools
 import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
@@ -12,7 +13,7 @@ import torch._guards
 
 from opconform.simulator.cuda_overlays import is_overlaid
 from opconform.simulator.cuda_tensors import real_device
-from opconform.simulator.patching import once_imported, wrapped
+from opconform.simulator.patching import once_imported, replaced, wrapped
 
 _GRAPHS = "torch._dynamo.output_graph"
 
@@ -39,6 +40,22 @@ def _guard(stock: Any, guard: Any, builder: Any) -> Any:
     return stock(guard, builder)
 
 
+def _launches_outside_graphs() -> AbstractContextManager[None]:
+    """Seeing no GPU, Dynamo takes a launch for plain Python, and would trace the simulator itself."""
+    from triton.runtime.jit import KernelInterface
+
+    stock = KernelInterface.__getitem__
+
+    @torch.compiler.disable
+    def launch(kernel: Any, grid: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        return stock(kernel, grid)(*arguments, **keywords)
+
+    return replaced(
+        KernelInterface, "__getitem__", lambda kernel, grid: functools.partial(launch, kernel, grid)
+    )
+
+
 def changes() -> Iterator[AbstractContextManager[None]]:
     yield once_imported(_GRAPHS, lambda: wrapped(sys.modules[_GRAPHS].SubgraphTracer, "create_proxy", _node))
+    yield once_imported("torch._dynamo", lambda: once_imported("triton", _launches_outside_graphs))
     yield wrapped(torch._guards.Guard, "create", _guard)

@@ -10,7 +10,9 @@ from typing import Any
 
 import torch
 
+from opconform.simulator import cuda_tensors
 from opconform.simulator.patching import wrapped
+from opconform.simulator.usage import counts
 
 # An op's qualified name -> the registration that lends its CUDA kernel to the CPU.
 _loans: dict[str, Any] = {}
@@ -80,22 +82,42 @@ def _widened(name: str, tensors: int) -> Any:
     return product
 
 
+def _allocation(op: Any) -> Any:
+    def allocate(*arguments: Any, **keywords: Any) -> Any:
+        counts["requests"] += 1
+        tensor = op(*arguments, **keywords | {"device": cuda_tensors.CPU})
+        if "empty" in op.name():
+            cuda_tensors.on_empty(tensor)
+        return tensor
+
+    return allocate
+
+
 @contextmanager
-def _products_with_out_dtype() -> Iterator[None]:
-    """`torch.mm(a, b, out_dtype=torch.float32)` and its like have no kernel for the CPU."""
-    library = torch._C._dispatch_library("IMPL", "aten", "")
+def _aten_kernels() -> Iterator[None]:
+    library, aten = torch._C._dispatch_library("IMPL", "aten", ""), torch.ops.aten
     try:
+        # `torch.mm(a, b, out_dtype=torch.float32)` and its like have no kernel for the CPU.
         for name, tensors in {"mm": 2, "bmm": 2, "addmm": 3, "baddbmm": 3}.items():
             for op in f"aten::{name}.dtype", f"aten::{name}.dtype_out":
                 if not torch._C._dispatch_has_kernel_for_dispatch_key(op, "CPU"):
                     library.impl(op, "CPU", _widened(name, tensors), False)
+        # A request for "cuda" that met no stand-in, such as one through `torch.ops`, ends in one of these.
+        with warnings.catch_warnings(action="ignore"):  # that a CUDA build's kernel is overridden
+            for factory in (
+                aten.empty.memory_format,
+                aten.empty_strided.default,
+                aten.tril_indices.default,
+                aten.triu_indices.default,
+            ):
+                library.impl(factory.name(), "CUDA", _allocation(factory), False)
         yield
     finally:
         library.reset()
 
 
 def changes() -> Iterator[AbstractContextManager[None]]:
-    yield _products_with_out_dtype()
+    yield _aten_kernels()
     yield _earlier_ops()
     yield wrapped(torch.library.Library, "impl", _register)
     yield wrapped(torch.library.Library, "_destroy", _destroy)

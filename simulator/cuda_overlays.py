@@ -30,6 +30,7 @@ _TRACERS = (
     "torch.export torch.onnx torch.overrides torch.utils._device opconform.simulator"
 )
 _ABSENT = object()
+STAND_INS: dict[int, Any] = {}  # by the id of the function or class of a torch module that each replaces
 
 
 def _all_but(packages: str) -> Audience:
@@ -109,6 +110,7 @@ def module_overlay(module: ModuleType, stand_ins: Mapping[str, Any], audience: A
         name: _ModuleAttribute(name, vars(module).get(name, _ABSENT), stand_in, audience)
         for name, stand_in in stand_ins.items()
     }
+    STAND_INS.update({id(one.stock): one.stand_in for one in attributes.values() if callable(one.stock)})
     attributes["__reduce__"] = lambda _: (importlib.import_module, (module.__name__,))  # for cloudpickle
     attributes["__triton_builtin__"] = True  # else Triton lets a kernel name only a plain module
     stock = type(module)

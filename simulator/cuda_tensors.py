@@ -76,6 +76,8 @@ def _factory(stock: Any) -> Any:
     follows_an_input = any(part in stock.__name__ for part in _FOLLOW_AN_INPUT)
 
     def make(*arguments: Any, **keywords: Any) -> Any:
+        if torch.compiler.is_dynamo_compiling():  # through a name that was bound to this
+            return stock(*arguments, **keywords)
         if (device := keywords.get("device")) is not None:
             keywords["device"] = real_device(device)
         keywords.pop("pin_memory", None)

@@ -13,6 +13,8 @@ import pytest
 import torch
 import triton
 import triton.language as tl
+from torch import empty_like, ones
+from torch.cuda import get_device_capability
 from torch.utils.checkpoint import checkpoint
 
 from opconform.simulator import KernelFault, Unsupported, simulate, usage, watched
@@ -73,6 +75,12 @@ class Double(torch.autograd.Function):
         lambda: torch.nn.LayerNorm(2, device="cuda").weight,
         lambda: torch.nn.LayerNorm(2).cuda().weight,
         lambda: torch.nn.LayerNorm(2).double().to("cuda", torch.float32).weight,
+        lambda: ones(2, device="cuda"),
+        lambda bound=torch.ones: bound(2, device=torch.ones(1).device),
+        lambda bound=torch.tensor: bound([1.0, 1], device=GPU),
+        lambda bound=torch.arange: bound(2.0, device="cuda").fill_(1),
+        lambda bound=torch.ones_like: bound(torch.zeros(2), device="cuda"),
+        lambda: torch.ops.aten.full([2], 1.0, device=GPU),
         lambda: copy.deepcopy(torch.ones(2, device="cuda")),
     ],
 )
@@ -107,7 +115,10 @@ def test_meta_tensors_and_other_gpus_are_not_the_gpu(gpu):
 
 
 def test_the_gpu_is_an_h100_with_streams_and_events(gpu):
-    assert torch.cuda.get_device_capability() == (9, 0) and torch.cuda.device_count() == 1
+    assert (
+        torch.cuda.get_device_capability() == get_device_capability() == (9, 0)
+        and torch.cuda.device_count() == 1
+    )
     assert torch.cuda.get_device_properties(GPU).multi_processor_count == 132
     assert torch.accelerator.current_accelerator().type == "cuda"
     start, stream = torch.cuda.Event(enable_timing=True), torch.cuda.Stream()
@@ -206,6 +217,8 @@ def test_a_custom_op_runs_its_kernel_for_cuda_only_inside(early):
         lambda x: torch.empty(4, device="cuda"),
         lambda x: torch.empty_like(x),
         lambda x: x.new_empty(4),
+        lambda x: empty_like(x),
+        lambda x, bound=torch.empty: bound(4, device=x.device),
         lambda x: torch.empty_strided((4,), (1,), device=x.device),
     ],
 )
@@ -217,7 +230,7 @@ def test_empty_memory_is_unwritten(gpu, empty):
 def test_torch_compile_and_torch_func_give_right_answers(gpu):
     def formula(x):
         device = x.device
-        y = x.to(device) + torch.ones(3, device="cuda") + torch.empty_like(x).fill_(1)
+        y = x.to(device) + ones(3, device="cuda") + torch.empty_like(x).fill_(1)
         torch._dynamo.graph_break()
         return y.cuda() * torch.full((3,), 2.0, device=device)
 
@@ -227,6 +240,15 @@ def test_torch_compile_and_torch_func_give_right_answers(gpu):
     with torch.compiler.set_stance("fail_on_recompile"):
         assert compiled(x + 1).tolist() == [6, 8, 10]
     assert torch.func.grad(lambda x: formula(x).sum())(x).tolist() == [2, 2, 2]
+
+
+def test_a_compiled_function_may_launch_a_kernel(gpu):
+    def formula(x):
+        y = x + 1
+        _double[(1,)](y, y, 2, 4)
+        return y + 1
+
+    assert torch.compile(formula, backend="aot_eager")(torch.ones(2, device="cuda")).tolist() == [5, 5]
 
 
 def test_a_mock_comes_before_the_simulation_and_functions_still_pickle(gpu):
@@ -260,6 +282,7 @@ def test_it_nests_and_leaves_torch_as_it_was():
             dict(vars(torch.Tensor)),
             type(torch),
             torch.empty,
+            ones,
             torch.cuda.is_available(),
             list(sys.meta_path),
         )

@@ -1,5 +1,9 @@
 """Liger's ops, unpatched, agree with PyTorch forward and backward. `benchmarks/liger_ops.py` has all."""
 
+import re
+import runpy
+from pathlib import Path
+
 import pytest
 from liger_formulas import OPS
 from liger_ops import DTYPES, error, tolerance
@@ -17,3 +21,12 @@ QUICK = ["cross_entropy", "embedding", "geglu", "layer_norm", "mlp", "rope", "sp
 def test_an_op_agrees_with_its_formula(name, dtype):
     with simulate():
         assert error(OPS[name], dtype) <= tolerance(OPS[name], dtype)
+
+
+def test_the_examples_in_the_manual_run(tmp_path, capsys):
+    manual = (Path(__file__).parents[2] / "docs" / "gpu-tests-on-a-cpu.md").read_text()
+    (script := tmp_path / "example.py").write_text(
+        "\n".join(re.findall(r"```python\n(.*?)```", manual, re.DOTALL))
+    )
+    assert runpy.run_path(str(script))["x"].grad.any()
+    assert capsys.readouterr().out == "fill with B=32, num_warps=4\n"
