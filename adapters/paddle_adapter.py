@@ -218,6 +218,9 @@ class PaddleAdapter(ExpressionAdapter):
     def lacks(self, call: Call) -> str | None:
         if call.args.get("dtype") not in (None, *_DTYPES):
             return f"does not take {call.args['dtype']}"
+        for tensor in call.inputs.values():
+            if not tensor.size and tensor.dtype not in _DTYPES:
+                return f"paddle.to_tensor, which makes empty tensors, does not take {tensor.dtype}"
         for kernel, dtype in _further_kernels(call):
             if dtype not in self._registered(kernel):
                 return f"Paddle's registry has no kernel {kernel} for {dtype}"

@@ -126,6 +126,14 @@ def _by_halves(rows: Array, combine: np.ufunc) -> Array:
     return rows[:, 0]
 
 
+def _in_leaves(rows: Array, combine: np.ufunc, most: int) -> Array:
+    """A row is split in two until its parts have at most `most` terms."""
+    if rows.shape[1] <= most:
+        return in_order(rows, combine)
+    left, right = np.split(rows, [(rows.shape[1] + 1) // 2], 1)
+    return combine(_in_leaves(left, combine, most), _in_leaves(right, combine, most))
+
+
 def _in_lanes(rows: Array, combine: np.ufunc, count: int) -> Array:
     """Narrow totals of lanes, and a wide one of those."""
     return combine.reduce(in_order(_padded(rows, combine, count), combine, 1), -1, np.float64)
@@ -186,6 +194,7 @@ def narrow_totals(
         *shared_totals(rows, combine, _GRAIN),
         *[partial(_in_windows, rows, combine, size, centred) for size in (32, 2) for centred in either],
         partial(_by_halves, rows, combine),
+        *[partial(_in_leaves, rows, combine, 1024)] * (length > 1024),
         *[partial(_in_unrolled_loop, rows, combine, width) for width in (16, 32, 8) if 4 * width <= length],
         *[partial(_in_vector_loop, rows, combine, *how) for how in vectors],
         *[partial(_in_blocks, rows, combine, *how) for how in blocks],

@@ -32,7 +32,7 @@ faults:
       grad: {values: [[[11, 13]]]}
 
   - id: paddle-argmax-beside-nan
-    title: argmax and argmin are arbitrary in a row that holds a NaN
+    title: argmax and argmin skip a NaN
     when: {op: [argmax, argmin], holds: nan, length: {min: 2}}
     fails: {instead: drops NaN}
     why: argmax of [1, nan, 2] is 2, though amax of the same row is NaN.
@@ -331,7 +331,7 @@ faults:
     when: {op: [sum, nansum], casts: true, dtype: halves}
     fails:
       - {output: values, instead: casts last}
-      - {when: {result.dtype: float64}, output: values, instead: computes in float32}
+      - {output: values, instead: computes in float32}
     why: With dtype=int64, [1.5, 1.5] sums to 2 from float32, and to 3 from float16.
     category: policy
     case:

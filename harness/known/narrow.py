@@ -91,7 +91,7 @@ def rounds_every_step(scene: Scene, given: Sequence[Formula]) -> Iterator[Array]
 
 def accumulates_in_half(scene: Scene, given: Sequence[Formula]) -> Iterator[Array]:
     """Each partial sum or product is rounded too, in one of the usual orders."""
-    if OPS[scene.call.op].traits.structure in ("scatter", "sparse"):
+    if _scatters(scene):
         return (_same(total, scene.got) for total in _scattered(scene))
     return _stepwise(scene, given, partial(_in_each_order, scene))
 
@@ -154,9 +154,13 @@ def adds_in_any_order(scene: Scene, given: Sequence[Formula]) -> Iterator[Array]
     count, squares = np.abs(total_of(np.ones_like)), np.abs(total_of(np.square))
     exact = expected.exact.astype(np.float64)
     reach = FORMATS[half].unit * np.sqrt(count) * (np.abs(exact) + 3 * np.sqrt(squares))
-    scatters = OPS[call.op].traits.structure in ("scatter", "sparse")
-    for total in _scattered(scene) if scatters else [exact]:
+    for total in _scattered(scene) if _scatters(scene) else [exact]:
         yield widened(hull(Span.point(exact), Span.point(total.astype(np.float64))), reach).holds(scene.got)
+
+
+def _scatters(scene: Scene) -> bool:
+    traits = OPS[scene.call.op].traits
+    return traits.structure in ("scatter", "sparse") and traits.algebra == "add"
 
 
 def _scattered(scene: Scene) -> Iterator[Array]:

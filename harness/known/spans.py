@@ -56,7 +56,9 @@ def _holds_integers(span: Span, got: Array, least: int, most: int) -> Array:
     inside = (low.clip(least, most) <= wide) & (wide <= high.clip(least, most))
     lost = ~((low >= least) & (high <= most)) | span.nan
     modulus = np.longdouble(most - least + 1)
-    wraps = (wide - low) % modulus <= np.where(high - low < modulus / 2, high - low, -1)
+    # The low bits are those of an int64, and tell something only if the span is narrow.
+    telling = (np.abs(low) < 2.0**63) & (high - low < modulus / 16)
+    wraps = telling & ((wide - low) % modulus <= high - low)
     return np.asarray(inside | lost & (wide == least) | wraps)
 
 

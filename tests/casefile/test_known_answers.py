@@ -1,5 +1,8 @@
 """A reply is `known` only if entries explain each of its failures, in every element."""
 
+import math
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import yaml
@@ -10,6 +13,10 @@ from opconform.adapters.scope import Scope
 from opconform.casefile import case_from_document
 from opconform.judge import decide
 from opconform.known import bundled_known, load_known
+from opconform.known.formulas import FUNCTIONS, NAMES
+from opconform.known.instead import GARBAGE, METHODS, READINGS
+from opconform.probes import scope_probes
+from opconform.reference import OPS
 from opconform.running.backends import Route
 from opconform.running.wire import Reply
 from opconform.tolerance import Tolerance
@@ -18,6 +25,7 @@ from opconform.trial import Trial
 ROWS = "op: sum, inputs: {x: {values: [[1, 2], [3, 4], [5, 6]]}}, args: {axis: 1}"  # 3, 7 and 11
 WITH_GRADIENT = ROWS + ", grad: true"
 ONES = np.ones((3, 2), np.float32)
+CALLS = 3  # for each op
 
 
 def judged(case, known, values, kind="answer", message="", **others):
@@ -194,3 +202,33 @@ def test_the_draft_of_a_clean_run_can_be_used(project):
     assert project.opconform(*run).code == 0
     project.write("a.faults.yaml", project.opconform("draft", "conformance-report").out)
     assert project.opconform(*run, "--known", "a.faults.yaml").code == 0
+
+
+@pytest.mark.parametrize("op", OPS)
+def test_any_phrase_or_formula_can_be_asked_of_any_call(entries, op):
+    formulas = [
+        f"{name}({', '.join(['x', 'exact', 'grad'][:count])})"
+        for name, (count, _) in FUNCTIONS.items()
+        if name != "between"
+    ]
+    formulas += [f"{name} * position + sum({name}) + sum_of_rows({name})" for name in NAMES if name != "y"]
+    ways = [f"{{instead: {phrase}}}" for phrase in (*READINGS, *METHODS) if phrase != GARBAGE]
+    ways += [f"{{gives: {formulas}}}", "{instead: rounds every step, gives: [sum(x), cumsum(grad), exact]}"]
+    # One entry, or each of them would be tried on every other's reading.
+    (fault,) = entries(f"[{', '.join(ways)}]")
+    known = [replace(fault, when=((),))]
+    scope = Scope(op, grad=OPS[op].gradient is not None, out=True)
+    route = Route(scope, {}, Tolerance())
+    cases = [
+        c
+        for c in scope_probes(scope, "quick", 0)
+        if all(0 <= math.prod(s.shape) <= 64 for s in c.inputs.values())
+    ]
+    for case in cases[:: max(1, len(cases) // CALLS)]:
+        trial = Trial(case)
+        expectation, result = trial.expectation({}), trial.blank("lib")
+        outputs = {name: np.full(e.shape, 113, e.low.dtype) for name, e in expectation.outputs.items()}
+        if outputs:
+            decide(trial, result, expectation, Reply("answer", "", outputs), route, known, diagnosis=False)
+            # A truth value has so few wrong answers that some formula gives it.
+            assert result.verdict != "known" or OPS[op].traits.algebra == "logic", case.id
