@@ -127,11 +127,19 @@ def _far_means(maker: RowMaker, plan: Plan) -> Iterator[Probe]:
     for length in (
         plan.sized([], (1035, 2048, 4107, 8192, 16400)) if plan.op.traits.algebra == "moment" else ()
     ):
-        for mean, deviation in ((187.625, 0), (300, 1), (-3000, 1), (20000, 1)):
+        for mean, deviation in ((187.625, 0), (300, 1), (-750, 1 / 4), (625, 1 / 32)):
             for probe in maker.rows("normal", plan.dtype(("float32",)), length, rows=2):
                 yield replace(
                     probe, inputs={**probe.inputs, "x": replace(probe.x, scale=deviation, offset=mean)}
                 )
+
+
+@row_series
+def _masks(maker: RowMaker, plan: Plan) -> Iterator[Probe]:
+    """An attention mask, which hides whole blocks. The first two rows of the fill keep some element."""
+    for length in plan.sized([], (300, 4107, 16400)) if plan.op.traits.algebra == "exponential" else ():
+        for dtype in plan.main_dtypes():
+            yield from maker.rows("masked", dtype, length, rows=2)
 
 
 @row_series
@@ -341,7 +349,9 @@ def _gradients(maker: RowMaker, plan: Plan) -> Iterator[Probe]:
     for form, rows in itertools.product(maker.forms.with_rows()[:1], plan.sized([300], [67, 1027, 65539])):
         for dtype in plan.some("dtype", dtypes) if rows < 2000 else [plan.dtype(FLOATS)]:
             for probe in maker.rows("ramp", dtype, 16 if rows < 2000 else 4, form=form, rows=rows, grad=True):
-                yield replace(probe, upstream=probe.upstream and replace(probe.upstream, fill="uniform"))
+                upstream = probe.upstream and replace(probe.upstream, fill="uniform")
+                x = replace(probe.x, scale=0.5) if plan.thorough else probe.x  # under the size of an edge
+                yield replace(probe, inputs={**probe.inputs, "x": x}, upstream=upstream)
 
 
 @row_series
@@ -414,6 +424,7 @@ SERIES = (
     _values,
     _limits,
     _far_means,
+    _masks,
     _saved_statistics,
     _integers,
     _layouts,
