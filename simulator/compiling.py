@@ -60,7 +60,12 @@ def ir_text(source: Any, backend: Any, options: Any) -> str:
     except Exception as error:
         filter_traceback(error)
         raise
-    backend.make_ttir(module, {}, options, _BEFORE_TMA)
+    try:
+        backend.make_ttir(module, {}, options, _BEFORE_TMA)
+    except RuntimeError as error:
+        if "tt.descriptor_reduce" in str(module):  # only an H100's copy unit has these
+            raise Unsupported("a descriptor's atomic_min and atomic_max on floats") from error
+        raise
     manager = ir.pass_manager(context)
     passes.common.add_licm(manager)
     manager.run(module, "hoist")

@@ -9,6 +9,8 @@ import triton.language as tl  # noqa: E402
 from simulated_launches import VERSION, lanewise, same, simulated  # noqa: E402, F401
 from triton.tools.tensor_descriptor import TensorDescriptor  # noqa: E402
 
+from opconform.simulator.errors import Unsupported  # noqa: E402
+
 
 @triton.jit
 def _tile(P, M: tl.constexpr, N: tl.constexpr):
@@ -240,3 +242,12 @@ def test_descriptors_from_the_host_and_on_the_device():
     transpose[(2, 3)](source, y, sums, 12, 20)
     same(y, x.T)
     same(totals.sum(0), x.sum(0))
+
+
+def test_a_float_maximum_through_a_descriptor_is_unsupported_by_name():
+    @triton.jit
+    def peak(out):
+        out.atomic_max([0, 0], tl.full((8, 8), 1, tl.float16))
+
+    with pytest.raises(Unsupported, match="atomic_max"):
+        peak[(1,)](TensorDescriptor.from_tensor(torch.zeros(8, 8, dtype=torch.float16), [8, 8]))
