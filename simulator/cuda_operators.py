@@ -38,7 +38,9 @@ def _recall(op: str) -> None:
 
 
 def _is_defined(op: str) -> bool:
-    return bool(torch._C._dispatch_has_kernel(op))
+    """A library may register a kernel for an op that this version of torch does not have."""
+    name, _, overload = op.partition(".")
+    return any(schema.overload_name == overload for schema in torch._C._jit_get_schemas_for_operator(name))
 
 
 def _register(stock: Any, library: Any, op_name: Any, *arguments: Any, **keywords: Any) -> None:

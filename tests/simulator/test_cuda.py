@@ -211,6 +211,15 @@ def test_a_custom_op_runs_its_kernel_for_cuda_only_inside(early):
     assert op(torch.ones(2)).tolist() == [0, 0]
 
 
+def test_a_library_may_replace_aten_ops_for_cuda_until_it_is_destroyed(gpu):
+    library, x = torch.library.Library("aten", "IMPL"), torch.ones(2, device="cuda")
+    library.impl("neg", double, "CUDA")
+    library.impl("of_a_later_torch", double, "CUDA")
+    replaced = (-x).tolist()
+    library._destroy()
+    assert (replaced, (-x).tolist()) == ([2, 2], [-1, -1])
+
+
 @pytest.mark.parametrize(
     "empty",
     [
