@@ -196,11 +196,14 @@ faults:
     when: {op: vector_norm, dtype: [ints, bool]}
     fails:
       - dtype
-      - {kind: unexpected-error, message: not inexact|negative powers}
-      - {when: {args.ord: {min: 3, max: 100}}, gives: 1}
+      - {kind: unexpected-error, message: not inexact|negative powers|out of bounds for uint}
+      - {when: {args.ord: [{min: 0.01, max: 0.99}, {min: 2.01, max: 100}]}, gives: 1}
+      - {when: {args.ord: {min: 1, max: 1.99}}, gives: [int64(sum(like_x(abs(x)))), uint64(sum(like_x(abs(x))))]}
+      - {when: {args.ord: inf}, gives: max(like_x(abs(x)))}
+      - {when: {args.ord: -inf}, gives: min(like_x(abs(x)))}
     why: >-
       It never casts to a float, as NumPy does. The exponent 1/3 becomes 0, so the 3-norm of int32 [3, 4, 5] is
-      the integer 1. The orders 0 and 0.5 raise.
+      the integer 1, and the order 1.5 counts as 1. The absolute value of int8 -128 wraps. Other orders raise.
     against_docs: "jax.numpy.linalg.vector_norm: an implementation of numpy.linalg.vector_norm"
     case:
       op: vector_norm
@@ -210,12 +213,14 @@ faults:
       dialect: {int_statistics: float}
 
   - id: jax-integer-norm-wraps
-    title: The 2-norm of large 64-bit integers wraps around
-    when: {op: vector_norm, dtype: [int64, uint64], args.ord: 2, result.magnitude: {min: 3.03e9}}
+    title: The 2-norm of integers wraps around
+    when: {op: vector_norm, dtype: ints, args.ord: 2, magnitude: {min: 12}}
     fails:
-      - {when: {dtype: int64}, gives: sqrt(int64(sum(int64(x * x))))}
-      - {when: {dtype: uint64}, gives: sqrt(uint64(sum(uint64(x * x))))}
-    why: It squares and adds in the integer dtype, so the norm of int64 [4294967296] is 0.
+      - {when: {dtype: [int64, uint64]}, gives: sqrt(like_x(sum(like_x(x * x))))}
+      - {when: {dtype: {not: [int64, uint64]}}, gives: sqrt(sum(like_x(x * x)))}
+    why: >-
+      It squares in the integer dtype, so the norm of int8 [100, 120, 127] is 9, and that of int64 [4294967296] is
+      0.
     against_docs: "jax.numpy.linalg.vector_norm: an implementation of numpy.linalg.vector_norm"
     case:
       op: vector_norm
@@ -260,7 +265,9 @@ faults:
   - id: jax-median-of-scalar
     title: The median of a 0-d array with keepdims has a dimension
     when: {op: [median, nanmedian], ndim: 0, args.keepdims: true}
-    fails: shape
+    fails:
+      - shape
+      - {kind: unexpected-error, when: {grad: true}, message: for argument to VJP function}
     why: It flattens the input, and takes the empty shape that it should restore for no shape at all.
     case:
       op: median
@@ -325,3 +332,17 @@ faults:
       inputs:
         x: {values: [1, 2]}
       args: {correction: 2}
+
+  - id: jax-empty-scatter-unchecked
+    title: A scattered addition into an empty array does not check the shape of its source
+    when: {op: index_add, empty: true, error: shape}
+    fails: missing-error
+    why: It returns early if the indexed slice is empty, so shape [1, 0] takes a source of shape [1, 0, 2].
+    category: policy
+    case:
+      op: index_add
+      inputs:
+        x: {shape: [1, 0], values: []}
+        index: {dtype: int64, values: [0]}
+        source: {shape: [1, 0, 2], values: []}
+      expect: {error: shape}

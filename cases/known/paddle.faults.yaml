@@ -150,7 +150,7 @@ faults:
       - kind: nonfinite
         output: values
         gives: >-
-          doubled = log(2) * cumsum(isnan(x)) * (1 + between(-64, 64) * u);
+          doubled = log(2) * cumsum(isnan(x)) * (1 + between(-1, 1) * u * (n + 64));
           maximum(logcumsumexp(where(isnan(x), -inf, x) - doubled) + doubled, -largest)
       - {kind: nonfinite, output: values, gives: 'where(cumsum(x == inf) > 1, nan, exact)'}
     why: >-

@@ -417,13 +417,13 @@ faults:
           sum_of_rows(grad * (x - m) * s)
     why: >-
       The mean of float16 [2048, 2050] is kept as 2048, so under an upstream of ones the weight's gradient is [0,
-      2] and not [-1, 1]. Beside a float32 weight they are kept in float32.
+      2] and not [-1, 1]. Beside a float32 weight they are kept in float32. Inductor gets the shortest rows right.
     category: policy
     case:
       op: layer_norm
       inputs:
-        x: {dtype: float16, values: [[2048, 2050]]}
-        weight: {dtype: float16, values: [1, 1]}
+        x: {dtype: float16, shape: [1, 16], fill: 2048, set: [{at: [0, 0], value: 2050}]}
+        weight: {dtype: float16, shape: [16], fill: 1}
       grad: true
 
   - id: torch-half-variance-gradient

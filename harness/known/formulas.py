@@ -70,7 +70,8 @@ class Machine:
         along = combine.accumulate if scan else functools.partial(combine.reduce, keepdims=True)
         found = span.map(lambda end: along(end, -1))
         found = Span(np.fmin(found.low, found.high), np.fmax(found.low, found.high), found.nan)
-        size = along(magnitude(span).high, -1)
+        size = along(magnitude(span).high, -1) if combine is np.add else magnitude(found).high
+        size = size + (combine is np.logaddexp)  # whose error near zero is absolute
         chain = min(self.length - 1, _CHAIN + 4 * math.sqrt(self.length)) * FORMATS[self.accumulator].unit
         if combine is np.add and span.low is span.high:  # where no partial total rounds, ties must stay ties
             partial = np.cumsum(np.abs(span.low), -1)

@@ -34,7 +34,7 @@ HAS = {
 
 # The ops whose cases follow a library's own suite, and the only reasons for which it may miss a whole case.
 OWN_SUITES = {
-    "executorch": (("cumsum", "mean"), "has no gradient|assumes the dialect|Fully dynamic tensor shapes"),
+    "executorch": (("cumsum", "mean"), "has no gradient|assumes the dialect|fully dynamic shape"),
     "onednn": (("scaled_sum",), r"has no gradient|only the C\+\+ header compares"),
     "paddle": (("nansum", "coalesce", "is_coalesced"), "has no gradient|assumes the dialect"),
     "paddle-static": (("nansum",), "^$"),
