@@ -82,6 +82,7 @@ class Declaration:
     # The switches on which the library differs from PyTorch: name -> (answer, where that is documented).
     dialect: Mapping[str, tuple[str, str]] = field(default_factory=dict)
     adopts_dialect: bool = False  # it follows `call.dialect`, whatever that is
+    digest: str = ""  # of code that has no version, so that `--resume` and a merge notice a change
 
     def __post_init__(self) -> None:
         # A library's own subclass of str would import that library wherever this is unpickled.
@@ -98,6 +99,7 @@ class Answer:
     outputs: Mapping[str, Array]
     layouts: Mapping[str, str] = field(default_factory=dict)  # as the library reports them, by tensor
     overwritten: Collection[str] = ()  # the inputs, and "grad", that the backend declares it may write
+    bypassed: bool = False  # the wrapper of a Triton kernel answered without launching one
 
 
 class Adapter:

@@ -30,7 +30,7 @@ _DEVICE_FAULT = re.compile(
     r"illegal (memory access|instruction|address)|misaligned address|unspecified launch failure"
     r"|(CUDA|HIP) error: (?!device-side assert)"
 )
-_FRAMEWORKS = frozenset({"torch", "triton", "numpy", "ml_dtypes", "opconform", *sys.stdlib_module_names})
+FRAMEWORKS = frozenset({"torch", "triton", "numpy", "ml_dtypes", "opconform", *sys.stdlib_module_names})
 
 
 def is_refusal(error: BaseException) -> bool:
@@ -73,6 +73,6 @@ def place_of(error: BaseException) -> str:
     """The last line on its way that is not of Python or a framework, as "file.py:12"; "" if there is none."""
     place = ""
     for frame, line in traceback.walk_tb(error.__traceback__):
-        if str(frame.f_globals.get("__name__")).partition(".")[0] not in _FRAMEWORKS:
+        if str(frame.f_globals.get("__name__")).partition(".")[0] not in FRAMEWORKS:
             place = f"{Path(frame.f_code.co_filename).name}:{line}"
     return place

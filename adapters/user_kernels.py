@@ -29,13 +29,14 @@ from opconform.adapters.expressions import differentiated
 from opconform.adapters.implements import Implementation, backward_parameters, output_names, owed_gradients
 from opconform.adapters.memory import Placed
 from opconform.adapters.scope import Scope
+from opconform.adapters.user_gpu import SimulatedGpu, in_each_configuration
 from opconform.adapters.user_scripts import kernel_script
 from opconform.reference import Call, InvalidCall, UndefinedCall
 from opconform.reference.call import Shape, gather_lists
 from opconform.reference.dialects import Dialect
 from opconform.reference.dtypes import HALVES, NUMPY, Array
 from opconform.reference.engine import result_type
-from opconform.simulator import configurations, needs_gpu, simulate, usage, watched
+from opconform.simulator import usage, watched
 
 
 class Sparse(NamedTuple):
@@ -54,6 +55,7 @@ class UserKernels(Adapter):
         source: str,
         path: Path | None = None,
         original: str = "",
+        digest: str = "",
     ) -> None:
         self._implementations, self._path, self._original = implementations, path, original
         on_torch = [one for one in implementations if one.arrays == "torch"]
@@ -62,13 +64,10 @@ class UserKernels(Adapter):
         ):
             raise Unavailable(f"{other.name} takes NumPy arrays, which cannot be on a GPU")
         self._device = choose_device(device) if on_torch else "cpu"
-        unsure = [one for one in on_torch if one.simulate is None]
-        wanted = [one for one in implementations if one.simulate] + (unsure if unsure and needs_gpu() else [])
-        self._simulated = {id(one) for one in wanted if self._device == "cpu"}
-        self._raised = ""  # the cause of the last call's exception
-        self._not_for_a_gpu: set[str] = set()  # causes that a simulated GPU did not mend
-        shown = "cpu (simulated GPU)" if self._simulated else self._device
-        self.declaration = Declaration(source, "", [one.scope for one in implementations], shown)
+        self._gpus = {id(one): SimulatedGpu(one) for one in implementations if self._device == "cpu"}
+        shown = "cpu (simulated GPU)" if any(gpu.seen for gpu in self._gpus.values()) else self._device
+        scopes = [one.scope for one in implementations]
+        self.declaration = Declaration(source, "", scopes, shown, digest=digest)
 
     def _chosen(self, call: Call) -> Implementation:
         return next(o for o in self._implementations if o.scope.op == call.op and not o.scope.excludes(call))
@@ -99,37 +98,27 @@ class UserKernels(Adapter):
         if not self._path:
             return None
         chosen = self._chosen(call)
-        script = kernel_script(chosen, call, self._path, self._device, id(chosen) in self._simulated)
+        simulated = self._device == "cpu" and self._gpus[id(chosen)].seen
+        script = kernel_script(chosen, call, self._path, self._device, simulated)
         return script.replace(str(self._path).removesuffix(self._original), "") if self._original else script
 
     def each_way(self, call: Call, attempt: Callable[[], Outcome]) -> list[tuple[Variant | None, Outcome]]:
-        chosen = self._chosen(call)
         if self._device != "cpu":
-            return _in_each_configuration(attempt)
-        if id(chosen) in self._simulated:
-            with simulate():
-                return _in_each_configuration(attempt)
-        self._raised = ""
-        plain: list[tuple[Variant | None, Outcome]] = [(None, attempt())]
-        if not (cause := self._raised) or chosen.simulate is False or cause in self._not_for_a_gpu:
-            return plain
-        # It may allocate on "cuda", or import its Triton kernel only now. What it then does tells.
-        before = usage()
-        with simulate():
-            simulated = _in_each_configuration(attempt)
-        if usage() == before:
-            self._not_for_a_gpu.add(cause)
-            return plain
-        self._simulated.add(id(chosen))
-        return simulated
+            return in_each_configuration(attempt)
+        return self._gpus[id(self._chosen(call))].each_way(attempt)
 
     def run(self, call: Call, memory: dict[str, Placed]) -> Answer:
+        chosen = self._chosen(call)
+        gpu, launches = self._gpus.get(id(chosen)), usage().launches
         try:
-            with always_compiling():
-                return self._answer(self._chosen(call), call, memory)
+            with always_compiling() if chosen.arrays == "torch" else nullcontext():
+                answer = self._answer(chosen, call, memory)
         except Fault as fault:
-            self._raised = fault.cause if call.result else ""
+            if gpu and call.result:
+                gpu.raised = fault.cause
             raise
+        bypassed = gpu and gpu.has_triton and usage().launches == launches
+        return replace(answer, bypassed=True) if bypassed else answer
 
     def _answer(self, chosen: Implementation, call: Call, memory: dict[str, Placed]) -> Answer:
         arrays = _TorchArrays(self._device) if chosen.arrays == "torch" else _NumpyArrays()
@@ -156,16 +145,6 @@ class UserKernels(Adapter):
                     parts |= {f"grad.{name}": gradient for name, gradient in found.items()}
             outputs = {name: arrays.to_numpy(part) for name, part in parts.items() if part is not None}
             return Answer(outputs, overwritten=list(filter(chosen.scope.may_write, memory)))
-
-
-def _in_each_configuration(attempt: Callable[[], Outcome]) -> list[tuple[Variant | None, Outcome]]:
-    outcomes: list[tuple[Variant | None, Outcome]] = []
-    for choice in configurations():
-        with choice:
-            outcome = attempt()
-        variant = Variant(str(choice), "from opconform.simulator import Choice", repr(choice))
-        outcomes.append((variant if variant.name else None, outcome))
-    return outcomes
 
 
 def _casts_to_destination(call: Call, scope: Scope) -> bool:

@@ -2,10 +2,14 @@
 
 import ast
 import builtins
+import hashlib
 import importlib
 import importlib.util
+import inspect
+import re
 import sys
-from collections.abc import Callable, Iterator, Sequence
+import traceback
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -14,7 +18,9 @@ from typing import Any
 from opconform.adapters.contract import Adapter, Unavailable
 from opconform.adapters.devices import choose_device
 from opconform.adapters.dynamo import start_afresh
+from opconform.adapters.exceptions import FRAMEWORKS
 from opconform.adapters.implements import DECLARED, Implementation
+from opconform.adapters.reach import held_by, wrapped_by
 from opconform.adapters.scope import Scope, same_argument
 from opconform.adapters.user_kernels import UserKernels
 from opconform.adapters.user_scripts import module_of
@@ -33,38 +39,67 @@ def from_file(device: str, file: str, only: str, original: str = "") -> dict[str
     """The backends in a file. If it is a copy, scripts name the `original`."""
     path, chosen = Path(file), choose_device(device)
     start_afresh()
+    loaded = set(sys.modules)
     with ExitStack() as stack:
         if chosen == "cpu":
-            stack.enter_context(_gpu_once_triton_is_imported())
+            own = re.search(rb"(?m)^\s*(import|from) .*\btriton\b", path.read_bytes())
+            stack.enter_context(simulate() if own else _gpu_once_triton_is_imported())
         import_file(path)
     groups = chosen_backends(list(map(as_bound, DECLARED)), path.stem, only)
-    return {name: UserKernels(device, group, path.name, path, original) for name, group in groups.items()}
+    digest = _digest_modules(sys.modules.keys() - loaded)
+    return {
+        name: UserKernels(device, group, path.name, path, original, digest) for name, group in groups.items()
+    }
+
+
+def _digest_modules(names: Iterable[str]) -> str:
+    """Of the versions of installed packages, and the contents of all other files."""
+    parts = set()
+    for name in names:
+        module = getattr(sys.modules[name], "__dict__", {})
+        file = module.get("__file__")
+        if name.partition(".")[0] in FRAMEWORKS or not isinstance(file, str) or not Path(file).is_file():
+            continue
+        if not {"site-packages", "dist-packages"} & set(Path(file).parts):
+            parts.add(hashlib.sha256(Path(file).read_bytes()).hexdigest())
+        elif "." not in name:
+            parts.add(f"{name} {module.get('__version__')}")
+    return hashlib.sha256(ascii(sorted(parts)).encode()).hexdigest()
 
 
 def from_caller(device: str, key: int, name: str, only: str = "") -> dict[str, Adapter]:
     """The backends of the very objects that `opconform.check` was given. Nothing is imported."""
-    start_afresh()
+    if any(one.arrays == "torch" for one in HELD[key]):
+        start_afresh()
     groups = chosen_backends(HELD[key], name, only)
     return {backend: UserKernels(device, group, name) for backend, group in groups.items()}
 
 
-def wrapped_by(function: Any) -> Iterator[Any]:
-    """The object, and then each that it wraps, as `torch.compile` and most decorators do."""
-    seen = set()
-    while function is not None and id(function) not in seen:
-        seen.add(id(function))
-        yield function
-        own = getattr(function, "__dict__", {})
-        function = own.get("__wrapped__", own.get("_modules", {}).get("_orig_mod"))
-
-
 def as_bound(declared: Implementation) -> Implementation:
     """With the decorators that stand above `implements`, since the function's callers get those too."""
-    bound = declared.namespace.get(declared.name)
-    if any(one.function is bound for one in DECLARED):  # then each is judged as it was declared
+    function, namespace = declared.function, declared.namespace
+    bound = namespace.get(declared.name)
+    if bound is function:
         return declared
-    wraps = any(inner is declared.function for inner in wrapped_by(bound))
-    return replace(declared, function=bound) if wraps and callable(bound) else declared
+    # A name that it has lost stands for whatever holds it. Any other, as of a factory's result, must say so.
+    outers = [bound] if callable(bound) and any(one is function for one in held_by(bound)) else []
+    for other in filter(callable, list(namespace.values())):
+        if any(one is function for one in wrapped_by(other)):
+            outers.append(other)
+    if not outers or any(one.function is outer for one in DECLARED for outer in outers):
+        return declared  # each is then judged as it was declared
+    return through(outers[0], declared)
+
+
+def through(outer: Callable[..., Any], declared: Implementation) -> Implementation:
+    """The declaration, for a callable that wraps the function and may have other names for its parameters."""
+    parameters = declared.parameters
+    if outer is not declared.function and inspect.isfunction(outer):
+        own = inspect.signature(outer, follow_wrapped=False).parameters
+        takes_any = any(one.kind is one.VAR_KEYWORD for one in own.values())
+        if not takes_any and not all(one.name in own for one in parameters):
+            parameters = {one.replace(kind=one.POSITIONAL_ONLY): name for one, name in parameters.items()}
+    return replace(declared, function=outer, parameters=parameters)
 
 
 def import_file(path: Path) -> dict[str, Any]:
@@ -87,7 +122,10 @@ def import_file(path: Path) -> dict[str, Any]:
     try:
         exec(compile(tree, path, "exec", dont_inherit=True), module.__dict__)
     except SystemExit as ending:  # a script may end with the status of its own check
-        if ending.code:
+        line = next(
+            at for frame, at in traceback.walk_tb(ending.__traceback__) if frame.f_globals is vars(module)
+        )
+        if ending.code or line < tree.body[-1].lineno:  # or else later kernels would go unjudged
             raise
     return vars(module)
 
@@ -97,8 +135,12 @@ def _only_checks(statement: ast.stmt, harmless: frozenset[str]) -> bool:
     called = {ast.unparse(one.func) for one in ast.walk(statement) if isinstance(one, ast.Call)}
     if isinstance(statement, ast.Assign) and not isinstance(statement.targets[0], ast.Name):
         return False
-    checks = isinstance(statement, ast.Assert) or (isinstance(statement, ast.Expr | ast.Assign) and called)
-    return bool(checks) and called <= harmless
+    verdict = isinstance(statement, ast.Assert) and ast.unparse(statement.test).endswith(".ok")
+    return (
+        isinstance(statement, ast.Assert | ast.Expr | ast.Assign)
+        and bool(called or verdict)
+        and called <= harmless
+    )
 
 
 @contextmanager

@@ -80,7 +80,7 @@ def _loading(chosen: Implementation, path: Path, simulated: bool) -> list[str]:
     if named and chosen.namespace.get("__file__") == str(path) and not chosen.backward:
         return [*lines, f"kernel = {load}[{chosen.name!r}]"]
     # A function with no name in that file is found by the order of the declarations.
-    place = next(place for place, one in enumerate(DECLARED) if one.parameters is chosen.parameters)
+    place = next(place for place, one in enumerate(DECLARED) if one.files is chosen.files)
     lines += [load, "from opconform.adapters.implements import DECLARED"]
     lines += ["from opconform.adapters.user_loading import as_bound", ""]
     return [*lines, f"kernel, backward = as_bound(DECLARED[{place}]).function, DECLARED[{place}].backward"]

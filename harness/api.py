@@ -106,6 +106,8 @@ def assert_conforms(*subjects: Subject, **options: Any) -> None:
     report = check(*subjects, **options)
     if not report.ok:
         raise AssertionError(str(report))
+    if any(result.not_run for result in report.results):
+        warnings.warn(str(report), stacklevel=2)
 
 
 def assert_result(

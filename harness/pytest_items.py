@@ -29,7 +29,19 @@ from opconform.trial import Trial
 
 _QUICK = 0.1  # seconds for a batch
 _FARTHEST = 128  # tests
-EVIDENCE = ("op", "backend", "verdict", "dtype", "reason", "weak", "not_run", "kernel", "gradient", "trivial")
+EVIDENCE = (
+    "op",
+    "backend",
+    "verdict",
+    "dtype",
+    "reason",
+    "weak",
+    "not_run",
+    "kernel",
+    "gradient",
+    "trivial",
+    "bypassed",
+)
 _EFFORT = Effort(accuracy=False, patient=False, seconds=_QUICK)
 
 
@@ -49,7 +61,8 @@ class _Session:
         )
         self.bench = Bench(find_targets(specs), settings)
         config.add_cleanup(self.bench.close)
-        self.header = make_header(self.bench, Selection(only="cases"))
+        by_id = bool(config.getoption("lf", False)) or all("::" in argument for argument in config.args)
+        self.header = msgspec.structs.replace(make_header(self.bench, Selection(only="cases")), by_id=by_id)
         self._told = False
         self._trials: dict[int, Trial] = {}  # of the last batch, by the identity of the case
         self._judged: dict[CaseItem, Result] = {}

@@ -1,20 +1,18 @@
 """From what `opconform.check` was given to targets that judge those very objects."""
 
-import gc
 import inspect
 import os
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
-from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 from opconform.adapters.devices import has_gpu_driver
 from opconform.adapters.implements import DECLARED, Implementation
-from opconform.adapters.user_loading import HELD, as_bound, wrapped_by
+from opconform.adapters.reach import held_by, reach_of
+from opconform.adapters.user_loading import HELD, as_bound, through
 from opconform.errors import UsageError
 from opconform.running.targets import USER_KERNELS, Target, find_target
 
@@ -23,6 +21,12 @@ Subject = Callable[..., Any] | str | os.PathLike[str]
 
 # Each of these, once used, has threads or a device that a forked process waits on for ever.
 _UNFORKABLE = frozenset({"jax", "jaxlib", "tensorflow", "numba", "taichi", "cupy", "warp"})
+_POOLS = frozenset(
+    {
+        *("concurrent.futures.thread.ThreadPoolExecutor", "concurrent.futures.process.ProcessPoolExecutor"),
+        *("multiprocessing.pool.Pool", "multiprocessing.pool.ThreadPool"),
+    }
+)
 
 
 @contextmanager
@@ -58,9 +62,9 @@ def targets_of(subjects: Sequence[Subject], device: str, isolate: bool | None) -
 
 def _declarations(function: Callable[..., Any]) -> list[Implementation]:
     """Those of the object, or else of the first one that it wraps. It is the object that gets called."""
-    for inner in wrapped_by(function):
+    for inner in filter(callable, held_by(function)):
         if found := [one for one in DECLARED if one.function is inner or _same_method(one.function, inner)]:
-            return [replace(one, function=function) for one in found]
+            return [through(function, one) for one in found]
     raise UsageError(f"{function!r} is not decorated with @opconform.implements")
 
 
@@ -91,36 +95,5 @@ def _survives_fork(declared: Sequence[Implementation], device: str) -> bool:
     # Even `torch.cuda.is_available()` starts the driver, and nothing tells whether that has happened.
     if on_gpu and torch and (torch.version.cuda or torch.version.hip):
         return False
-    if not _UNFORKABLE & sys.modules.keys():
-        return True
-    return not _UNFORKABLE & _packages_used(
-        [part for one in declared for part in (one.function, one.backward)]
-    )
-
-
-def _packages_used(waiting: list[Any]) -> set[str]:
-    """Of the globals and closures that these functions name, and those of the user's functions among them."""
-    packages, seen = set(), set()
-    while waiting:
-        if id(value := waiting.pop()) in seen:
-            continue
-        seen.add(id(value))
-        home = value.__name__ if isinstance(value, ModuleType) else type(value).__module__
-        packages.add(str(home).partition(".")[0])
-        if isinstance(value, FunctionType):
-            packages.add(str(value.__module__).partition(".")[0])
-            if "site-packages" not in value.__code__.co_filename:
-                waiting += _named_by(value)
-    return packages
-
-
-def _named_by(function: FunctionType) -> list[Any]:
-    names, codes = set(), [function.__code__]
-    while codes:
-        names |= set((code := codes.pop()).co_names)
-        codes += [one for one in code.co_consts if isinstance(one, CodeType)]
-    found = [function.__globals__.get(name, sys.modules.get(name)) for name in names]
-    found += [one for cell in function.__closure__ or () for one in gc.get_referents(cell)]
-    found += function.__defaults__ or ()
-    modules = [one for one in found if isinstance(one, ModuleType)]
-    return found + [vars(module)[name] for module in modules for name in names & vars(module).keys()]
+    reach = reach_of(*[part for one in declared for part in (one.function, one.backward)])
+    return not (_UNFORKABLE & reach.packages or _POOLS & reach.homes)

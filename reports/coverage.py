@@ -14,6 +14,7 @@ class Tally:
     dtype: str
     gradient: bool
     proven: bool = False  # a call that is not trivial failed, or passed and is not weak
+    launched: bool = False  # not every such call went around its Triton kernel
     weak: bool = False
     not_run: bool = False
     reasons: Counter[str] = field(default_factory=Counter)  # why the other such calls prove nothing
@@ -47,6 +48,7 @@ class Coverage:
                 tally.left_out[result.reason] += 1
             else:
                 tally.proven = True
+                tally.launched |= not result.bypassed
 
 
 def commonest(reasons: Iterable[Counter[str]]) -> str:

@@ -2,8 +2,9 @@
 
 import errno
 import fcntl
+import hashlib
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -22,6 +23,7 @@ _MARKS = {
     MARKDOWN_NAME: rb"\A## opconform: ",
 }
 _SCRIPT = rb"\A(# [^\n]*\n)*# " + re.escape(SCRIPT_MARK.encode())
+_DIGESTS = "scripts/.opconform.sha256"  # of the scripts as they were written
 _START = 1 << 16  # bytes
 
 
@@ -50,17 +52,35 @@ def claimed(folder: Path, names: Sequence[str] = (RESULTS_NAME, REPORT_NAME)) ->
 
 def remove_reports(folder: Path) -> None:
     """Removes what was made from earlier results, so that CI cannot take it for a report of new ones."""
-    _remove([folder / name for name in (REPORT_NAME, JUNIT_NAME, MARKDOWN_NAME)])
-    remove_scripts(folder)
-
-
-def remove_scripts(folder: Path) -> None:
-    _remove(_scripts(folder))
-
-
-def _remove(files: list[Path]) -> None:
-    for file in filter(_is_ours, files):
+    for file in filter(_is_ours, [folder / name for name in (REPORT_NAME, JUNIT_NAME, MARKDOWN_NAME)]):
         file.unlink()
+    _remove_scripts(folder)
+
+
+def write_scripts(folder: Path, scripts: Mapping[int, str]) -> None:
+    """In place of the earlier ones, by the numbers of their findings."""
+    _remove_scripts(folder)
+    for number, script in scripts.items():
+        file = script_file(folder, number)
+        file.parent.mkdir(exist_ok=True)
+        file.write_bytes(script.encode())
+    if scripts:
+        (folder / _DIGESTS).write_text("".join(f"{_digest(file)}\n" for file in _scripts(folder)))
+
+
+def _remove_scripts(folder: Path) -> None:
+    """One that the user has edited is kept under another name."""
+    listing = folder / _DIGESTS
+    for file in filter(_is_ours, _scripts(folder)):
+        if listing.exists() and (digest := _digest(file)) not in listing.read_text():
+            file.rename(file.with_stem(f"{file.stem}-edited-{digest[:8]}"))
+        else:
+            file.unlink()
+    listing.unlink(missing_ok=True)
+
+
+def _digest(file: Path) -> str:
+    return hashlib.sha256(file.read_bytes()).hexdigest()
 
 
 def _scripts(folder: Path) -> list[Path]:

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from opconform.reports.findings import Summary
-from opconform.reports.folder import JUNIT_NAME, MARKDOWN_NAME, REPORT_NAME, claimed, remove_scripts
+from opconform.reports.folder import JUNIT_NAME, MARKDOWN_NAME, REPORT_NAME, claimed, write_scripts
 from opconform.reports.html import write_html
 from opconform.reports.junit import write_junit
 from opconform.reports.markdown import render_markdown
 from opconform.reports.merge import merge
 from opconform.reports.results import Header
-from opconform.reports.store import RESULTS_NAME, read_results, replacing, results_file, script_file
+from opconform.reports.store import RESULTS_NAME, read_results, replacing, results_file
 
 
 @dataclass(frozen=True)
@@ -42,10 +42,6 @@ def write_report(folder: Path) -> tuple[Header, Summary]:
     """Writes the page and each finding's standalone script beside the folder's results."""
     header, results = read_results(folder, packed=True)
     summary = write_html(header, results, folder / REPORT_NAME)
-    remove_scripts(folder)
-    for number, finding in enumerate(summary.findings("new"), start=1):
-        if finding.smallest.script:
-            file = script_file(folder, number)
-            file.parent.mkdir(exist_ok=True)
-            file.write_text(finding.smallest.script, encoding="utf-8")
+    numbered = enumerate((finding.smallest.script for finding in summary.findings("new")), start=1)
+    write_scripts(folder, {number: script for number, script in numbered if script})
     return header, summary

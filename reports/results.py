@@ -86,10 +86,11 @@ class Result(Struct, omit_defaults=True, gc=False):
     weak: bool = False  # a pass that proves little
     not_run: bool = False  # it is unsupported although the backend declares the call
     edge: str = ""  # for a failure: what makes the call one that no model would make, if anything does
-    # These three are set if one of a user's kernels declares the call.
+    # These four are set if one of a user's kernels declares the call.
     kernel: str = ""  # its `Kernel.name`
     gradient: bool = False
     trivial: bool = False  # the call is invalid, has no defined answer, or has an empty tensor
+    bypassed: bool = False  # the kernel wraps a Triton kernel, and answered without launching one
     error: float | None = None  # the largest error of the first output, in ulps of its exact value
     bound: float | None = None  # what the interval allowed at that element, in the same ulps
     got: str = ""  # the first elements of the answer, or "refused"

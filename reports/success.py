@@ -107,6 +107,8 @@ def _kernel_gaps(kernel: Kernel, tallies: Sequence[Tally], by_id: bool) -> Itera
     if everything := gap("", tallies, kernel.probed or bool(tallies)):
         yield from everything
         return
+    if not by_id and tallies and not any(tally.launched for tally in tallies):
+        yield "", "it never launched its Triton kernel; to judge its other path, declare simulate=False"
     gradients = [tally for tally in tallies if tally.gradient]
     yield from (no_gradient := gap("'s gradient", gradients, kernel.probed and kernel.gradient))
     for dtype in dict.fromkeys([*kernel.dtypes, *sorted(tally.dtype for tally in tallies)]):
@@ -130,16 +132,12 @@ def _unlisted_kernel_gaps(backend: Backend, coverage: Coverage) -> dict[str, str
 
 def _idle(header: Header, coverage: Coverage) -> dict[str, str]:
     """The backends and ops that were asked for by name in vain."""
-    asked = {backend.name: backend.asked_as for backend in header.backends}
-
-    def named(backend: str, op: str) -> tuple[str, str]:
-        return f"the backend {asked.get(backend)}", op
-
-    wanted = [*(named(name, "")[0] for name, spec in asked.items() if spec), *header.ops]
-    judged = {subject for pair in coverage.judged for subject in named(*pair)}
-    return {
-        subject: commonest(why for pair, why in coverage.unsupported.items() if subject in named(*pair))
-        or "it has none of the selected cases"
-        for subject in wanted
-        if subject not in judged
-    }
+    asked, idle = {backend.name: backend.asked_as for backend in header.backends}, {}
+    for spec in dict.fromkeys(filter(None, asked.values())):
+        if not any(asked.get(name) == spec for name, _ in coverage.judged):
+            reasons = [why for (name, _), why in coverage.unsupported.items() if asked.get(name) == spec]
+            idle[f"the backend {spec}"] = reasons
+    for wanted in header.ops:
+        if not any(op == wanted for _, op in coverage.judged):
+            idle[wanted] = [why for (_, op), why in coverage.unsupported.items() if op == wanted]
+    return {what: commonest(reasons) or "it has none of the selected cases" for what, reasons in idle.items()}

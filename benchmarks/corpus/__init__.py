@@ -7,7 +7,7 @@ import importlib
 
 from opconform.adapters.implements import DECLARED, Implementation
 
-_MODULES = "sums scans scaled sparse orders statistics layers matrices corners our_kernels"
+_MODULES = "sums scans scaled sparse orders statistics layers matrices corners our_kernels gpu_luck"
 _LOADED: list[Implementation] = []
 
 

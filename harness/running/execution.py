@@ -91,7 +91,9 @@ def _answer(adapter: Adapter, call: Call, memory: dict[str, Placed]) -> Reply:
         outputs[name] = np.array(output) if shared else np.asarray(output)
     _restore(call, memory, answer.overwritten)  # so that only what lies around them counts as damage
     damage = _damage(call, answer, memory, checksums)
-    return replace(damage, outputs=outputs) if damage else Reply("answer", "", outputs)
+    return (
+        replace(damage, outputs=outputs) if damage else Reply("answer", "", outputs, bypassed=answer.bypassed)
+    )
 
 
 def _given(call: Call, name: str) -> Tensor:

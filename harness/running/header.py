@@ -74,7 +74,9 @@ def _record(backend: Backend, named: bool, ops: Sequence[str], probed: bool, sto
         if scope.kernel and (not ops or scope.op in ops)
     ]
     file = backend.target.file
-    digest = _digest(digest_files(imported_files(Path(file)))) if file and stored else ""
+    # The files that it imports as it runs are found by reading, and the others by the worker that loaded it.
+    sources = digest_files(imported_files(Path(file))) if file and stored else ""
+    digest = sources and _digest(sources, backend.declaration.digest, [kernel.name for kernel in kernels])
     record = backend.record()
     warning = age_warning(record.library, record.version)
     return replace(

@@ -127,6 +127,7 @@ class Lane:
                 result.reason, result.not_run = reply.message, True
             else:
                 self._decide(backend, question, reply, effort, accuracies)
+                result.bypassed = reply.bypassed
                 if result.failure:
                     result.edge = edge_of(trial.call)
                     failed.append((question, reply.variant))

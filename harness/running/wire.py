@@ -33,6 +33,7 @@ class Reply:
     outputs: Mapping[str, Array] = field(default_factory=dict)
     spent: bool = False  # the worker is not fit for another call
     cause: str = ""  # of a failure, where the worker knows it: an exception's type and line
+    bypassed: bool = False  # as in an `Answer`
     variant: Variant | None = None  # how the call was run, if there are several ways
     others: Sequence["Reply"] = ()  # what the other variants gave, where that differs
     cases: Any = None  # what the task "probes" gives

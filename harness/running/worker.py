@@ -24,6 +24,7 @@ from opconform.running.wire import POSTPONED, PROGRESS, Channel, Reply
 _STARTUP = 300.0  # seconds in which a library must load
 _TAIL = 1500  # bytes kept of what a worker printed
 _AFTER_DAMAGE = Reply("not-run", "an earlier call has damaged this process or its CUDA context")
+_FORK_ADVICE = "; if it waits for threads of your process, which a fork lacks, pass isolate=False"
 _GONE = (EOFError, OSError, pickle.UnpicklingError)
 
 
@@ -170,7 +171,8 @@ class Worker:
                     break
         except _Hung as hung:
             self.stop()
-            return hung.args[0], Reply("timeout", f"no answer within {self._timeout:g} s")
+            advice = _FORK_ADVICE * (self._target.host == "caller")
+            return hung.args[0], Reply("timeout", f"no answer within {self._timeout:g} s{advice}")
         except _GONE:
             message = self._obituary()
             return PROGRESS.unpack(self._progress)[0], Reply("crash", message)

@@ -193,6 +193,9 @@ def test_shards_make_a_whole_only_with_those_of_the_same_run(project):
     for more in ("--seed", 1), ("--op", "sum"), ("--depth", "standard"), ("--no-edges",):
         ran = merged(*more)
         assert ran.code == 1 and "runs that differ" in ran.out and last_line(ran).startswith("Partial")
+    words = "run", "-b", "mine.py:right", *QUICK[3:]
+    project.opconform(*words, "--shard", "2/2", "--out", "second")
+    assert project.opconform("report", "first", "second", "--out", "all", "--check").code == 1
     file.write_text(file.read_text() + "\n# another commit")
     assert merged().code == 1
 

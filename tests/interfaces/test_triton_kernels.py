@@ -1,5 +1,6 @@
 """Users' Triton kernels, judged on a simulated GPU."""
 
+import os
 import subprocess
 import sys
 
@@ -124,15 +125,23 @@ def test_check_simulates_a_gpu_for_just_the_kernels_that_need_one(project):
         conforms(lambda x: x.sum(-1) + torch.zeros((), device="cuda"))
         conforms(late)
         conforms(lambda x: late(x, "tuned"))
+        conforms(lambda x: late(x, "tuned") if x.is_cuda else x.sum(-1))
         import mine
         conforms(lambda x: mine.launch(x, "right"))
         conforms(lambda x: mine.dispatch(x))
-        conforms(lambda x: on_the_cpu(x), simulate=False)
+        conforms(lambda x: on_the_cpu(x))
+        has_gpu = torch.cuda.is_available()
+        conforms(lambda x: mine.launch(x, "right") if has_gpu else x.sum(-1))
+        conforms(lambda x: mine.dispatch(x), simulate=False)
         """
     done = subprocess.run(
         [sys.executable, project.write("script.py", script)], cwd=project.path, capture_output=True, text=True
     )
-    assert done.stdout.split() == ["True", "True", "True", "False", "True", "False", "True"], done.stderr
+    assert [word[0] for word in done.stdout.split()] == list("TTTFFTFTFT"), done.stderr
+    script = "import mine, opconform; opconform.check(mine.dispatch)"
+    interpreting = {"cwd": project.path, "env": os.environ | {"TRITON_INTERPRET": "1"}}
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, **interpreting)
+    assert "unset TRITON_INTERPRET" in done.stderr
 
 
 def test_an_unpatched_library_is_judged_forward_and_backward(project):

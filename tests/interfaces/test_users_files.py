@@ -47,6 +47,14 @@ def test_other_files_of_the_users_outlive_runs_and_reports(failing):
     assert not script.exists() and not (failing.path / "junit.xml").exists()
 
 
+def test_a_script_that_the_user_has_edited_is_kept(failing):
+    script = failing.opconform(*RUN).folder / "scripts/finding-1.py"
+    edited = script.read_text() + "print('debugging')"
+    script.write_text(edited)
+    assert failing.opconform(*RUN).code == failing.opconform(*RUN).code == 1
+    assert sorted(file.read_text() == edited for file in script.parent.glob("*.py")) == [False, True]
+
+
 def test_a_saved_finding_that_the_user_has_edited_stays(failing):
     words = "fuzz", "-b", "mine.py", "--examples", 16, "-j", 1
     saved = sorted(failing.opconform(*words).folder.glob("mine-*"))

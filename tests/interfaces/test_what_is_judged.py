@@ -102,11 +102,34 @@ def test_decorators_above_the_declaration_are_judged_too(project):
         def k(x):
             return x.sum(-1)
 
-        print(*[opconform.check(one, cases="a.cases.yaml").ok for one in (k, k.__wrapped__)])
+        @(lambda function: lambda rows: function(rows) + 1)
+        @opconform.implements("sum", **ROWS)
+        def unmarked(x):
+            return x.sum(-1)
+
+        made = spoiled(opconform.implements("sum", **ROWS)(lambda x: x.sum(-1)))
+        print(*[opconform.check(one, cases="a.cases.yaml").ok for one in (k, unmarked, k.__wrapped__)])
         """,
     )
-    assert done.stdout.split() == ["False", "True"]
-    assert project.opconform("run", "a.cases.yaml", "-b", "mine.py").code == 1
+    assert done.stdout.split() == ["False", "False", "True"]
+    ran = project.opconform("run", "a.cases.yaml", "-b", "mine.py")
+    assert [result["failure"]["kind"] for result in ran.results] == ["value"] * 3
+
+
+@pytest.mark.parametrize("ending", ["assert not ROWS, 'not built'", "raise SystemExit\ndef later(): pass"])
+def test_a_file_that_does_not_load_to_its_end_is_not_judged(project, ending):
+    run_script(project, f"opconform.implements('sum', **ROWS)(lambda x: x.sum(-1))\n{ending}")
+    ran = project.opconform("run", "a.cases.yaml", "-b", "mine.py")
+    assert ran.code == 2 and "mine.py:5" in ran.err
+
+
+def test_resuming_notices_a_change_in_any_module_that_was_imported(project):
+    project.write("elsewhere/impl.py", "OFFSET = 0")
+    run_script(project, "import impl\nopconform.implements('sum', **ROWS)(lambda x: x.sum(-1) + impl.OFFSET)")
+    words, env = ("run", "a.cases.yaml", "-b", "mine.py"), os.environ | {"PYTHONPATH": "elsewhere"}
+    assert project.opconform(*words, env=env).code == project.opconform(*words, "--resume", env=env).code == 0
+    project.write("elsewhere/impl.py", "OFFSET = 42")
+    assert "have changed" in project.opconform(*words, "--resume", env=env).err
 
 
 def test_a_fork_survives_the_threads_of_its_caller(project):
@@ -114,6 +137,7 @@ def test_a_fork_survives_the_threads_of_its_caller(project):
         project,
         """
         import jax, torch
+        from concurrent.futures import ThreadPoolExecutor
 
         torch.set_num_threads(2)
         big = torch.ones(1000, 1000, requires_grad=True)
@@ -129,7 +153,11 @@ def test_a_fork_survives_the_threads_of_its_caller(project):
         def on_jax(x):
             return np.asarray(jitted(x))
 
-        opconform.assert_conforms(threaded, on_jax, cases="a.cases.yaml")
+        parts = {"pool": ThreadPoolExecutor(1)}
+        parts["pool"].submit(int).result()
+        pooled = opconform.implements("sum", **ROWS)(lambda x: parts["pool"].submit(x.sum, -1).result())
+
+        opconform.assert_conforms(threaded, on_jax, pooled, cases="a.cases.yaml")
         """,
     )
     assert not done.returncode, done.stderr
