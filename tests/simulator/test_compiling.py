@@ -6,10 +6,11 @@ import pytest
 import torch
 import triton
 import triton.language as tl
+from triton.tools.tensor_descriptor import TensorDescriptor
 
 from opconform import kernels
 from opconform.kernels.machine import GPU, tracing
-from opconform.simulator import OutOfBounds, compiling, linking, simulate
+from opconform.simulator import OutOfBounds, Unsupported, compiling, linking, simulate
 
 
 @pytest.fixture(autouse=True)
@@ -113,3 +114,12 @@ def test_a_fault_in_a_kept_helper_names_its_line(salt):
     with pytest.raises(OutOfBounds) as raised:
         _overrun[(1,)](torch.zeros(1), 2, salt)
     assert (raised.value.file, raised.value.line) == (__file__, _read.fn.__code__.co_firstlineno + 2)
+
+
+def test_a_descriptors_maximum_of_halves_is_unsupported_and_not_the_kernels_fault():
+    @triton.jit
+    def raise_to_one(descriptor):
+        descriptor.atomic_max([0, 0], tl.full((8, 16), 1, tl.float16))
+
+    with pytest.raises(Unsupported, match="atomic_max"):
+        raise_to_one[(1,)](TensorDescriptor.from_tensor(torch.zeros(8, 16).half(), [8, 16]))
