@@ -54,7 +54,8 @@ def wrapped_by(function: Any) -> Iterator[Any]:
 
 
 def _walk(roots: Any, into_globals: bool) -> Iterator[Any]:
-    waiting, seen = deque(roots), {}
+    waiting = deque(roots)
+    seen: dict[int, Any] = {}  # which also keeps each alive, so that no other takes its id
     while waiting and len(seen) < _MOST:
         if id(value := waiting.popleft()) in seen or isinstance(value, str | int | float):
             continue

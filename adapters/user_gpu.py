@@ -18,7 +18,7 @@ class SimulatedGpu:
         reach = reach_of(kernel.function, kernel.backward)
         if _INTERPRETED in reach.homes:
             raise Unavailable(
-                f"{kernel.name} was loaded for Triton's interpreter, which hides faults; unset TRITON_INTERPRET"
+                f"{kernel.name} would run in Triton's interpreter, which hides faults; unset TRITON_INTERPRET"
             )
         self._settled = kernel.simulate is not None
         self.has_triton = _COMPILED in reach.homes and not self._settled  # so it must launch one

@@ -26,10 +26,18 @@ from opconform.running.variants import worst_variant
 from opconform.tolerance import parse_tolerance
 from opconform.trial import Trial
 
+_ADAPTERS = {}
+
 
 def elements(case):
     specs = case.inputs.values()
     return sum(math.prod(spec.shape) if spec.indices is None else spec.indices.size for spec in specs)
+
+
+def adapter_of(one):
+    if id(one) not in _ADAPTERS:
+        _ADAPTERS[id(one)] = UserKernels("cpu", [one], "corpus")
+    return _ADAPTERS[id(one)]
 
 
 def judged(one, trial, tolerance="derived", diagnosis=True):
@@ -41,10 +49,11 @@ def judged(one, trial, tolerance="derived", diagnosis=True):
     expectation = expectation_on(trial, route)
     if not expectation.undefined and (scope.errors or not expectation.error):
         with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
-            reply = execute(UserKernels("cpu", [one], "corpus"), expectation.call)
+            reply = execute(adapter_of(one), expectation.call)
         reply, _ = worst_variant(trial, expectation, reply, route, ())
-        if reply.kind != "not-run":
-            decide(trial, result, expectation, reply, route, (), diagnosis=diagnosis)
+        if reply.kind == "not-run":  # or a correct kernel would go unblamed for never having run
+            raise RuntimeError(f"{one.backend} could not be run on {trial.case.id}: {reply.message}")
+        decide(trial, result, expectation, reply, route, (), diagnosis=diagnosis)
     return result
 
 
