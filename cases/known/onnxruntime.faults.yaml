@@ -8,7 +8,7 @@ faults:
     when:
       - {op: [sum, mean], dtype: int64, magnitude: {min: 1e9}}
       - {op: prod, dtype: int64, result.magnitude: {min: 9007199254740992}}
-    fails: {instead: computes in float64}
+    fails: {instead: computes in float64, error: {max: 1e12}}
     why: The accumulator is a double, so that the result can saturate. The sum of [2^53, 1] is 2^53.
     against_docs: "ONNX's ReduceSum: similar to numpy, but for the default of keepdims"
     case:
