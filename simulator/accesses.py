@@ -119,17 +119,18 @@ class Lanes:
 
 
 def _describe(address: int, argument: Any, width: int, verb: str) -> tuple[str, str]:
+    access = f"an {verb}" if verb.startswith("a") else f"a {verb}"
     if address % width:
         return f"a misaligned {verb}", f"reaches {width} bytes at an address that is no multiple of that"
     if argument is None:
-        return f"a {verb} outside every tensor", f"reaches the address {address & ADDRESS:#x}"
+        return f"{access} outside every tensor", f"reaches the address {address & ADDRESS:#x}"
     allocation = argument.allocation
     at, first, end = (
         (byte - argument.address) // width for byte in (address, allocation.start, allocation.end)
     )
     extent = f"only {first} to {end - 1} exist" if end > first else "the tensor is empty"
     hint = "; a 32-bit offset may have wrapped" if -(2**31) <= at < -(2**30) else ""
-    return f"a {verb} outside {argument.name}", f"reaches element {at}, and {extent}{hint}"
+    return f"{access} outside {argument.name}", f"reaches element {at}, and {extent}{hint}"
 
 
 def lanes_of(op: Op, programs: Programs, mask: Array | None, *arrays: Array, whole: bool = False) -> Lanes:
@@ -212,6 +213,13 @@ def _load(op: Op, origins: Origins) -> Rule:
     return general(load, contextual=True)
 
 
+def _initialises(op: Op, allocation: Allocation, index: Array) -> bool:
+    """A flag's first value is no signal. Something else must order other programs' atomics after it."""
+    dtype = op.inputs[1].dtype
+    bits = allocation.elements(dtype.itemsize).take(index)
+    return allocation.poisoned and allocation.unwritten(index, bits, dtype) is not None
+
+
 def _store(op: Op, origins: Origins) -> Rule:
     width, atomic = op.inputs[1].dtype.itemsize, op.name == "tt.atomic_store"
 
@@ -223,7 +231,7 @@ def _store(op: Op, origins: Origins) -> Rule:
         launch, flat = programs.launch, lanes.of(data)
         for allocation, index, part in lanes.locate(addresses, width, "store"):
             elements, bits = allocation.elements(width), flat[part]
-            if atomic or is_flag(op, allocation):
+            if atomic or (is_flag(op, allocation) and not _initialises(op, allocation, index)):
                 launch.memory.changes += bool(np.count_nonzero(elements.take(index) != bits))
                 elements[index] = bits
             else:

@@ -1,13 +1,15 @@
-"""Atomic updates. Lanes that share an address take their turns in the order of their programs."""
+"""Atomic updates. Lanes that share an address take their turns, program by program."""
 
+import re
 from collections.abc import Callable
 
 import numpy as np
 
 from opconform.simulator import floats
-from opconform.simulator.accesses import lanes_of
+from opconform.simulator.accesses import ALL, lanes_of
 from opconform.simulator.errors import Unsupported
 from opconform.simulator.ir import Op
+from opconform.simulator.memory import Use
 from opconform.simulator.scheduler import Programs
 from opconform.simulator.values import (
     UNSIGNED,
@@ -98,6 +100,21 @@ def _compare_and_swap(elements: Array, index: Array, expected: Array, values: Ar
     return found
 
 
+def _in_turn(update: Update, turns: Array, elements: Array, index: Array, *operands: Array) -> Array:
+    """`update`, with the lanes taken in the order of their `turns`."""
+    order = np.argsort(turns, kind="stable")
+    found = np.empty_like(operands[0])
+    found[order] = update(elements, index[order], *[operand[order] for operand in operands])
+    return found
+
+
+def _semantics(op: Op) -> tuple[bool, bool]:
+    """Whether the atomic acquires and whether it releases, as other programs see it."""
+    ((sem, scope),) = re.findall(r"\b(relaxed|acquire|release|acq_rel), (cta|gpu|sys),", op.text)
+    shared = scope != "cta"
+    return shared and sem in ("acquire", "acq_rel"), shared and sem in ("release", "acq_rel")
+
+
 def atomic(op: Op, origins: Origins, used: bool) -> Rule:
     """`used` says whether anything reads the result. Only then can the atomic order other accesses."""
     dtype, swaps = op.output.dtype, op.name == "tt.atomic_cas"
@@ -111,6 +128,8 @@ def atomic(op: Op, origins: Origins, used: bool) -> Rule:
         update = _compare_and_swap if swaps else _exchange
     else:
         raise Unsupported(f"the atomic {kind}", *op.place)
+    acquires, releases = _semantics(op)
+    commutes = kind in _UFUNCS and not used
 
     def run(programs: Programs, pointer: Value, *given: Value) -> Value:
         masked = not swaps and len(given) == 2
@@ -120,7 +139,9 @@ def atomic(op: Op, origins: Origins, used: bool) -> Rule:
         operands = [
             lanes.of(origins.require(v, "an atomic", op, live)).view(working) for v in given[: 1 + swaps]
         ]
-        launch = programs.launch
+        launch, numbers = programs.launch, programs.numbers
+        queue = ALL if commutes or len(numbers) == 1 else launch.races.order.queue(numbers)
+        turns = lanes.by_program(np.argsort(queue)) if isinstance(queue, np.ndarray) else None
         found, origin = np.zeros(len(operands[0]), working), np.zeros(len(operands[0]), np.uint16)
         for allocation, index, part in lanes.locate(addresses, width, "atomic update"):
             elements = allocation.elements(width)
@@ -129,7 +150,10 @@ def atomic(op: Op, origins: Origins, used: bool) -> Rule:
                 origin[part] = unwritten * stale
                 if kind != "exch":
                     origins.require(Partial(old, origin), "an atomic", op)
-            found[part] = update(elements.view(working), index, *[operand[part] for operand in operands])
+            arguments = elements.view(working), index, *[operand[part] for operand in operands]
+            found[part] = update(*arguments) if turns is None else _in_turn(update, turns[part], *arguments)
+            if allocation.uses & Use.POLL and not (releases or (acquires and used)):
+                launch.races.weak = op
             changed = elements.take(index) != old
             launch.memory.changes += bool(np.count_nonzero(changed))
             if launch.races.watches(allocation):
@@ -139,7 +163,8 @@ def atomic(op: Op, origins: Origins, used: bool) -> Rule:
         if launch.races.order.synchronises:
             active = lanes.programs_with(np.ones(len(found), bool))
             wrote = lanes.programs_with(unsigned(found) == operands[0]) if swaps else active
-            launch.races.order.synchronise(programs.numbers, acquire=active & used, release=wrote)
+            acquired, released = active & (used and acquires), wrote & releases
+            launch.races.order.synchronise(numbers[queue], acquired[queue], released[queue])
         result = lanes.block(found).view(dtype)
         return Partial(result, lanes.block(origin)) if np.count_nonzero(origin) else result
 

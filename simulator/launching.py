@@ -70,5 +70,6 @@ def launch(kernel: Kernel, signature: Mapping[str, Any], grid: Sequence[int], gi
         ]
         polls = bool(functools.reduce(operator.or_, kernel.uses, kernel.unnamed_uses) & Use.POLL.value)
         state = scheduler.Launch((x, y, z), memory, Detector(memory, (x, y, z), polls))
-        wave = min(max(_WAVE_LANES // kernel.largest_block, 1), scheduler.RESIDENT)
+        # Only programs of one wave can overtake each other at an atomic.
+        wave = min(max(_WAVE_LANES // kernel.largest_block, 2 if polls else 1), scheduler.RESIDENT)
         scheduler.run(kernel.routine, state, arguments, wave)

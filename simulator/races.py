@@ -3,7 +3,8 @@
 A program's run is cut into segments, each of which ends when the program writes an atomic or a flag. Beside
 each element of a tensor that the kernel writes, the segments that last touched it are kept. An earlier access
 is ordered before a later one if its segment had ended when the later program last read an atomic or a flag.
-That is true of every pair that a lock or a flag orders, so those are never blamed.
+That is true of every pair that a lock or a flag orders, so those are never blamed. An atomic counts as such a
+read or write only if its `sem` and `scope` say so.
 """
 
 from dataclasses import dataclass, field
@@ -25,12 +26,24 @@ class Order:
 
     def __init__(self, programs: int, synchronises: bool) -> None:
         self.synchronises = synchronises
+        self._shuffler: np.random.Generator | None = None
         if synchronises:
             self._clock, self._count = 1, programs + 1
             self._current = np.arange(1, programs + 1, dtype=np.int32)
             self._acquired = np.zeros(programs, np.int64)
             self._owner = np.arange(-1, programs, dtype=np.int32)
             self._ended = np.full(programs + 1, _NEVER)
+
+    def queue(self, programs: Array) -> Array:
+        """The order in which these programs reach an atomic, as positions in `programs`.
+
+        A GPU promises none, and a kernel that counts on one counts on that of the ids. So a launch's first
+        queue runs against them. Later ones are shuffled, since two atomics need not agree on an order.
+        """
+        if self._shuffler is None:
+            self._shuffler = np.random.default_rng([len(programs), int(programs[0])])
+            return np.argsort(programs)[::-1]
+        return self._shuffler.permutation(len(programs))
 
     def segments(self, programs: Array) -> Array:
         return self._current[programs] if self.synchronises else programs + 1
@@ -120,6 +133,7 @@ class Detector:
         programs = grid[0] * grid[1] * grid[2]
         self._memory, self._grid, self._many = memory, grid, programs > 1
         self.order = Order(programs, synchronises and self._many)
+        self.weak: Op | None = None  # an atomic on a flag, whose `sem` or `scope` orders nothing
 
     def watches(self, allocation: Allocation) -> bool:
         """Whether a race is possible: something writes there, and not all accesses are atomic."""
@@ -204,6 +218,8 @@ class Detector:
         lines = " or ".join(map(str, sorted({op.place[2] for op in history.ops[rival]})))
         nouns = " and ".join(_NOUNS[each] for each in sorted((kind, rival)))
         detail = f"{one} {_VERBS[kind]} element {element}, which {another} {_VERBS[rival]} at line {lines}"
+        if self.weak:
+            detail += f"; with its sem and scope, the atomic at line {self.weak.place[2]} orders nothing"
         report(Race(f"a race between programs on {name}: {nouns}", detail, *access.op.place))
 
 

@@ -206,6 +206,51 @@ def test_an_atomic_that_orders_nothing_hides_no_race():
         wrong_lock[(8,)](torch.zeros(2, dtype=torch.int32), torch.zeros(1))
 
 
+@pytest.mark.parametrize(
+    "take, give, scope, orders",
+    [
+        ("acquire", "release", "gpu", True),
+        ("acq_rel", "acq_rel", "sys", True),
+        ("relaxed", "release", "gpu", False),
+        ("acquire", "relaxed", "gpu", False),
+        ("release", "acquire", "gpu", False),
+        ("acq_rel", "acq_rel", "cta", False),
+    ],
+)
+def test_a_lock_orders_only_as_far_as_its_sem_and_scope_say(take, give, scope, orders):
+    @triton.jit
+    def count(Lock, X, TAKE: tl.constexpr, GIVE: tl.constexpr, SCOPE: tl.constexpr):
+        while tl.atomic_cas(Lock, 0, 1, sem=TAKE, scope=SCOPE) == 1:
+            pass
+        tl.store(X, tl.load(X) + 1)
+        tl.atomic_xchg(Lock, 0, sem=GIVE, scope=SCOPE)
+
+    lock, x = torch.zeros(1, dtype=torch.int32), torch.zeros(1)
+    if orders:
+        count[(5,)](lock, x, take, give, scope)
+        assert x == 5
+    else:
+        with pytest.raises(Race, match="orders nothing"):
+            count[(5,)](lock, x, take, give, scope)
+
+
+def test_a_counter_that_one_program_clears_races_unless_the_others_wait():
+    @triton.jit
+    def ticket(Counter, Ready, Out, WAIT: tl.constexpr):
+        if tl.program_id(0) == 0:
+            tl.store(Counter, 0)
+            tl.atomic_xchg(Ready, 1)
+        if WAIT:
+            while tl.atomic_add(Ready, 0) == 0:
+                pass
+        tl.store(Out + tl.atomic_add(Counter, 1), 1.0)
+
+    ticket[(4,)](empty(1, dtype=torch.int32), torch.zeros(1, dtype=torch.int32), out := empty(4), True)
+    same(out, [1.0] * 4)
+    with pytest.raises(Race, match="on Counter"):
+        ticket[(4,)](empty(1, dtype=torch.int32), torch.zeros(1, dtype=torch.int32), out, False)
+
+
 @triton.jit
 def _partly(X, Out, n, USE: tl.constexpr, MASKED: tl.constexpr):
     at = tl.arange(0, 16)
@@ -295,6 +340,8 @@ def test_an_atomic_sum_into_unwritten_memory():
 
     with pytest.raises(UndefinedValue, match="never written"):
         total[(4,)](empty(1))
+    with pytest.raises(OutOfBounds, match="an atomic update outside Out"):
+        total[(4,)](empty(0))
 
 
 def test_division_by_zero_is_a_finding_only_in_a_lane_that_is_kept():

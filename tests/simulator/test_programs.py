@@ -120,11 +120,45 @@ def test_atomics_act_as_if_one_lane_went_after_another(kind):
     index, values = torch.randint(0, 12, (160,)), torch.randint(-2 * (kind != "cas"), 3, (160,)).int()
     _atomic[(20,)](cells := counters(12), index, values, found := counters(160), kind)
     expected = [0] * 12
-    for at, (cell, value) in enumerate(zip(index.tolist(), values.tolist(), strict=True)):
+    lanes = list(enumerate(zip(index.tolist(), values.tolist(), strict=True)))
+    for at, (cell, value) in sorted(lanes, key=lambda lane: -(lane[0] // 8)):  # the last program goes first
         assert at % 7 == 0 or found[at] == expected[cell]
         if at % 7 or kind == "cas":
             expected[cell] = ATOMICS[kind](expected[cell], value)
     same(cells, expected)
+
+
+@pytest.mark.parametrize("programs, block", [(2, 1), (50, 1), (4, 65536)])
+def test_programs_do_not_reach_an_atomic_in_the_order_of_their_ids(programs, block):
+    @triton.jit
+    def ticket(Counter, Out, N: tl.constexpr):
+        tl.store(Out + tl.program_id(0) * N + tl.arange(0, N), tl.atomic_add(Counter, 1))
+
+    ticket[(programs,)](counters(1), out := counters(programs * block), block)
+    tickets = out[::block].tolist()
+    assert tickets != sorted(tickets) == list(range(programs))
+
+
+def test_the_first_program_need_not_be_the_first_to_hold_a_lock():
+    @triton.jit
+    def total(Lock, Out):
+        while tl.atomic_cas(Lock, 0, 1) == 1:
+            pass
+        tl.store(Out, 1 + tl.load(Out, tl.program_id(0) > 0, other=0))
+        tl.atomic_xchg(Lock, 0)
+
+    total[(2,)](counters(1), out := counters(1))
+    assert out == 1
+
+
+def test_two_atomics_need_not_agree_on_an_order():
+    @triton.jit
+    def twice(Counters, Out):
+        first = tl.atomic_add(Counters, 1)
+        tl.store(Out + first, tl.atomic_add(Counters + 1, 1))
+
+    twice[(20,)](counters(2), out := counters(20))
+    assert out.tolist() != sorted(out.tolist()) == list(range(20))
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32, torch.float64])
