@@ -17,6 +17,7 @@ from triton._C.libtriton import ir, passes
 from triton.compiler.code_generator import CodeGenerator
 from triton.language import core
 
+from opconform.simulator import descriptors
 from opconform.simulator.patching import shared, wrapped
 
 _ALIAS = re.compile(r"#loc(?=\d*[ ,)\]])")
@@ -145,7 +146,7 @@ def linked(generate: Callable[[], Any], context: Any, known: dict[Hashable, _Hel
     """The module that `generate()` gives. `known` keeps helpers for later calls with the same options."""
     token = _unit.set(unit := _Unit(known))
     try:
-        with _hooked():
+        with _hooked(), descriptors.checked():
             module = generate()
     finally:
         _unit.reset(token)

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from opconform.simulator import accesses, blocks, dots, elementwise
-from opconform.simulator.errors import FailedAssertion
+from opconform.simulator import accesses, blocks, descriptors, dots, elementwise
+from opconform.simulator.errors import FailedAssertion, OutOfBounds
 from opconform.simulator.ir import Op
 from opconform.simulator.scheduler import Programs
 from opconform.simulator.values import (
@@ -53,7 +53,10 @@ def _num_programs(op: Op, _: Origins) -> Rule:
 def _assert(op: Op, _: Origins) -> Rule:
     def check(condition: Value) -> None:
         if not (data_of(condition) | (origin_of(condition) != 0)).all():
-            report(FailedAssertion("a device assertion failed", op.string, *op.place))
+            if op.string in descriptors.RULES:
+                report(OutOfBounds("a misaligned tensor descriptor", op.string, *op.place))
+            else:
+                report(FailedAssertion("a device assertion failed", op.string, *op.place))
 
     return general(check)
 

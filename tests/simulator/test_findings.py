@@ -103,6 +103,25 @@ def test_a_misaligned_access():
         word[(1,)](data, out, 6)
 
 
+@pytest.mark.parametrize(
+    "start, rows, stride, fault", [(4, 3, 12, None), (0, 1, 9, None), (1, 3, 12, "base"), (0, 3, 9, "stride")]
+)
+def test_a_descriptor_made_in_a_kernel_must_be_aligned(start, rows, stride, fault):
+    @triton.jit
+    def total(X, Out, rows, stride):
+        tiles = tl.make_tensor_descriptor(X, [rows, 9], [stride, 1], [4, 16])
+        tl.store(Out, tl.sum(tiles.load([0, 0])))
+
+    x, out = torch.ones(64)[start:], torch.zeros(1)
+    if fault:
+        with pytest.raises(OutOfBounds, match=f"misaligned tensor descriptor.*{fault}") as caught:
+            total[(1,)](x, out, rows, stride)
+        assert caught.value.line == line_of(total, "make_tensor_descriptor")
+    else:
+        total[(1,)](x, out, rows, stride)
+        assert out == 9 * rows
+
+
 def test_an_allowed_overrun_is_dropped():
     buffer = torch.zeros(8)
     with simulated_driver(allow=[OutOfBounds]):
