@@ -69,6 +69,12 @@ def said(error: BaseException) -> str:
     return f"{type(error).__name__}: {traceback.TracebackException(type(error), error, None, compact=True)}"
 
 
+def is_simulator_bug(error: BaseException) -> bool:
+    """The running of IR means to raise only its own errors, and those are dealt with before this is asked."""
+    homes = [frame.f_globals.get("__name__") for frame, _ in traceback.walk_tb(error.__traceback__)]
+    return "opconform.simulator.scheduler" in homes and not isinstance(error, MemoryError)
+
+
 def place_of(error: BaseException) -> str:
     """The last line on its way that is not of Python or a framework, as "file.py:12"; "" if there is none."""
     place = ""

@@ -24,7 +24,7 @@ from opconform.adapters.contract import (
 )
 from opconform.adapters.devices import choose_device
 from opconform.adapters.dynamo import always_compiling
-from opconform.adapters.exceptions import is_out_of_memory, is_refusal, place_of, said
+from opconform.adapters.exceptions import is_out_of_memory, is_refusal, is_simulator_bug, place_of, said
 from opconform.adapters.expressions import differentiated
 from opconform.adapters.implements import Implementation, backward_parameters, output_names, owed_gradients
 from opconform.adapters.memory import Placed
@@ -232,6 +232,8 @@ def _users_code(call: Call) -> Iterator[None]:
         place = place_of(error)
         message = said(error) + f" ({place})" * bool(place)
         cause = f"raises {type(error).__name__}" + f" at {place}" * bool(place)
+        if is_simulator_bug(error):
+            raise CannotRun(f"the simulator has a bug: {said(error)}") from error
         if is_out_of_memory(error) or (isinstance(error, NotImplementedError) and call.result):
             raise CannotRun(f"it {cause}") from error
         raise (Refusal if is_refusal(error) else Fault)(message, cause) from error

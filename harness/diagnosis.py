@@ -33,6 +33,7 @@ from opconform.reference.op import REQUIRED
 from opconform.reference.weakness import withheld_allowance
 from opconform.reports.results import WRONG_VALUES, Failure
 from opconform.running.wire import Reply
+from opconform.simulator.errors import UNWRITTEN
 
 _WHOLE = 1 << 18  # input elements up to which a hypothesis is tried on the whole call
 _SAMPLE = 1 << 15  # elements of the rows on which hypotheses about one row are tried
@@ -75,6 +76,8 @@ def diagnose(
 ) -> str:
     call = expectation.call
     small = sum(tensor.values.size for tensor in call.inputs.values()) <= _WHOLE
+    if failure.kind == "nonfinite" and _holds_unwritten(reply.outputs[failure.output]):
+        return "returns memory that was never written"
     if small and failure.kind in WRONG_VALUES:
         got = reply.outputs[failure.output]
         alike = got.dtype == NUMPY[expectation.outputs[failure.output].dtype]
@@ -99,6 +102,13 @@ def diagnose(
     explainers += [_narrow_floats]
     # An explainer gives "" where it fits on too little evidence, so that no later one guesses.
     return next((cause for explainer in explainers for cause in explainer(evidence)), "")
+
+
+def _holds_unwritten(got: Array) -> bool:
+    """Whether it has the NaN with which the simulator fills `torch.empty`. No arithmetic makes that one."""
+    return got.itemsize > 1 and bool(
+        (got[got != got].reshape(-1, 1).view(np.uint16) == UNWRITTEN).all(1).any()
+    )
 
 
 def _other_dialect(

@@ -20,7 +20,7 @@ from triton.runtime.cache import get_cache_manager
 from triton.runtime.errors import OutOfResources
 from triton.runtime.jit import JITFunction
 
-from opconform.simulator import linking
+from opconform.simulator import descriptors, linking
 from opconform.simulator.errors import KernelFault, Unsupported
 from opconform.simulator.ir import read_module
 from opconform.simulator.launching import launch
@@ -75,7 +75,7 @@ def ir_text(source: Any, backend: Any, options: Any) -> str:
 @functools.cache
 def _compiler() -> object:
     """What changes with the code that makes the IR. Triton's own key takes a second to compute."""
-    files = [libtriton.__file__, __file__, linking.__file__]
+    files = [libtriton.__file__, __file__, linking.__file__, descriptors.__file__]
     return triton.__version__, [(stat.st_size, stat.st_mtime_ns) for stat in map(os.stat, files)]
 
 

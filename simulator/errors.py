@@ -1,5 +1,8 @@
 """What a simulated launch raises. This module imports neither torch nor Triton."""
 
+# What fills memory that was never written. Repeated, it is a NaN in every format from float16 to float64.
+UNWRITTEN = 0x7FF5
+
 
 class Unsupported(Exception):
     """The kernel uses a feature that the simulator lacks. That is never the kernel's failure."""

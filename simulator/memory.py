@@ -16,14 +16,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from opconform.simulator.errors import Unsupported
+from opconform.simulator.errors import UNWRITTEN, Unsupported
 from opconform.simulator.values import UNSIGNED, Array
 
 TAG = 52
 ADDRESS = (1 << TAG) - 1
 
-# Repeated, these two bytes are a NaN in every float format from float16 to float64.
-_POISON = {width: UNSIGNED[width].type(int("7FF5" * (width // 2), 16)) for width in (2, 4, 8)}
+_POISON = {width: np.full(width // 2, UNWRITTEN, np.uint16).view(UNSIGNED[width])[0] for width in (2, 4, 8)}
 
 
 # Set this to a Counter, and launches add the bytes that they move to it, by argument and kind of access.

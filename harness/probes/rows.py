@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from opconform.probes.geometry import Form, forms_of_rank, lengths, scalar_forms, scope_forms
-from opconform.probes.plan import HALVES, NOT_FLOATS, SCATTERED, Plan, Probe, plain_series
+from opconform.probes.plan import HALVES, NOT_FLOATS, SCATTERED, Plan, Probe, Upstream, plain_series
 from opconform.probes.row_maker import RowMaker, row_series
 from opconform.probes.values import INTEGER, SPECIAL, readable_rows, store_rows
 from opconform.reference import Destination
@@ -24,7 +24,15 @@ def _plain(maker: RowMaker, plan: Plan) -> Iterator[Probe]:
         form = maker.forms.simplest()
         return maker.shaped(fill, dtype, form.shape(2, 4), form)
 
-    return plain_series(make)(plan)
+    yield from plain_series(make)(plan)
+    # An H100 holds 4,224 programs at once, so here a persistent kernel goes round its loop more than once.
+    for form in plan.sized([], list(maker.forms.with_rows())[:1]):
+        for probe in maker.rows(
+            "normal", plan.dtype(("float32",)), 3, form=form, rows=8461, layout=plan.layout()
+        ):
+            yield probe
+            if plan.has_gradient and probe.x.dtype in FLOATS:
+                yield replace(probe, upstream=Upstream("normal", plan.layout()))
 
 
 @row_series

@@ -59,6 +59,10 @@ def swallowed(x):
     except Exception:
         return x.sum(-1)
 
+@declare("lazy")
+def lazy(x):
+    return torch.empty(len(x), dtype=x.dtype, device="cuda")
+
 @declare("dispatch")
 def dispatch(x):
     return launch(x, "tuned") if x.is_cuda else x.sum(-1)
@@ -94,6 +98,7 @@ def test_each_fault_that_a_gpu_shows_by_luck_is_a_finding_with_its_line_and_scri
     ]:
         failure = plain[mode]["failure"]
         assert failure["kind"] == kind and failure["cause"].endswith(f"mine.py:{line_of(place)}")
+    assert plain["lazy"]["failure"]["cause"] == "returns memory that was never written"
     assert plain["assembly"]["verdict"] == "unsupported" and "assembly" in plain["assembly"]["reason"]
     for mode in "tuned", "dispatch":
         assert plain[mode]["failure"]["configuration"].startswith("total with BLOCK=32")
