@@ -15,6 +15,7 @@ from collections import defaultdict
 import corpus
 import numpy as np
 
+from opconform.adapters.user_gpu import lingering
 from opconform.adapters.user_kernels import UserKernels
 from opconform.edges import edge_of
 from opconform.judge import decide
@@ -57,6 +58,7 @@ def judged(one, trial, tolerance="derived", diagnosis=True):
     return result
 
 
+@lingering()
 def first_failures(implementations, cases, tolerance="derived", edges=True):
     """For each implementation that fails one of the cases, the result of the smallest."""
     waiting, failures = {one.backend: one for one in implementations}, {}

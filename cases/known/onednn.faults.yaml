@@ -74,6 +74,7 @@ faults:
     fails:
       - {when: {op: softmax}, output: values, gives: stored(exp(x - max(x))) / sum(exp(x - max(x)))}
       - {when: {op: log_softmax}, output: values, gives: stored(x - max(x)) - log(sum(exp(x - max(x))))}
+      - {output: values, kind: precision, ulps: {max: 2}} # two roundings, wherever the first one falls
       - {output: grad, instead: rounds every step}
     why: The destination serves as scratch space between two passes, so each element is rounded twice.
     against_docs: "Data Types: no downconversions are allowed by default"

@@ -17,6 +17,7 @@ from opconform.adapters.contract import (
     Variant,
 )
 from opconform.adapters.scope import Scope
+from opconform.adapters.user_gpu import lingering
 from opconform.reference import Call
 from opconform.running.execution import account, execute
 from opconform.running.wire import LARGE, POSTPONED, PROGRESS, Channel, Reply
@@ -42,14 +43,9 @@ def serve_calls(connection: socket.socket, progress_descriptor: int) -> None:
             task, name, calls, seconds = channel.receive()
         except EOFError:
             return
-        _run_batch(
-            {"run": execute, "script": _script, "probes": _probes}[task],
-            adapters[name],
-            calls,
-            seconds,
-            channel,
-            progress,
-        )
+        work = {"run": execute, "script": _script, "probes": _probes}[task]
+        with lingering():
+            _run_batch(work, adapters[name], calls, seconds, channel, progress)
 
 
 def _make_adapters(factory: str, device: str, arguments: Sequence[Any]) -> Mapping[str, Adapter]:
