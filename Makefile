@@ -12,6 +12,11 @@ EDITABLE := --config-settings editable_mode=strict --editable
 # As pip does for a wheel: where Python may not write bytecode, each worker would compile it all again.
 COMPILE := $(BIN)/python -m compileall -q build
 
+# A library's faults depend on the instruction set, so the tests get the same one on every x86 machine.
+AVX2 := $(if $(shell grep -sm1 avx512f /proc/cpuinfo),ATEN_CPU_CAPABILITY=avx2 ONEDNN_MAX_CPU_ISA=AVX2 \
+	MKL_ENABLE_INSTRUCTIONS=AVX2 XLA_FLAGS=--xla_cpu_max_isa=AVX2 \
+	NPY_DISABLE_CPU_FEATURES="X86_V4 AVX512_ICL AVX512_SPR")
+
 .PHONY: report install test lint clean
 
 report: $(VENV)/core.stamp $(VENV)/links.stamp
@@ -21,7 +26,7 @@ install: $(VENV)/all.stamp $(VENV)/links.stamp
 
 # JAX compiles each new shape, so it gets one file of cases here; tests/adapters tries each of its ops.
 test: install
-	$(BIN)/pytest -n auto --dist worksteal -k 'not (cases.yaml and jax) or nansum.cases.yaml'
+	$(AVX2) $(BIN)/pytest -n auto --dist worksteal -k 'not (cases.yaml and jax) or nansum.cases.yaml'
 
 lint: install
 	$(BIN)/ruff check .

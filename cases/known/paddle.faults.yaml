@@ -17,6 +17,7 @@ faults:
 
   - id: paddle-extreme-gradient-of-high-rank
     title: Over several axes of a 5-D or 6-D tensor, the gradient of amax and amin is uninitialised memory
+    depends_on: what the uninitialised memory happens to hold
     when: {op: [amax, amin], grad: true, ndim: [5, 6], axis_count: {min: 2}, along_all: false}
     fails: {output: grad, instead: returns garbage}
     why: >-
@@ -422,6 +423,7 @@ faults:
 
   - id: paddle-norm-of-scalar
     title: vector_norm of a 0-d tensor along an axis reduces nothing
+    depends_on: what the uninitialised memory happens to hold
     when:
       - {op: vector_norm, ndim: 0, axis_form: [one, list], invalid: false}
       - {op: vector_norm, ndim: 0, axis_form: [one, list], error: axis, repeated_axis: false}
@@ -761,6 +763,7 @@ faults:
   - id: paddle-to-dense-gradient-dense-dimensions
     title: The gradient of to_dense covers only the first dense dimension of the values
     backend: paddle
+    depends_on: what the uninitialised memory happens to hold
     when: {op: to_dense, grad: true, dense_dim: {min: 2}}
     fails: {output: grad, instead: returns garbage}
     why: For values of shape [1, 1, 2] and an upstream of ones, the gradient is [1, 0].

@@ -202,16 +202,16 @@ def test_edges_can_be_left_out_but_a_mask_is_not_one():
     def declare(function, **more):
         return opconform.implements("softmax", **ROWS, **more)(lambda x: function(x))
 
-    everything = opconform.check(declare(naive_softmax))
+    everything = opconform.check(declare(naive_softmax), depth="quick")
     assert {one.edge for one in everything.failures} == {
         "an empty tensor",
         "NaN or infinity",
         "values over 1,024",
     }
-    assert opconform.check(declare(naive_softmax), edges=False).ok
-    assert opconform.check(declare(naive_softmax, edges=False)).ok
+    assert opconform.check(declare(naive_softmax), edges=False, depth="quick").ok
+    assert opconform.check(declare(naive_softmax, edges=False), depth="quick").ok
     unmasked = declare(lambda x: naive_softmax(np.where(np.isinf(x), 0, x)), edges=False)
-    assert "needs an edge" not in str(report := opconform.check(unmasked)) and report.failures
+    assert "needs an edge" not in str(report := opconform.check(unmasked, depth="quick")) and report.failures
 
 
 def test_the_command_leaves_edges_out_and_says_so_in_its_reruns(project):

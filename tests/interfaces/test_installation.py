@@ -8,7 +8,7 @@ import zipfile
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
-PACKAGES = ("adapters", "cases", "harness", "kernels", "reference", "reports")
+PACKAGES = ("adapters", "cases", "harness", "kernels", "reference", "reports", "simulator")
 
 
 def test_the_wheel_runs_in_a_folder_with_clashing_names(project, tmp_path_factory):

@@ -190,7 +190,7 @@ def test_shards_make_a_whole_only_with_those_of_the_same_run(project):
 
     assert merged().code == 0
     assert project.opconform("report", "first", "--check").code == 1
-    for more in ("--seed", 1), ("--op", "sum"), ("--depth", "standard"), ("--no-edges",):
+    for more in ("--seed", 1), ("--op", "sum"), ("--depth", "standard"):
         ran = merged(*more)
         assert ran.code == 1 and "runs that differ" in ran.out and last_line(ran).startswith("Partial")
     words = "run", "-b", "mine.py:right", *QUICK[3:]

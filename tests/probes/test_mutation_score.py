@@ -33,8 +33,12 @@ def test_the_score_is_perfect(op):
     if any(one.arrays == "torch" for one in kernels):
         pytest.importorskip("triton")
     faulty = frozenset(one.backend for one in kernels if is_faulty(one.backend))
+    # A launch costs many times what a NumPy model does, so correct Triton kernels get fewer small probes too.
+    quick = frozenset(one.backend for one in kernels if "-triton-" not in one.backend) | faulty
     cases = [
-        replace(case, backends=case.backends & faulty) if elements(case) > LARGE and turn % 8 else case
+        replace(case, backends=case.backends & (faulty if elements(case) > LARGE else quick))
+        if turn % 8
+        else case
         for turn, case in enumerate(probes_for(op, kernels))
     ]
     failures = first_failures(kernels, cases)
