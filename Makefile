@@ -24,9 +24,11 @@ report: $(VENV)/core.stamp $(VENV)/links.stamp
 
 install: $(VENV)/all.stamp $(VENV)/links.stamp
 
-# JAX compiles each new shape, so it gets one file of cases here; tests/adapters tries each of its ops.
+# Cases are judged in batches only without xdist. JAX compiles each new shape, so it gets one file of them;
+# tests/adapters tries each of its ops.
 test: install
-	$(AVX2) $(BIN)/pytest -n auto --dist worksteal -k 'not (cases.yaml and jax) or nansum.cases.yaml'
+	$(AVX2) $(BIN)/pytest -n auto --dist worksteal tests
+	$(AVX2) $(BIN)/pytest -q cases -k 'not jax or nansum.cases.yaml'
 
 lint: install
 	$(BIN)/ruff check .

@@ -166,6 +166,12 @@ class CaseItem(pytest.Item):
         if result.verdict in FAILING or (result.verdict == "fixed" and self.config.option.opconform_strict):
             pytest.fail(explain(result, session.header), pytrace=False)
 
+    def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException], style: Any = None) -> Any:
+        # For an xfail, pytest would parse the source of each frame, which costs as much as a hundred cases.
+        if excinfo.errisinstance(pytest.xfail.Exception):
+            return str(excinfo.value)
+        return super().repr_failure(excinfo, style)
+
     def reportinfo(self) -> tuple[Path, int, str]:
         return self.path, int(self.case.origin.rpartition(":")[2]) - 1, self.name
 
