@@ -1,7 +1,7 @@
 """Install the lowest versions that pyproject.toml declares into a new environment, and use the product there.
 
-python benchmarks/lower_bounds.py /tmp/lowest
-python benchmarks/lower_bounds.py /tmp/lowest --extra onnxruntime --depth standard --pin onnxruntime==1.27.0
+python benchmarks/lower_bounds.py ../lowest
+python benchmarks/lower_bounds.py ../lowest --extra onnxruntime --depth standard --pin onnxruntime==1.27.0
 """
 
 import argparse
