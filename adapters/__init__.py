@@ -1,1 +1,1 @@
-"""The adapter contract (see `contract`), and one module for each library."""
+"""The adapter contract (see `contract`), the bundled libraries, and users' kernels."""

@@ -14,8 +14,8 @@ from opconform.adapters.exceptions import is_refusal, said
 from opconform.adapters.memory import Placed
 from opconform.adapters.scope import Scope
 from opconform.reference import Call
-from opconform.reference.dtypes import Array
-from opconform.reference.records import record
+from opconform.reference.model.dtypes import Array
+from opconform.reference.model.records import record
 from opconform.simulator import errors as simulator
 
 Outcome = TypeVar("Outcome")

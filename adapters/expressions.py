@@ -26,9 +26,9 @@ import numpy as np
 from opconform.adapters.contract import NOT_THE_LIBRARYS, Adapter, Answer, Fault, Refusal
 from opconform.adapters.exceptions import is_breakdown, is_refusal, said
 from opconform.adapters.memory import Placed
-from opconform.reference import OPS, Call
-from opconform.reference.call import gather_lists
-from opconform.reference.dtypes import FLOATS
+from opconform.reference import Call
+from opconform.reference.model.call import gather_lists
+from opconform.reference.model.dtypes import FLOATS
 
 # A line, or a function that picks one where the library spells some calls differently.
 Line = str | Callable[[Call], str]
@@ -161,7 +161,7 @@ class ExpressionAdapter(Adapter):
         return program
 
     def _compile(self, line: str, call: Call) -> _Program:
-        op = OPS[call.op]
+        op = call.declaration
         *statements, expression = line.split("; ")
         assign = self.differentiate if call.grad else self.evaluate
         scope = next(scope for scope in self.declaration.scopes if scope.op == op.name)

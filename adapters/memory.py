@@ -7,9 +7,9 @@ import zlib
 import numpy as np
 
 from opconform.reference import OPS, Call, Destination, Tensor
-from opconform.reference.call import Shape
-from opconform.reference.dtypes import FLOATS, NUMPY, RANGES, Array
-from opconform.reference.layouts import (
+from opconform.reference.model.call import Shape
+from opconform.reference.model.dtypes import FLOATS, NUMPY, RANGES, Array
+from opconform.reference.model.layouts import (
     BLOCKS,
     allocated_shape,
     blocked_shape,
@@ -17,7 +17,7 @@ from opconform.reference.layouts import (
     from_blocks,
     to_blocks,
 )
-from opconform.reference.records import record
+from opconform.reference.model.records import record
 
 GUARD = 64  # elements before and after a tensor; a multiple of 16 bytes, so that alignment is kept
 

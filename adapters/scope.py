@@ -4,8 +4,11 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from opconform.reference import OPS, Call, MalformedCall
-from opconform.reference.layouts import STRIDED
+from opconform.reference import Call, MalformedCall
+from opconform.reference.model.call import BY_NAME
+from opconform.reference.model.catalogue import declaration_of
+from opconform.reference.model.layouts import STRIDED
+from opconform.reference.op import Op
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,11 @@ class Scope:
     overwrites: Collection[str] = ()  # the inputs that it may write, and "grad" for the upstream
     edges: bool = True  # also takes the calls that no model would make
     kernel: str = field(default="", compare=False)  # the name of a user's function, unique in its backend
+    choices: Mapping[str, tuple[Any, ...]] = field(default_factory=dict)  # the only values of some arguments
+    declaration: Op = field(default=BY_NAME, repr=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "declaration", declaration_of(self.op, self.declaration))
 
     def owes(self, output: str) -> bool:
         """Whether an answer must hold this output, such as "indices" or "grad.weight"."""
@@ -81,7 +89,7 @@ class Scope:
 def _default(call: Call, name: str) -> Any:
     others = {other: value for other, value in call.args.items() if other != name}
     try:
-        return OPS[call.op].bind(others, call.x.dtype, call.x.shape)[name]
+        return call.declaration.bind(others, call.x.dtype, call.x.shape)[name]
     except MalformedCall:
         return ...
 

@@ -10,7 +10,7 @@ from opconform.adapters.contract import Answer, Unavailable, refusals
 from opconform.adapters.expressions import ExpressionAdapter, differentiated, leaf_names, variable
 from opconform.adapters.memory import Placed
 from opconform.reference import Call, Tensor
-from opconform.reference.dtypes import DTYPES, NUMPY, Array
+from opconform.reference.model.dtypes import DTYPES, NUMPY, Array
 from opconform.simulator.memory import confine
 
 TORCH_DTYPES = {name: getattr(torch, name) for name in DTYPES}

@@ -51,7 +51,7 @@ cases:
 
 def executorch(op, x, axis, out):
     """Build a program of one kernel, load it and run it."""
-    from opconform.adapters.executorch_driver import execute
+    from opconform.adapters.libraries.executorch_driver import execute
 
     outs = {"out": ("float32", out.shape, False)}
     execute({"x": x, "out": out}, NAMES[op][0], ["x", axis, True, None], outs)
@@ -59,7 +59,7 @@ def executorch(op, x, axis, out):
 
 def onednn(op, x, axis, out):
     """Describe, create, run and free a primitive, with none of the adapter's queries."""
-    from opconform.adapters.onednn_driver import DATA_TYPES, DST, SRC, Argument, load
+    from opconform.adapters.libraries.onednn_driver import DATA_TYPES, DST, SRC, Argument, load
 
     library = load(os.environ["OPCONFORM_DNNL"])
     create, call, engine = library.create, library.call, library.engine
@@ -97,7 +97,7 @@ def onednn(op, x, axis, out):
 
 def onnxruntime(op, x, axis, out):
     """Make a session for a model of one node, and run it. The adapter keeps its sessions."""
-    from opconform.adapters import onnxruntime_driver
+    from opconform.adapters.libraries import onnxruntime_driver
 
     onnxruntime_driver._session.cache_clear()
     onnxruntime_driver.execute({"x": x, "out": out}, NAMES[op][2], 21, {"keepdims": 1}, "float32", axis)
@@ -142,7 +142,7 @@ def main():
         sys.exit(f"choose from {', '.join(routes)}, not {', '.join(unknown)}")
     os.environ.setdefault("OMP_WAIT_POLICY", "passive")  # as in a worker: spinning would swell the bare cost
     if "onednn" in backends:
-        from opconform.adapters.onednn_adapter import library_path
+        from opconform.adapters.libraries.onednn_adapter import library_path
 
         os.environ["OPCONFORM_DNNL"] = library_path()
     print("backend       workload    a case   bare call   the rest   ratio    all rounds  target")

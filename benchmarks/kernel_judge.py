@@ -2,14 +2,14 @@
 
 import functools
 
+from opconform.adapters.libraries.triton_adapter import TritonAdapter
 from opconform.adapters.scope import Scope
-from opconform.adapters.triton_adapter import TritonAdapter
 from opconform.case import Case
-from opconform.judge import decide
+from opconform.judging.judge import decide
+from opconform.judging.trial import Trial
 from opconform.running.backends import Route
-from opconform.running.execution import execute
 from opconform.tolerance import Tolerance
-from opconform.trial import Trial
+from opconform.workers.execution import execute
 
 adapter = functools.cache(TritonAdapter)
 

@@ -13,7 +13,7 @@ from opconform import kernels
 from opconform.case import Case, TensorSpec
 from opconform.kernels.machine import GPU, Launch, Machine, tracing
 from opconform.reference import OPS, Destination
-from opconform.reference.layouts import BLOCKS, element_strides
+from opconform.reference.model.layouts import BLOCKS, element_strides
 
 Shape = tuple[int, ...]
 

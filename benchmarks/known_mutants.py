@@ -14,18 +14,18 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from opconform.case import Case
-from opconform.judge import decide
-from opconform.known import KnownFault
+from opconform.judging.judge import decide
+from opconform.judging.known import KnownFault
+from opconform.judging.trial import Trial
 from opconform.reference import OPS, Expectation
-from opconform.reference.dtypes import Array
+from opconform.reference.model.dtypes import Array
 from opconform.reports.results import Result
 from opconform.running.backends import Backend, Route
 from opconform.running.bench import Bench, Settings
 from opconform.running.lane import expectation_on
 from opconform.running.plan import Plan, Selection
-from opconform.running.targets import find_target
-from opconform.running.wire import Reply
-from opconform.trial import Trial
+from opconform.workers.targets import find_target
+from opconform.workers.wire import Reply
 
 
 @dataclass(frozen=True)

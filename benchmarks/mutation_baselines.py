@@ -12,11 +12,11 @@ from torch.testing._internal.common_methods_invocations import op_db
 
 from opconform.adapters.torch_tensors import TORCH_DTYPES, to_numpy
 from opconform.case import Case, TensorSpec
-from opconform.inputs import build_call
+from opconform.generation.inputs import build_call
 from opconform.reference import OPS, InvalidCall, MalformedCall, UndefinedCall
-from opconform.reference.dialects import Dialect
-from opconform.reference.dtypes import FLOATS
 from opconform.reference.engine import result_type
+from opconform.reference.model.dialects import Dialect
+from opconform.reference.model.dtypes import FLOATS
 
 # Where PyTorch has no entry of the same name, the nearest one.
 _ENTRIES = {

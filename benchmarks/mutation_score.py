@@ -15,17 +15,17 @@ from collections import defaultdict
 import corpus
 import numpy as np
 
-from opconform.adapters.user_gpu import lingering
-from opconform.adapters.user_kernels import UserKernels
-from opconform.edges import edge_of
-from opconform.judge import decide
-from opconform.probes import DEPTHS, probe_cases, scope_probes
+from opconform.adapters.user.gpu import lingering
+from opconform.adapters.user.kernels import UserKernels
+from opconform.generation.probes import DEPTHS, probe_cases, scope_probes
+from opconform.judging.edges import edge_of
+from opconform.judging.judge import decide
+from opconform.judging.trial import Trial
+from opconform.judging.variants import worst_variant
 from opconform.running.backends import Route
-from opconform.running.execution import execute
 from opconform.running.lane import expectation_on
-from opconform.running.variants import worst_variant
 from opconform.tolerance import parse_tolerance
-from opconform.trial import Trial
+from opconform.workers.execution import execute
 
 _ADAPTERS = {}
 

@@ -103,7 +103,7 @@ def judging_rate(path):
     from opconform.reports.store import encode_lines
     from opconform.running.bench import Bench, Settings
     from opconform.running.plan import batches
-    from opconform.running.targets import find_targets
+    from opconform.workers.targets import find_targets
 
     def spent():
         workers = psutil.Process().children(recursive=True)

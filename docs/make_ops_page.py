@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Sequence
 
 from opconform.reference import OPS, SWITCHES
-from opconform.reference.dialects import Switch
-from opconform.reference.dtypes import DTYPES, FLOATS, REALS
+from opconform.reference.model.dialects import Switch
+from opconform.reference.model.dtypes import DTYPES, FLOATS, REALS
 from opconform.reference.op import Op
 
 PAGE = """\

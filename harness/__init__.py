@@ -7,7 +7,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from opconform.adapters.implements import implements
+    from opconform.adapters.user.implements import implements
     from opconform.api import Report, assert_conforms, assert_result, check
     from opconform.errors import UsageError
 

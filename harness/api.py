@@ -14,10 +14,11 @@ import numpy as np
 
 from opconform.adapters.scope import Scope
 from opconform.errors import UsageError
-from opconform.inputs import case_of
-from opconform.judge import decide
-from opconform.reference import OPS, Call
-from opconform.reference.dtypes import Array
+from opconform.generation.inputs import case_of
+from opconform.judging.judge import decide
+from opconform.judging.trial import Trial
+from opconform.reference import Call
+from opconform.reference.model.dtypes import Array
 from opconform.reports.findings import Summary
 from opconform.reports.overview import caveats, extent, headline
 from opconform.reports.results import FAILING, Header, Result
@@ -27,10 +28,9 @@ from opconform.running.backends import Route
 from opconform.running.bench import Bench, Settings
 from opconform.running.header import make_header
 from opconform.running.plan import Plan, Selection, batches
-from opconform.running.wire import Reply
 from opconform.subjects import Subject, targets_of
 from opconform.tolerance import parse_tolerance
-from opconform.trial import Trial
+from opconform.workers.wire import Reply
 
 
 @dataclass(frozen=True, repr=False)
@@ -118,8 +118,8 @@ def assert_result(
     `got` is an array, or a mapping from the names of outputs ("values", "indices", "grad.x") to arrays.
     """
     __tracebackhide__ = True
-    named = got if isinstance(got, Mapping) else {OPS[call.op].outputs[0]: got}
-    scope = Scope(call.op, outputs=OPS[call.op].outputs[:1])
+    named = got if isinstance(got, Mapping) else {call.declaration.outputs[0]: got}
+    scope = Scope(call.op, outputs=call.declaration.outputs[:1])
     route, trial = Route(scope, dialect or {}, parse_tolerance(tolerance)), Trial(case_of(call, call.op))
     expectation, result = trial.expectation(route.dialect), trial.blank("")
     if expectation.undefined:

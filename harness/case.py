@@ -9,9 +9,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from opconform.reference import Destination
-from opconform.reference.call import ErrorKind, Shape
-from opconform.reference.dtypes import Array
-from opconform.reference.records import record
+from opconform.reference.model.call import BY_NAME, ErrorKind, Shape
+from opconform.reference.model.catalogue import declaration_of
+from opconform.reference.model.dtypes import Array
+from opconform.reference.model.records import record
+from opconform.reference.op import Op
 from opconform.tolerance import Tolerance
 
 Number = bool | int | float
@@ -19,10 +21,7 @@ Number = bool | int | float
 
 @record
 class TensorSpec:
-    """Exactly one of `values`, `fill` and `file` says what the tensor holds.
-
-    A probe's id holds a digest of these fields, so their order must stay.
-    """
+    """Exactly one of `values`, `fill` and `file` says what the tensor holds."""
 
     dtype: str
     shape: Shape
@@ -38,6 +37,7 @@ class TensorSpec:
     set: tuple[tuple[Shape, Number], ...] = ()  # (index, value), applied last
     indices: Array | None = None  # for `coo`: [sparse_dim, nnz], in the index dtype
     coalesced: bool = False
+    strides: Shape | None = None  # in elements, where they are not those that `layout` implies
 
     @property
     def written(self) -> int:
@@ -75,6 +75,10 @@ class Case:
     origin: str = ""  # "file:line", "bundled:name:line", "known", "probe" or "fuzz"
     note: str = ""
     backends: frozenset[str] | None = None  # the backends it is meant for; None is all
+    declaration: Op = field(default=BY_NAME, repr=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "declaration", declaration_of(self.op, self.declaration))
 
     @property
     def written(self) -> int:

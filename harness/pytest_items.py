@@ -13,6 +13,7 @@ from opconform.case import Case
 from opconform.casefile import validate
 from opconform.casefile.discovery import CASES_SUFFIX
 from opconform.errors import UsageError
+from opconform.judging.trial import Trial
 from opconform.pytest_plugin import JUDGED
 from opconform.reports.findings import Summary
 from opconform.reports.overview import caveats
@@ -24,8 +25,7 @@ from opconform.running.bench import Bench, Settings
 from opconform.running.header import make_header
 from opconform.running.lane import Effort, make_trial
 from opconform.running.plan import Selection, batches
-from opconform.running.targets import find_targets
-from opconform.trial import Trial
+from opconform.workers.targets import find_targets
 
 _QUICK = 0.1  # seconds for a batch
 _FARTHEST = 128  # tests

@@ -14,8 +14,8 @@ import numpy as np
 
 from opconform.adapters.memory import Placed, place
 from opconform.reference import Call, Expectation
-from opconform.reference.dtypes import FLOATS, Array, dtype_name
-from opconform.reference.layouts import BLOCKS
+from opconform.reference.model.dtypes import FLOATS, Array, dtype_name
+from opconform.reference.model.layouts import BLOCKS
 from opconform.reports.folder import SCRIPT_MARK
 from opconform.reports.results import Failure, Result
 

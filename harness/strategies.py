@@ -7,11 +7,11 @@ from typing import Any
 import hypothesis
 from hypothesis import strategies
 
-from opconform.adapters.implements import declared_scope
 from opconform.adapters.memory import place_input
-from opconform.fuzzing.choices import Drawn
-from opconform.fuzzing.generation import Generator
-from opconform.inputs import build_call
+from opconform.adapters.user.implements import declared_scope
+from opconform.generation.fuzzing.choices import Drawn
+from opconform.generation.fuzzing.generation import Generator
+from opconform.generation.inputs import build_call
 from opconform.reference import Call, Tensor, expect
 
 __all__ = ["calls"]

@@ -9,12 +9,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from opconform.adapters.devices import has_gpu_driver
-from opconform.adapters.implements import DECLARED, Implementation
-from opconform.adapters.reach import held_by, reach_of
-from opconform.adapters.user_loading import HELD, as_bound, through
+from opconform.adapters.user.devices import has_gpu_driver
+from opconform.adapters.user.implements import DECLARED, Implementation
+from opconform.adapters.user.loading import HELD, as_bound, through
+from opconform.adapters.user.reach import held_by, reach_of
 from opconform.errors import UsageError
-from opconform.running.targets import USER_KERNELS, Target, find_target
+from opconform.workers.targets import USER_KERNELS, Target, find_target
 
 # A function decorated with `implements`, or whatever `-b` takes.
 Subject = Callable[..., Any] | str | os.PathLike[str]

@@ -9,8 +9,8 @@ import numpy as np
 
 from opconform.reference import Expected
 from opconform.reference.blocks import combined
-from opconform.reference.dtypes import FLOATS, FORMATS, NUMPY, Array
-from opconform.reference.intervals import ALSO_ANY
+from opconform.reference.bounds.intervals import ALSO_ANY
+from opconform.reference.model.dtypes import FLOATS, FORMATS, NUMPY, Array
 
 # The defaults of torch.testing.assert_close, as (rtol, atol).
 _TORCH = {

@@ -8,9 +8,9 @@ from typing import cast
 
 import numpy as np
 
-from opconform.reference.call import Shape
-from opconform.reference.dtypes import Array
-from opconform.reference.intervals import Accepts, Bounded, Expected
+from opconform.reference.bounds.intervals import Accepts, Bounded, Expected
+from opconform.reference.model.call import Shape
+from opconform.reference.model.dtypes import Array
 
 BLOCK = 1 << 16  # elements
 LARGEST_HELD = 1 << 24  # elements; an output with more is computed again each time that it is read

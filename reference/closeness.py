@@ -10,16 +10,15 @@ from functools import partial
 
 import numpy as np
 
-from opconform.reference.arithmetic import arithmetic_for
-from opconform.reference.axes import checked_axes
 from opconform.reference.blocks import Streamed
-from opconform.reference.call import Call
-from opconform.reference.dialects import FLUSH_SUBNORMALS, Dialect, flushes
-from opconform.reference.dtypes import FLOATS, FORMATS, HALVES, Array
+from opconform.reference.bounds.arithmetic import arithmetic_for
+from opconform.reference.bounds.integers import INT_ACCUMULATOR
+from opconform.reference.bounds.intervals import OPEN, Bounded, Expected, rounded
 from opconform.reference.engine import Expectation
-from opconform.reference.integers import INT_ACCUMULATOR
-from opconform.reference.intervals import OPEN, Bounded, Expected, rounded
-from opconform.reference.ops import OPS
+from opconform.reference.model.axes import checked_axes
+from opconform.reference.model.call import Call
+from opconform.reference.model.dialects import FLUSH_SUBNORMALS, Dialect, flushes
+from opconform.reference.model.dtypes import FLOATS, FORMATS, HALVES, Array
 from opconform.reference.ops.matmul import FLOAT32_MATMUL
 
 _ROUNDINGS = 1536  # of the accumulator: four digits in float32, which leaves room for mild cancellation
@@ -38,7 +37,7 @@ SURELY_CLOSE = {
 
 def _accumulated_error(call: Call, name: str, expected: Expected) -> float:
     """The relative error that the accumulator's roundings may add up to, where nothing cancels."""
-    terms = OPS[call.op].length(call)
+    terms = call.declaration.length(call)
     if call.grad and name.startswith("grad."):
         terms = max(terms, *call.grad.shape, call.grad.size // max(math.prod(expected.shape), 1))
     accumulator = "float64" if _coarsest(call, expected.dtype) == "float64" else "float32"
@@ -63,7 +62,7 @@ def _relative_error(call: Call, name: str, expected: Expected) -> float:
 
 def _row_axes(call: Call, name: str, ndim: int) -> tuple[int, ...]:
     """The axes along which an output's elements come from the same terms, and so have like errors."""
-    op = OPS[call.op]
+    op = call.declaration
     if op.traits.structure in ("scan", "rowwise") or (
         op.traits.structure == "reduction" and name == "grad.x"
     ):

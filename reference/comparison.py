@@ -3,9 +3,9 @@
 import numpy as np
 
 from opconform.reference.blocks import BLOCK, Streamed, parts_of
-from opconform.reference.call import Shape
-from opconform.reference.dtypes import Array
-from opconform.reference.intervals import Expected
+from opconform.reference.bounds.intervals import Expected
+from opconform.reference.model.call import Shape
+from opconform.reference.model.dtypes import Array
 
 _ALL = (slice(None),)
 

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from opconform.reference.allowances import Allowance
-from opconform.reference.arithmetic import Arithmetic, arithmetic_for
-from opconform.reference.call import Call, TensorType, UndefinedCall
-from opconform.reference.dialects import FLUSH_SUBNORMALS, Dialect, flushes
-from opconform.reference.dtypes import FLOATS, HALVES, INTS, NUMPY, RANGES, Array, convert, dtype_name
+from opconform.reference.bounds.allowances import Allowance
+from opconform.reference.bounds.arithmetic import Arithmetic, arithmetic_for
+from opconform.reference.model.call import Call, TensorType, UndefinedCall
+from opconform.reference.model.dialects import FLUSH_SUBNORMALS, Dialect, flushes
+from opconform.reference.model.dtypes import FLOATS, HALVES, INTS, NUMPY, RANGES, Array, convert, dtype_name
 
 
 @dataclass

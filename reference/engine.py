@@ -3,34 +3,21 @@
 import contextlib
 import math
 from collections.abc import Mapping
-from dataclasses import field, replace
+from dataclasses import replace
 
 import numpy as np
 
-from opconform.reference.allowances import Allowance
 from opconform.reference.blocks import Blockwise, combined, finished
-from opconform.reference.call import Call, Destination, InvalidCall, Tensor, TensorType, UndefinedCall
+from opconform.reference.bounds.allowances import Allowance
+from opconform.reference.bounds.integers import INT_ACCUMULATOR, nearest_integers
+from opconform.reference.bounds.intervals import Bounded, Expected, either_reading, flushed, hull, rounded
 from opconform.reference.context import Context
-from opconform.reference.dialects import DESTINATION_DTYPE, WRONG_DESTINATION, Dialect
-from opconform.reference.dtypes import FLOATS, FORMATS, INTS, NUMPY, Array, convert, dtype_name
-from opconform.reference.integers import INT_ACCUMULATOR, nearest_integers
-from opconform.reference.intervals import Bounded, Expected, either_reading, flushed, hull, rounded
-from opconform.reference.layouts import FOUR_DIMENSIONAL, allocated_shape
+from opconform.reference.expectation import Expectation
+from opconform.reference.model.call import Call, Destination, InvalidCall, Tensor, TensorType, UndefinedCall
+from opconform.reference.model.dialects import DESTINATION_DTYPE, WRONG_DESTINATION, Dialect
+from opconform.reference.model.dtypes import FLOATS, FORMATS, INTS, NUMPY, convert, dtype_name
+from opconform.reference.model.layouts import FOUR_DIMENSIONAL, allocated_shape
 from opconform.reference.op import Op
-from opconform.reference.ops import OPS
-from opconform.reference.records import record
-
-
-@record
-class Expectation:
-    """One of three things: outputs, an error that the library must raise, or why nothing is defined."""
-
-    call: Call  # completed for an adapter; `call.dialect` holds the switches that this depends on
-    outputs: Mapping[str, Expected] = field(default_factory=dict)  # gradients are named "grad.x"
-    error: InvalidCall | None = None
-    undefined: str = ""
-    stacked: bool = False  # computed with other calls, which can move the last digits of `exact`
-    written: Mapping[str, Array] = field(default_factory=dict)  # the values that its outputs are held to
 
 
 def expect(
@@ -46,10 +33,12 @@ def expect(
     `returns` is a result dtype other than the op's. `narrow` admits an accumulator of the result's dtype.
     `without` withholds the allowance for overflow, for underflow, or both.
     """
-    op, answers = OPS[call.op], Dialect(dialect or {})
+    op, answers = call.declaration, Dialect(dialect or {})
     try:
         with np.errstate(all="ignore"):
             result = result_type(call, answers)
+            if op.estimate:
+                return op.estimate(_completed(call, result, result, answers), answers, returns)
             stored = returns if returns and not call.out else result.dtype
             if call.grad:
                 call = replace(call, grad=_fit_upstream(op, call.grad, call, result, stored))
@@ -65,7 +54,7 @@ def expect(
 
 def result_type(call: Call, dialect: Dialect) -> TensorType:
     """The type of the first output, with no value computed. Raises InvalidCall or UndefinedCall."""
-    op = OPS[call.op]
+    op = call.declaration
     _check_inputs(op, call)
     result = op.result(call, dialect)
     if call.out:
@@ -133,6 +122,7 @@ def _all_readings(op: Op, context: Context) -> dict[str, Expected]:
 
 def _evaluate(op: Op, context: Context) -> dict[str, Expected]:
     call, stored = context.call, context.stored
+    assert op.evaluate
     # Indices and counts are int64, so this catches only integers that are values.
     may_round = (
         stored in INTS
@@ -225,4 +215,6 @@ def _completed(call: Call, like: TensorType, result: TensorType | None, dialect:
             out, dtype=out.dtype or like.dtype, shape=like.shape if out.shape is None else out.shape
         )
     grad = call.grad if result else None
-    return Call(call.op, call.inputs, call.args, out, grad, call.repeat, result, dialect.asked)
+    return Call(
+        call.op, call.inputs, call.args, out, grad, call.repeat, result, dialect.asked, call.declaration
+    )

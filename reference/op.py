@@ -1,12 +1,19 @@
 """The declaration of an operator: signature, traits, result type, exact result, bound and gradient."""
 
 import functools
+import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import Any, Literal
+from dataclasses import dataclass, field
+from typing import Any, Literal, SupportsIndex
+
+import numpy as np
 
 from opconform.reference.blocks import Blockwise
-from opconform.reference.call import (
+from opconform.reference.bounds.intervals import Bounded
+from opconform.reference.context import Context
+from opconform.reference.expectation import Expectation
+from opconform.reference.model.axes import checked_axes
+from opconform.reference.model.call import (
     Call,
     InvalidCall,
     MalformedCall,
@@ -15,84 +22,119 @@ from opconform.reference.call import (
     TensorType,
     UndefinedCall,
 )
-from opconform.reference.context import Context
-from opconform.reference.dialects import MIXED_DTYPES, Dialect
-from opconform.reference.dtypes import DTYPES
-from opconform.reference.intervals import Bounded
-
-REQUIRED: Any = ...
-
-
-@dataclass(frozen=True)
-class Input:
-    name: str
-    optional: bool = False
-    many: bool = False  # a list of tensors
-
-
-@dataclass(frozen=True)
-class Arg:
-    """An argument. "axes" is an int, a tuple of ints or None; "axis" an int, or None if `default` is."""
-
-    name: str
-    kind: Literal["axes", "axis", "bool", "dtype", "number", "numbers"]
-    default: Any = REQUIRED
-    examples: tuple[Any, ...] = ()  # values worth trying, for numbers
-    meaning: str = ""
-
+from opconform.reference.model.catalogue import bundled
+from opconform.reference.model.dialects import MIXED_DTYPES, Dialect
+from opconform.reference.model.dimensions import group_of
+from opconform.reference.model.dtypes import DTYPES
+from opconform.reference.model.signature import REQUIRED, Arg, Input, Signature, T
 
 AXES = Arg("axis", "axes", None, meaning="An axis or a list of axes to reduce. None reduces all.")
 KEEPDIMS = Arg("keepdims", "bool", False, meaning="Whether each reduced axis stays, with size 1.")
 DTYPE = Arg("dtype", "dtype", None, meaning="The result's dtype, to which the input is cast first.")
 
 
+Algebra = Literal["add", "multiply", "order", "logic", "moment", "norm", "exponential", "any"]
+Stray = Literal["large", "small", "zero"]
+
+
 @dataclass(frozen=True)
 class Traits:
-    """The facts from which probes and fuzz strategies follow."""
+    """What `row_op` needs to know of an op of one input. All but the first are as in `Op` and `Signature`."""
 
-    # How inputs map to outputs. "rowwise" keeps the shape and mixes along one axis, as softmax does.
+    # "rowwise" keeps the shape and mixes along one axis, as softmax does.
     structure: Literal["reduction", "scan", "rowwise", "weighted", "matmul", "scatter", "sparse"]
-    # What it does with values, and so which values are hard for it.
-    algebra: Literal["add", "multiply", "order", "logic", "moment", "norm", "exponential"]
-    dtypes: tuple[str, ...] = DTYPES  # of the first input
+    algebra: Algebra
+    dtypes: tuple[str, ...] = DTYPES
     skips_nan: bool = False
-    # What to put around inputs, so that a stray read shows in the result. "large" and "small" are NaN
-    # for floats, unless the op skips NaN.
-    stray: Literal["large", "small", "zero"] = "large"
+    stray: Stray = "large"
 
 
 Evaluate = Callable[[Call, Context], Mapping[str, Bounded | Blockwise]]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Op:
+    """Two declarations are the same op if they have the same name and origin."""
+
     name: str
-    summary: str
-    inputs: tuple[Input, ...]
-    args: tuple[Arg, ...]
-    traits: Traits
-    # The first output's type. Raises InvalidCall. It sees `call.out` as written, with fields left out.
-    result: Callable[[Call, Dialect], TensorType]
+    summary: str = field(compare=False)
+    signature: Signature = field(compare=False, repr=False)
     # Each output by name. The first is rounded to the result's dtype; the others keep their own.
-    evaluate: Evaluate
-    # How many terms go into one output element of a valid call.
-    length: Callable[[Call], int]
+    evaluate: Evaluate | None = field(default=None, compare=False, repr=False)
     # The gradient of each float input by the input's name, for the upstream `call.grad`.
-    gradient: Evaluate | None = None
-    outputs: tuple[str, ...] = ("values",)
+    gradient: Evaluate | None = field(default=None, compare=False, repr=False)
+    # In place of those two, for a chain of steps: the whole expectation of a valid call, gradients included.
+    # It gets the dialect and a result dtype other than the op's, as `expect` does.
+    estimate: Callable[[Call, Dialect, str | None], Expectation] | None = field(default=None, compare=False)
+    algebra: Algebra = "any"  # what it does with values, and so which values are hard for it
+    skips_nan: bool = False
+    # What to put around inputs, so that a stray read shows in the result. "large" and "small" are NaN
+    # for floats, unless the op skips NaN.
+    stray: Stray = "large"
+    # The first output's type, where the signature does not say it all. Raises InvalidCall or UndefinedCall.
+    # It sees `call.out` as written, with fields left out.
+    infer: Callable[[Call, Dialect], TensorType] | None = field(default=None, compare=False, repr=False)
+    # How many terms go into one output element, where that is not the size of the dimensions it works along.
+    terms: Callable[[Call], int] | None = field(default=None, compare=False, repr=False)
     # Fills in defaults that depend on the first input's dtype and shape. Raises MalformedCall.
-    complete: Callable[[dict[str, Any], str, Shape], None] | None = None
+    complete: Callable[[dict[str, Any], str, Shape], None] | None = field(default=None, compare=False)
     # Whether a destination of another dtype must be refused. If not, storing in one is left undefined.
     strict_destination: bool = False
     # Whether it works along `axis` on rows of one input, none of which can change the interval of another.
     rows_apart: bool = False
+    origin: str = (
+        "user"  # what tells it from other ops of its name; the catalogue clears it for a bundled one
+    )
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        return super().__reduce_ex__(protocol) if self.origin else (bundled, (self.name,))
 
     @property
-    def signature(self) -> str:
-        """Such as "(x, [weight], eps=1e-05)", where brackets mark an optional input."""
-        inputs = [f"[{one.name}]" if one.optional else one.name for one in self.inputs]
-        args = [arg.name if arg.default is REQUIRED else f"{arg.name}={arg.default}" for arg in self.args]
-        return f"({', '.join(inputs + args)})"
+    def inputs(self) -> tuple[Input, ...]:
+        return self.signature.inputs
+
+    @property
+    def args(self) -> tuple[Arg, ...]:
+        return self.signature.args
+
+    @functools.cached_property
+    def outputs(self) -> tuple[str, ...]:
+        return tuple([output.name for output in self.signature.outputs])
+
+    @property
+    def differentiable(self) -> bool:
+        return bool(self.gradient or self.estimate)
+
+    @functools.cached_property
+    def traits(self) -> Traits:  # TEMPORARY: ask the signature instead
+        s = self.signature
+        structure: Any = (
+            "sparse"
+            if s.sparse
+            else "scatter"
+            if any(one.below for one in s.inputs)
+            else "scan"
+            if s.scans
+            else "matmul"
+            if s.reduces and len(s.inputs) > 1
+            else "reduction"
+            if s.reduces and s.has_rows
+            else "rowwise"
+            if len(s.inputs) == 1 and s.has_rows
+            else "weighted"
+        )
+        return Traits(structure, self.algebra, s.dtypes, self.skips_nan, self.stray)
+
+    def result(self, call: Call, dialect: Dialect) -> TensorType:
+        """The first output's type, with no value computed. Raises InvalidCall or UndefinedCall."""
+        return (self.infer or signature_result)(call, dialect)
+
+    def length(self, call: Call) -> int:
+        """How many terms go into one output element of a valid call."""
+        if self.terms:
+            return self.terms(call)
+        along = self.signature.along
+        return math.prod([size for name, size in call.sizes.items() if group_of(name) in along])
 
     def bind(self, given: Mapping[str, Any], dtype: str, shape: Shape) -> dict[str, Any]:
         """Every argument in order, with defaults for a first input of this dtype and shape."""
@@ -120,6 +162,28 @@ class Op:
             described = _describe(out.dtype or "", "[...]" if out.shape is None else out.shape, out.layout)
             parts.append(f"out={described}{dynamic}")
         return f"{self.name}({', '.join(parts)}){' with gradient' if call.grad else ''}"
+
+
+def signature_result(call: Call, dialect: Dialect) -> TensorType:
+    """The first output's type as the signature gives it, once the call is checked against that."""
+    signature, x = call.declaration.signature, call.x
+    if signature.axis:
+        checked_axes(call.args[signature.axis.name], x.ndim, dialect)
+    shape = signature.output_shape(call.shapes, call.args)
+    if x.dtype not in signature.dtypes:
+        raise UndefinedCall(f"{call.op} of {x.dtype} is left to each library")
+    for name, tensor in call.inputs.items():
+        declared = signature.input(name)
+        if declared.dtypes == (T,):
+            shared_dtype(x, tensor, dialect)
+        elif tensor.dtype not in [x.dtype if dtype == T else dtype for dtype in declared.dtypes]:
+            raise UndefinedCall(f"{name} of {tensor.dtype} is left to each library")
+        if declared.below:
+            values, limit = tensor.values, declared.limit.size(call.sizes)
+            if not (((values >= 0) & (values < limit)) | np.isin(values, declared.also)).all():
+                raise UndefinedCall(f"libraries need not check that {name} is below {limit}")
+    dtype = signature.outputs[0].dtype
+    return TensorType(x.dtype if dtype == T else dtype, shape)
 
 
 def shared_dtype(first: Tensor, second: Tensor, dialect: Dialect) -> str:

@@ -6,7 +6,7 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from opconform.reference.blocks import BLOCK, stretches
-from opconform.reference.dtypes import Array
+from opconform.reference.model.dtypes import Array
 
 LONGEST_WHOLE = 16 * BLOCK  # elements
 

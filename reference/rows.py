@@ -5,14 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from opconform.reference.axes import checked_axes, from_rows, reduced_shape, span, to_rows
 from opconform.reference.blocks import BLOCK, Blockwise, Index, block_indices
-from opconform.reference.call import Call, InvalidCall, MalformedCall, Shape, TensorType
+from opconform.reference.bounds.intervals import Bounded
 from opconform.reference.context import Context
-from opconform.reference.dialects import DESTINATION_DTYPE, EMPTY_AXIS, Dialect, Switch
-from opconform.reference.dtypes import Array
-from opconform.reference.intervals import Bounded
-from opconform.reference.op import AXES, KEEPDIMS, Arg, Input, Op, Traits
+from opconform.reference.model.axes import checked_axes, from_rows, reduced_shape, span, to_rows
+from opconform.reference.model.call import Call, InvalidCall, MalformedCall, Shape, TensorType
+from opconform.reference.model.dialects import DESTINATION_DTYPE, EMPTY_AXIS, Dialect, Switch
+from opconform.reference.model.dtypes import Array
+from opconform.reference.model.signature import Arg, Input, Output, Signature
+from opconform.reference.op import AXES, KEEPDIMS, Op, Traits
 
 # The result's dtype when the call asks for none. It may raise InvalidCall, also for other reasons.
 DtypeRule = Callable[[Call, Dialect], str]
@@ -171,18 +172,21 @@ def row_op(
 
         return _over_rows(call.x.values, axes, None, ("x",), compute)
 
+    dims = "*rows *length@axis"
+    results = [Output(one, "*rows", keeps="keepdims") if reduces else Output(one, dims) for one in outputs]
+    scans = traits.structure == "scan"
     return Op(
         name,
         summary,
-        (Input("x"),),
-        args,
-        traits,
-        result,
+        Signature((Input("x", dims),), tuple(results), args, traits.dtypes, ("length",), scans),
         evaluate,
-        length=lambda call: span(call.x.shape, axes_of(call, Dialect(call.dialect))),
-        gradient=differentiate if gradient else None,
-        outputs=outputs,
-        complete=_complete_scan_axis if traits.structure == "scan" else None,
+        differentiate if gradient else None,
+        algebra=traits.algebra,
+        skips_nan=traits.skips_nan,
+        stray=traits.stray,
+        infer=result,
+        terms=lambda call: span(call.x.shape, axes_of(call, Dialect(call.dialect))),
+        complete=_complete_scan_axis if scans else None,
         strict_destination=strict_destination,
         rows_apart=rows_apart,
     )

@@ -11,13 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from opconform.reference.axes import from_rows, plain_axes, to_rows
-from opconform.reference.call import Call, InvalidCall, Tensor, UndefinedCall
-from opconform.reference.dialects import Dialect
-from opconform.reference.dtypes import Array
+from opconform.reference.bounds.intervals import Expected
 from opconform.reference.engine import Expectation, expect, result_type
-from opconform.reference.intervals import Expected
-from opconform.reference.ops import OPS
+from opconform.reference.model.axes import from_rows, plain_axes, to_rows
+from opconform.reference.model.call import Call, InvalidCall, Tensor, UndefinedCall
+from opconform.reference.model.dialects import Dialect
+from opconform.reference.model.dtypes import Array
 
 _SMALL = 512  # elements
 
@@ -27,7 +26,7 @@ def expect_stacked(calls: Sequence[Call], dialect: Mapping[str, str]) -> dict[in
     alike: defaultdict[tuple[Any, ...], dict[int, Call]] = defaultdict(dict)
     for position, call in enumerate(calls):
         x = call.x
-        if not OPS[call.op].rows_apart or call.out or call.grad or not 0 < x.values.size <= _SMALL:
+        if not call.declaration.rows_apart or call.out or call.grad or not 0 < x.values.size <= _SMALL:
             continue
         # A bound may depend on whether a row runs over several axes, so those calls stay alone.
         if len(axes := plain_axes(call.args["axis"], x.ndim)) == 1:
@@ -51,12 +50,13 @@ def _expect_together(calls: list[Call], dialect: Mapping[str, str]) -> list[Expe
     axes = [plain_axes(call.args["axis"], call.x.ndim) for call in calls]
     rows = [to_rows(call.x.values, along) for call, along in zip(calls, axes, strict=True)]
     values = np.concatenate(rows)
-    stacked = Call(first.op, {"x": Tensor(values, first.x.dtype, values.shape)}, {**first.args, "axis": 1})
+    x = Tensor(values, first.x.dtype, values.shape)
+    stacked = Call(first.op, {"x": x}, {**first.args, "axis": 1}, declaration=first.declaration)
     together = expect(stacked, dialect)
     # One row may leave the whole stack undefined, and a set of valid answers cannot be cut up.
     if not together.outputs or any(output.accepts for output in together.outputs.values()):
         return []
-    reduces = OPS[first.op].traits.structure == "reduction"
+    reduces = first.declaration.traits.structure == "reduction"
     asked, found, start = {**answers.asked, **together.call.dialect}, [], 0
     for call, result, along, own in zip(calls, results, axes, rows, strict=True):
         part = slice(start, start := start + len(own))
@@ -64,7 +64,9 @@ def _expect_together(calls: list[Call], dialect: Mapping[str, str]) -> list[Expe
             name: _dealt(output, part, result.shape, None if reduces else along)
             for name, output in together.outputs.items()
         }
-        completed = Call(call.op, call.inputs, call.args, None, None, call.repeat, result, asked)
+        completed = Call(
+            call.op, call.inputs, call.args, None, None, call.repeat, result, asked, call.declaration
+        )
         found.append(Expectation(completed, outputs, stacked=True))
     return found
 

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from opconform.reference.allowances import RANGE, Allowance
 from opconform.reference.blocks import BLOCK, parts_of
-from opconform.reference.call import Call
+from opconform.reference.bounds.allowances import RANGE, Allowance
+from opconform.reference.bounds.intervals import Expected
 from opconform.reference.closeness import (
     SURELY_CLOSE,
     has_allowances,
@@ -17,9 +17,9 @@ from opconform.reference.closeness import (
     written_reach,
 )
 from opconform.reference.comparison import block_at, outside
-from opconform.reference.dtypes import FLOATS, Array
 from opconform.reference.engine import Expectation, expect
-from opconform.reference.intervals import Expected
+from opconform.reference.model.call import Call
+from opconform.reference.model.dtypes import FLOATS, Array
 
 _ONE_IN = 64  # elements, at most, may be far from the exact value by chance
 

@@ -5,7 +5,7 @@ Each module is a file of kernels as a user would write it, so `opconform run -b 
 
 import importlib
 
-from opconform.adapters.implements import DECLARED, Implementation
+from opconform.adapters.user.implements import DECLARED, Implementation
 
 _MODULES = "sums scans scaled sparse orders statistics layers matrices corners our_kernels gpu_luck"
 _LOADED: list[Implementation] = []

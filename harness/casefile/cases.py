@@ -13,11 +13,12 @@ from opconform.casefile.mistakes import Wrong
 from opconform.casefile.syntax import Map, Seq, scalar
 from opconform.casefile.tensors import Written, read_destination, read_shape, read_tensor
 from opconform.casefile.values import Nested, nested
-from opconform.fills import FILLS
+from opconform.generation.fills import FILLS
 from opconform.reference import OPS, SWITCHES, MalformedCall
-from opconform.reference.call import ErrorKind
-from opconform.reference.dtypes import FLOATS
-from opconform.reference.op import Arg, Op
+from opconform.reference.model.call import ErrorKind
+from opconform.reference.model.dtypes import FLOATS
+from opconform.reference.model.signature import Arg
+from opconform.reference.op import Op
 from opconform.tolerance import Tolerance, parse_tolerance
 
 CASE_KEYS = dict.fromkeys(

@@ -13,9 +13,9 @@ from opconform.casefile.mistakes import Mistake
 from opconform.casefile.tensors import too_large
 from opconform.casefile.validity import error_kinds, outcome, refused_by_all
 from opconform.casefile.values import Nested, misfit
-from opconform.inputs import build_call, build_tensor
-from opconform.reference import OPS, SWITCHES, Expectation, Expected, InvalidCall, TensorType, expect
-from opconform.reference.dtypes import FLOATS, NUMPY, Array, convert
+from opconform.generation.inputs import build_call, build_tensor
+from opconform.reference import SWITCHES, Expectation, Expected, InvalidCall, TensorType, expect
+from opconform.reference.model.dtypes import FLOATS, NUMPY, Array, convert
 
 DIGITS = 6
 # The reference works with 11 more bits than float64, so it errs by at most this share of a float64 bound.
@@ -85,7 +85,7 @@ def _check_result(case: Case, claims: Claims, result: TensorType) -> _Found:
     if claims.dtype not in (None, result.dtype):
         yield "dtype", f"expected dtype {claims.dtype}, but the reference gives {result.dtype}"
     shapes = [result.shape]
-    if "coalesced" in OPS[case.op].outputs:  # a sparse result has a shape besides that of its values
+    if "coalesced" in case.declaration.outputs:  # a sparse result has a shape besides that of its values
         shapes.append(next(iter(case.inputs.values())).shape)
     if claims.shape is not None and claims.shape not in shapes:
         yield "shape", f"expected shape {list(claims.shape)}, but the reference gives {list(result.shape)}"

@@ -7,7 +7,7 @@ from opconform.adapters.names import nearest, shown, unknown
 from opconform.case import Number
 from opconform.casefile.mistakes import Wrong
 from opconform.casefile.syntax import Map, Seq, scalar
-from opconform.reference.dtypes import DTYPES, FLOATS, INTS, REALS
+from opconform.reference.model.dtypes import DTYPES, FLOATS, INTS, REALS
 
 _Value = TypeVar("_Value")
 

@@ -11,11 +11,12 @@ from typing import Any
 from opconform.casefile.cases import ERRORS, OUTPUTS, POLICIES
 from opconform.casefile.fields import ARG_ALIASES, DTYPE_ALIASES, DTYPE_GROUPS, DTYPE_PREFIXES, TRUTHS
 from opconform.casefile.tensors import DESTINATION_LAYOUTS, DYNAMIC
-from opconform.fills import FILLS
+from opconform.generation.fills import FILLS
 from opconform.reference import OPS, SWITCHES
-from opconform.reference.dtypes import DTYPES
-from opconform.reference.layouts import LAYOUTS
-from opconform.reference.op import REQUIRED, Arg, Op
+from opconform.reference.model.dtypes import DTYPES
+from opconform.reference.model.layouts import LAYOUTS
+from opconform.reference.model.signature import REQUIRED, Arg
+from opconform.reference.op import Op
 
 Schema = dict[str, Any]
 

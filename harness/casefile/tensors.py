@@ -15,10 +15,10 @@ from opconform.casefile.fields import Fields, choice, each, remembered
 from opconform.casefile.mistakes import Wrong
 from opconform.casefile.syntax import scalar
 from opconform.casefile.values import fitting, misfit, typed
-from opconform.fills import FILLS
-from opconform.reference.call import Destination, Shape
-from opconform.reference.dtypes import DTYPES, FLOATS, INTS, NUMPY, Array
-from opconform.reference.layouts import FOUR_DIMENSIONAL, LAYOUTS, allocated_shape
+from opconform.generation.fills import FILLS
+from opconform.reference.model.call import Destination, Shape
+from opconform.reference.model.dtypes import DTYPES, FLOATS, INTS, NUMPY, Array
+from opconform.reference.model.layouts import FOUR_DIMENSIONAL, LAYOUTS, allocated_shape
 
 SOURCES = ("values", "fill", "file")
 FILL_KEYS = ("along", "scale", "offset")

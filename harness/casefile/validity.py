@@ -5,12 +5,12 @@ from dataclasses import replace
 from typing import Any
 
 from opconform.case import Case, TensorSpec
-from opconform.inputs import build_tensor
-from opconform.reference import OPS, SWITCHES, Call, InvalidCall, Tensor, TensorType, UndefinedCall
-from opconform.reference.dialects import Dialect
-from opconform.reference.dtypes import Array
+from opconform.generation.inputs import build_tensor
+from opconform.reference import SWITCHES, Call, InvalidCall, Tensor, TensorType, UndefinedCall
 from opconform.reference.engine import result_type
-from opconform.reference.op import REQUIRED
+from opconform.reference.model.dialects import Dialect
+from opconform.reference.model.dtypes import Array
+from opconform.reference.model.signature import REQUIRED
 
 
 class _Lazy(Tensor):
@@ -36,11 +36,18 @@ def _unbuilt(spec: TensorSpec) -> Tensor:
         layout=spec.layout,
         indices=spec.indices,
         coalesced=spec.coalesced,
+        strides=spec.strides,
     )
 
 
 def outcome(case: Case, dialect: Mapping[str, str]) -> TensorType | InvalidCall | UndefinedCall:
-    call = Call(case.op, {name: _unbuilt(spec) for name, spec in case.inputs.items()}, case.args, case.out)
+    call = Call(
+        case.op,
+        {name: _unbuilt(spec) for name, spec in case.inputs.items()},
+        case.args,
+        case.out,
+        declaration=case.declaration,
+    )
     try:
         return result_type(call, Dialect(dialect))
     except (InvalidCall, UndefinedCall) as error:
@@ -75,7 +82,7 @@ def error_kinds(case: Case) -> list[str]:
 
 def _mended(case: Case, kind: str) -> Case:
     args, out = dict(case.args), case.out
-    for arg in OPS[case.op].args:
+    for arg in case.declaration.args:
         if kind == "axis" and arg.kind in ("axis", "axes"):
             args[arg.name] = -1 if arg.kind == "axis" else None
         elif kind == "dtype" and arg.kind == "dtype":

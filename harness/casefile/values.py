@@ -13,8 +13,8 @@ from opconform.casefile import limits
 from opconform.casefile.fields import number
 from opconform.casefile.mistakes import Wrong
 from opconform.casefile.syntax import Seq
-from opconform.reference.call import Shape
-from opconform.reference.dtypes import FLOATS, FORMATS, NUMPY, RANGES, Array, convert
+from opconform.reference.model.call import Shape
+from opconform.reference.model.dtypes import FLOATS, FORMATS, NUMPY, RANGES, Array, convert
 
 _NUMBERS = frozenset({bool, int, float})
 _LISTED = 5  # bad values named in one list

@@ -10,9 +10,9 @@ import yaml
 from opconform.case import Case, Claims, Number, TensorSpec
 from opconform.casefile.syntax import TEXT_KEYS, scalar
 from opconform.casefile.validity import refused_by_all
-from opconform.reference import OPS, InvalidCall
-from opconform.reference.call import Shape, gather_lists
-from opconform.reference.dtypes import FLOATS, Array, convert
+from opconform.reference import InvalidCall
+from opconform.reference.model.call import Shape, gather_lists
+from opconform.reference.model.dtypes import FLOATS, Array, convert
 
 _DIGITS = {"float16": 5, "bfloat16": 4, "float32": 9}  # always enough to give the same bits back
 
@@ -30,7 +30,9 @@ def case_document(case: Case, error: InvalidCall | None = None) -> dict[str, Any
         document["note"] = case.note
     document["inputs"] = gather_lists(inputs)
     args = {
-        arg.name: _plain(value) for arg in OPS[case.op].args if (value := case.args[arg.name]) != arg.default
+        arg.name: _plain(value)
+        for arg in case.declaration.args
+        if (value := case.args[arg.name]) != arg.default
     }
     if args:
         document["args"] = args

@@ -35,7 +35,7 @@ def validate(
     with casefile.gathering(mistakes):
         counts["case"] = sum(map(len, casefile.validate(file for file in files if file not in faults)))
     if faults:
-        from opconform.known import load_known
+        from opconform.judging.known import load_known
 
         with casefile.gathering(mistakes):
             entries = load_known(faults)
@@ -77,7 +77,7 @@ def draft(
       opconform draft conformance-report > mine.faults.yaml
       opconform run -b my_kernels.py --known mine.faults.yaml
     """
-    from opconform.known.draft import draft_entries, draft_text
+    from opconform.judging.known.draft import draft_entries, draft_text
     from opconform.reports.store import ResultsError, read_results
 
     try:

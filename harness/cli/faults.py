@@ -33,9 +33,9 @@ def faults(
         _write_scripts(backends, scripts, device, timeout)
         return
     from opconform.casefile.discovery import BUNDLED
-    from opconform.known import bundled_known, load_known
-    from opconform.known.catalogue import catalogue
-    from opconform.running.targets import find_targets
+    from opconform.judging.known import bundled_known, load_known
+    from opconform.judging.known.catalogue import catalogue
+    from opconform.workers.targets import find_targets
 
     names = [target.spec for target in find_targets(backends or ())]
     typer.echo(catalogue(bundled_known(names) if names else load_known([BUNDLED / "known"])), nl=False)
@@ -43,7 +43,7 @@ def faults(
 
 def _write_scripts(backends: list[str] | None, folder: Path, device: str, timeout: float) -> None:
     with options.loading(backends) as (targets, servers):
-        from opconform.known.catalogue import minimal_results
+        from opconform.judging.known.catalogue import minimal_results
         from opconform.reports.results import Result
         from opconform.running.bench import Bench, Settings
 

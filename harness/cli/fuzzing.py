@@ -46,13 +46,13 @@ def fuzz(
         examples, seconds = _EXAMPLES, _SECONDS
     with options.loading(backends, scheduler) as (targets, servers):
         from opconform.cli.progress import shown_progress
-        from opconform.fuzzing.search import search
         from opconform.reports.folder import REPORT_NAME
         from opconform.reports.terminal import open_console, print_ending
         from opconform.reports.text import explain, printable
         from opconform.running.bench import Bench, Settings
         from opconform.running.plan import Selection
         from opconform.running.pool import default_jobs
+        from opconform.running.search import search
 
         selection = Selection(ops=ops or (), seed=seed, only="cases")
         settings = Settings(

@@ -43,7 +43,7 @@ def list_things(
         from opconform.reference import OPS
 
         chosen = [op for name, op in sorted(OPS.items()) if not ops or name in ops]
-        _print_columns((op.name, op.signature, op.summary) for op in chosen)
+        _print_columns((op.name, str(op.signature), op.summary) for op in chosen)
     else:
         from opconform.reference import SWITCHES
 
@@ -61,8 +61,8 @@ def _list_cases(paths: Sequence[Path], ops: Sequence[str]) -> None:
 
 
 def _backend_rows() -> Iterable[tuple[str, ...]]:
-    from opconform.adapters.registry import BUNDLED
-    from opconform.running.targets import default_specs, find_targets
+    from opconform.adapters.libraries.registry import BUNDLED
+    from opconform.workers.targets import default_specs, find_targets
 
     defaults = default_specs()
     for target in find_targets([*BUNDLED, *defaults]):

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 if TYPE_CHECKING:
-    from opconform.running.servers import Servers
-    from opconform.running.targets import Target
+    from opconform.workers.servers import Servers
+    from opconform.workers.targets import Target
 
 
 class Depth(StrEnum):
@@ -22,7 +22,7 @@ class Depth(StrEnum):
 
 
 def _complete_backend(incomplete: str) -> list[str]:
-    from opconform.adapters.registry import BUNDLED
+    from opconform.adapters.libraries.registry import BUNDLED
 
     files = map(str, Path().glob("*.py"))
     return [name for name in (*BUNDLED, *files) if name.startswith(incomplete)]
@@ -95,8 +95,8 @@ DEFAULT_OUT = Path("conformance-report")
 @contextmanager
 def loading(specs: Sequence[str] | None, scheduler: str = "") -> Iterator[tuple["list[Target]", "Servers"]]:
     """Let the libraries load in their own processes while this one imports NumPy and reads cases."""
-    from opconform.running.servers import Servers
-    from opconform.running.targets import default_specs, find_targets
+    from opconform.workers.servers import Servers
+    from opconform.workers.targets import default_specs, find_targets
 
     targets, servers = find_targets(specs or default_specs()), Servers()
     try:

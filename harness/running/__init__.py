@@ -1,1 +1,1 @@
-"""Running cases: backends in worker processes, lanes that judge them, and the run's folder."""
+"""A run or a search, from its plan to its results."""

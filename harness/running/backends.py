@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from opconform.adapters.contract import Declaration
 from opconform.adapters.scope import Scope
 from opconform.case import Case
-from opconform.edges import edge_of
-from opconform.known import KnownFault
+from opconform.judging.edges import edge_of
+from opconform.judging.known import KnownFault
 from opconform.reference import SWITCHES, Call
-from opconform.reference.dialects import agrees
+from opconform.reference.model.dialects import agrees
 from opconform.reports import results
-from opconform.running.targets import Target
 from opconform.tolerance import Tolerance, parse_tolerance
+from opconform.workers.targets import Target
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING
 from opconform.adapters.contract import Declaration, NotInstalled, Unavailable
 from opconform.adapters.names import unknown
 from opconform.errors import UsageError
-from opconform.known import KnownFault, bundled_known, load_known
+from opconform.judging.known import KnownFault, bundled_known, load_known
 from opconform.reference import SWITCHES
 from opconform.reports import results
 from opconform.running.backends import Backend
 from opconform.running.lane import Lane
-from opconform.running.servers import Servers
-from opconform.running.targets import Target, default_specs, find_target, find_targets
 from opconform.tolerance import parse_tolerance
+from opconform.workers.servers import Servers
+from opconform.workers.targets import Target, default_specs, find_target, find_targets
 
 if TYPE_CHECKING:
     from opconform.running.cluster import Cluster

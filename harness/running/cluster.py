@@ -27,8 +27,8 @@ from opconform.running.cluster_lane import Job, RemoteLane, on_gpu
 from opconform.running.cluster_roster import POLL, Roster
 from opconform.running.cluster_site import Lost, patience, perform
 from opconform.running.lane import Lane
-from opconform.running.sources import imported_files
-from opconform.running.targets import Target
+from opconform.workers.sources import imported_files
+from opconform.workers.targets import Target
 
 _Outcome = TypeVar("_Outcome")
 

@@ -22,8 +22,8 @@ from opconform.adapters.contract import Declaration, NotInstalled, Unavailable
 from opconform.errors import UsageError
 from opconform.running.backends import Backend
 from opconform.running.lane import Lane
-from opconform.running.servers import Servers
-from opconform.running.targets import Target, find_target
+from opconform.workers.servers import Servers
+from opconform.workers.targets import Target, find_target
 
 _TIDYING = 5  # seconds in which the process may end its children itself
 

@@ -10,7 +10,7 @@ import tempfile
 import threading
 from typing import Any
 
-from opconform.adapters.devices import has_gpu_driver
+from opconform.adapters.user.devices import has_gpu_driver
 
 _WATCH = 1.0  # seconds between two questions whether the run still lives
 _SERVE = (

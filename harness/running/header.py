@@ -10,13 +10,13 @@ import numpy as np
 from msgspec.structs import replace
 
 from opconform import __version__
-from opconform.reference import OPS, SWITCHES
+from opconform.reference import SWITCHES
 from opconform.reports import results
 from opconform.running.backends import Backend
 from opconform.running.bench import Bench, Settings
 from opconform.running.plan import Selection, digest_files
-from opconform.running.sources import imported_files
-from opconform.running.versions import age_warning
+from opconform.workers.sources import imported_files
+from opconform.workers.versions import age_warning
 
 
 def make_header(
@@ -66,7 +66,7 @@ def _record(backend: Backend, named: bool, ops: Sequence[str], probed: bool, sto
         results.Kernel(
             scope.kernel,
             scope.op,
-            [dtype for dtype in scope.dtypes or () if dtype in OPS[scope.op].traits.dtypes],
+            [dtype for dtype in scope.dtypes or () if dtype in scope.declaration.traits.dtypes],
             scope.grad,
             probed,
         )

@@ -15,20 +15,20 @@ from msgspec import structs
 
 from opconform.adapters.contract import NotInstalled, Unavailable, Variant
 from opconform.case import Case
-from opconform.edges import edge_of
 from opconform.errors import UsageError
-from opconform.evidence import Accuracies
-from opconform.judge import decide
+from opconform.judging.edges import edge_of
+from opconform.judging.evidence import Accuracies
+from opconform.judging.judge import decide
+from opconform.judging.trial import Trial
+from opconform.judging.variants import worst_variant
 from opconform.reference import Call, Destination, Expectation
 from opconform.reports.results import Result
 from opconform.running.backends import Backend, Route
-from opconform.running.servers import Servers
-from opconform.running.targets import Target
-from opconform.running.variants import worst_variant
-from opconform.running.wire import Reply
-from opconform.running.worker import Worker
 from opconform.scripts import assemble, written_inputs
-from opconform.trial import Trial
+from opconform.workers.servers import Servers
+from opconform.workers.targets import Target
+from opconform.workers.wire import Reply
+from opconform.workers.worker import Worker
 
 
 @dataclass(frozen=True)

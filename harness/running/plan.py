@@ -135,14 +135,14 @@ class Plan:
         if selection.only != "probes":
             yield from _minimal_cases(bench.backends, own_only=bool(selection.paths))
         if any("/fuzz-" in case_id for case_id in selection.ids):
-            from opconform.fuzzing.rounds import cases_by_id
+            from opconform.generation.fuzzing.rounds import cases_by_id
 
             yield from cases_by_id(selection.ids, bench.backends)
         if not selection.paths and selection.only != "cases":
             yield from self._probes(bench)
 
     def _probes(self, bench: Bench) -> Iterator[Case]:
-        from opconform.probes import probe_cases
+        from opconform.generation.probes import probe_cases
 
         depth, seed, ids = self.selection.depth, self.selection.seed, self.selection.ids
 

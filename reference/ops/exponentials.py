@@ -2,18 +2,11 @@
 
 import numpy as np
 
-from opconform.reference.balls import FUNCTION, Ball, Steps
-from opconform.reference.call import Call
-from opconform.reference.context import Context
-from opconform.reference.dialects import Dialect, Switch
-from opconform.reference.dtypes import FLOATS, Array
-from opconform.reference.floating import statistic_dtype
-from opconform.reference.integers import float_dtype
-from opconform.reference.intervals import ALSO_ANY, Bounded, flagged
-from opconform.reference.op import Arg, Traits
-from opconform.reference.pieces import Pieces
-from opconform.reference.rows import SCAN_AXIS, row_op
-from opconform.reference.shifting import (
+from opconform.reference.bounds.balls import FUNCTION, Ball, Steps
+from opconform.reference.bounds.floating import statistic_dtype
+from opconform.reference.bounds.integers import float_dtype
+from opconform.reference.bounds.intervals import ALSO_ANY, Bounded, flagged
+from opconform.reference.bounds.shifting import (
     LOGADDEXP,
     Shifted,
     log_error,
@@ -23,6 +16,14 @@ from opconform.reference.shifting import (
     shifted_rows,
     softmax_of,
 )
+from opconform.reference.context import Context
+from opconform.reference.model.call import Call
+from opconform.reference.model.dialects import Dialect, Switch
+from opconform.reference.model.dtypes import FLOATS, Array
+from opconform.reference.model.signature import Arg
+from opconform.reference.op import Traits
+from opconform.reference.pieces import Pieces
+from opconform.reference.rows import SCAN_AXIS, row_op
 
 INT_LOGSUMEXP = Switch(
     "int_logsumexp",

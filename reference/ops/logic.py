@@ -5,10 +5,10 @@ from typing import Literal
 
 import numpy as np
 
-from opconform.reference.call import Call
-from opconform.reference.dialects import Dialect, Switch
-from opconform.reference.dtypes import Array
-from opconform.reference.intervals import Bounded
+from opconform.reference.bounds.intervals import Bounded
+from opconform.reference.model.call import Call
+from opconform.reference.model.dialects import Dialect, Switch
+from opconform.reference.model.dtypes import Array
 from opconform.reference.op import Op, Traits
 from opconform.reference.rows import row_op
 

@@ -8,16 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from opconform.reference.arithmetic import Arithmetic
 from opconform.reference.blocks import BLOCK, Blockwise, Index, blockwise, stretches
-from opconform.reference.call import Call, InvalidCall, Shape, TensorType
+from opconform.reference.bounds.arithmetic import Arithmetic
+from opconform.reference.bounds.integers import overflowed
+from opconform.reference.bounds.intervals import Bounded, overflow_flags
+from opconform.reference.bounds.summation import Totals, accurate_sums, quantum
 from opconform.reference.context import Context
-from opconform.reference.dialects import Dialect, Switch
-from opconform.reference.dtypes import FLOATS, HALVES, REALS, Array, dtype_name
-from opconform.reference.integers import overflowed
-from opconform.reference.intervals import Bounded, overflow_flags
-from opconform.reference.op import Input, Op, Traits, shared_dtype
-from opconform.reference.summation import Totals, accurate_sums, quantum
+from opconform.reference.model.call import Call, Shape, TensorType
+from opconform.reference.model.dialects import Dialect, Switch
+from opconform.reference.model.dtypes import FLOATS, HALVES, REALS, Array, dtype_name
+from opconform.reference.model.signature import Input, Output, Signature
+from opconform.reference.op import Op, shared_dtype
 
 FLOAT32_MATMUL = Switch(
     "float32_matmul",
@@ -32,16 +33,8 @@ _TF32_ERROR = (1 + 2.0**-10) ** 2 - 1  # of a product of two truncated factors
 
 def _result(call: Call, dialect: Dialect) -> TensorType:
     x, y = call.inputs.values()
-    if not (x.ndim and y.ndim):
-        raise InvalidCall("shape", "matmul takes no 0-d tensor")
-    mismatch = InvalidCall("shape", f"shapes {list(x.shape)} and {list(y.shape)} cannot be multiplied")
-    if x.shape[-1] != y.shape[-min(y.ndim, 2)]:
-        raise mismatch
-    try:
-        batch = np.broadcast_shapes(x.shape[:-2], y.shape[:-2]) if max(x.ndim, y.ndim) > 2 else ()
-    except ValueError:
-        raise mismatch from None
-    return TensorType(shared_dtype(x, y, dialect), (*batch, *x.shape[-2:-1], *y.shape[1:][-1:]))
+    shape = call.declaration.signature.output_shape(call.shapes, call.args)
+    return TensorType(shared_dtype(x, y, dialect), shape)
 
 
 def _matrices(call: Call) -> tuple[Array, Array]:
@@ -196,13 +189,17 @@ OPS = (
     Op(
         "matmul",
         "The matrix product, batched with broadcasting. A 1-D x is a row, and a 1-D y a column.",
-        (Input("x"), Input("y")),
-        (),
-        Traits("matmul", "add", REALS),
-        _result,
+        Signature(
+            (Input("x", "*#batch m? k"), Input("y", "*#batch k n?")),
+            (Output(dims="*batch m? n?"),),
+            dtypes=REALS,
+            along=("k",),
+        ),
         _matmul,
-        length=lambda call: call.x.shape[-1],
-        gradient=_gradient,
+        _gradient,
+        algebra="add",
+        infer=_result,
+        terms=lambda call: call.x.shape[-1],
         strict_destination=True,
     ),
 )

@@ -8,19 +8,20 @@ from typing import Any, Literal
 
 import numpy as np
 
-from opconform.reference.balls import DIVISION, FUNCTION, Ball, Steps
 from opconform.reference.blocks import Blockwise, Index
-from opconform.reference.call import Call, InvalidCall, Shape, Tensor, TensorType, UndefinedCall
+from opconform.reference.bounds.balls import DIVISION, FUNCTION, Ball, Steps
+from opconform.reference.bounds.floating import widened
+from opconform.reference.bounds.intervals import ALSO_ANY, Bounded, flagged
+from opconform.reference.bounds.moments import moments, squares_about_zero
+from opconform.reference.bounds.summation import sum_rows
 from opconform.reference.context import Context
-from opconform.reference.dialects import Dialect, Switch
-from opconform.reference.dtypes import FLOATS, FORMATS, HALVES, Array
-from opconform.reference.floating import widened
-from opconform.reference.intervals import ALSO_ANY, Bounded, flagged
-from opconform.reference.moments import moments, squares_about_zero
-from opconform.reference.op import Arg, Input, Op, Traits
+from opconform.reference.model.call import Call, InvalidCall, Shape, Tensor, TensorType, UndefinedCall
+from opconform.reference.model.dialects import Dialect, Switch
+from opconform.reference.model.dtypes import FLOATS, FORMATS, HALVES, Array
+from opconform.reference.model.signature import Arg, Input, Output, Signature, T
+from opconform.reference.op import Op
 from opconform.reference.pieces import Pieces
 from opconform.reference.rows import row_blocks
-from opconform.reference.summation import sum_rows
 
 EPS_PRECISION = Switch(
     "eps_precision",
@@ -216,16 +217,22 @@ def _machine_eps(args: dict[str, Any], dtype: str, shape: Shape) -> None:
 
 
 def _normalisation(name: str, summary: str, algebra: Literal["moment", "norm"], eps: float | None) -> Op:
+    parameters = [Input(one, "length", (T, "float32"), optional=True) for one in ("weight", "bias")]
     return Op(
         name,
         summary,
-        (Input("x"), Input("weight", optional=True), Input("bias", optional=True)),
-        (Arg("eps", "number", eps, (1e-5, 1e-6, 1e-12, 0.25), _EPS_MEANING),),
-        Traits("weighted", algebra, FLOATS),
-        _result,
+        Signature(
+            (Input("x", "*rows length"), *parameters),
+            (Output(dims="*rows length"),),
+            (Arg("eps", "number", eps, (1e-5, 1e-6, 1e-12, 0.25), _EPS_MEANING),),
+            FLOATS,
+            ("length",),
+        ),
         _evaluate,
-        length=lambda call: call.x.shape[-1],
-        gradient=_gradient,
+        _gradient,
+        algebra=algebra,
+        infer=_result,
+        terms=lambda call: call.x.shape[-1],
         complete=None if eps else _machine_eps,
     )
 

@@ -9,17 +9,18 @@ from typing import Literal
 
 import numpy as np
 
-from opconform.reference.axes import reduced_shape, span
-from opconform.reference.call import Call, InvalidCall, UndefinedCall
+from opconform.reference.bounds.integers import float_dtype
+from opconform.reference.bounds.intervals import ALSO_NAN, Bounded, unconstrained
+from opconform.reference.bounds.selection import only_at, shared_out
+from opconform.reference.bounds.summation import add_up, divided, mean_rows, plain_terms, segments
 from opconform.reference.context import Context
-from opconform.reference.dialects import Dialect, Switch
-from opconform.reference.dtypes import FLOATS, HALVES, RANGES, REALS, Array, dtype_name
-from opconform.reference.integers import float_dtype
-from opconform.reference.intervals import ALSO_NAN, Bounded, unconstrained
-from opconform.reference.op import KEEPDIMS, Arg, Op, Traits
+from opconform.reference.model.axes import reduced_shape, span
+from opconform.reference.model.call import Call, InvalidCall, UndefinedCall
+from opconform.reference.model.dialects import Dialect, Switch
+from opconform.reference.model.dtypes import FLOATS, HALVES, RANGES, REALS, Array, dtype_name
+from opconform.reference.model.signature import Arg
+from opconform.reference.op import KEEPDIMS, Op, Traits
 from opconform.reference.rows import SCAN_AXIS, row_op
-from opconform.reference.selection import only_at, shared_out
-from opconform.reference.summation import add_up, divided, mean_rows, plain_terms, segments
 
 EMPTY_MAX = Switch(
     "empty_max",

@@ -5,16 +5,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from opconform.reference.arithmetic import Arithmetic
-from opconform.reference.balls import DIVISION, Ball, Steps
+from opconform.reference.bounds.arithmetic import Arithmetic
+from opconform.reference.bounds.balls import DIVISION, Ball, Steps
+from opconform.reference.bounds.integers import overflowed, running_dtype, total_dtype
+from opconform.reference.bounds.intervals import ALSO_INF, ALSO_MINUS_INF, ALSO_NAN, Bounded
+from opconform.reference.bounds.summation import quantum
 from opconform.reference.context import Context
-from opconform.reference.dtypes import FLOATS, Array
-from opconform.reference.integers import overflowed, running_dtype, total_dtype
-from opconform.reference.intervals import ALSO_INF, ALSO_MINUS_INF, ALSO_NAN, Bounded
+from opconform.reference.model.dtypes import FLOATS, Array
 from opconform.reference.op import AXES, DTYPE, KEEPDIMS, Traits
 from opconform.reference.pieces import Running, column_pieces
 from opconform.reference.rows import SCAN_AXIS, Stretches, row_op
-from opconform.reference.summation import quantum
 
 _WIDEST_EXPONENT = 1 << 15
 

@@ -6,13 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from opconform.reference.call import Call, InvalidCall, Tensor, TensorType, UndefinedCall
+from opconform.reference.bounds.intervals import Bounded
+from opconform.reference.bounds.summation import add_up, plain_terms, segments
 from opconform.reference.context import Context
-from opconform.reference.dialects import Dialect, Switch
-from opconform.reference.dtypes import FLOATS, Array
-from opconform.reference.intervals import Bounded
-from opconform.reference.op import Input, Op, Traits
-from opconform.reference.summation import add_up, plain_terms, segments
+from opconform.reference.model.call import Call, InvalidCall, Tensor, TensorType, UndefinedCall
+from opconform.reference.model.dialects import Dialect, Switch
+from opconform.reference.model.dtypes import FLOATS, Array
+from opconform.reference.model.signature import ENTRIES, Input, Output, Signature
+from opconform.reference.op import Op
 
 SHORT_IS_COALESCED = Switch(
     "short_is_coalesced",
@@ -134,38 +135,38 @@ def _most_duplicates(call: Call) -> int:
     return int(_merge(call.x).sizes.max(initial=0))
 
 
+def _signature(*outputs: Output) -> Signature:
+    return Signature((Input("x", sparse=True),), outputs, along=(ENTRIES,))
+
+
 OPS = (
     Op(
         "coalesce",
         "A sparse tensor with its indices sorted, and the values at equal indices summed.",
-        (Input("x"),),
-        (),
-        Traits("sparse", "add"),
-        _coalesce_result,
+        _signature(Output(), Output("indices", dtype="int64"), Output("coalesced", "", "bool")),
         _coalesce,
-        length=_most_duplicates,
-        gradient=_coalesce_gradient,
-        outputs=("values", "indices", "coalesced"),
+        _coalesce_gradient,
+        algebra="add",
+        infer=_coalesce_result,
+        terms=_most_duplicates,
     ),
     Op(
         "is_coalesced",
         "Whether a sparse tensor is marked as coalesced.",
-        (Input("x"),),
-        (),
-        Traits("sparse", "logic"),
-        _is_coalesced_result,
+        _signature(Output(dims="", dtype="bool")),
         _is_coalesced,
-        length=lambda call: len(call.x.values),
+        algebra="logic",
+        infer=_is_coalesced_result,
+        terms=lambda call: len(call.x.values),
     ),
     Op(
         "to_dense",
         "A sparse tensor as a dense one, with the values at equal indices summed.",
-        (Input("x"),),
-        (),
-        Traits("sparse", "add"),
-        _to_dense_result,
+        _signature(Output(dims="...")),
         _to_dense,
-        length=_most_duplicates,
-        gradient=_to_dense_gradient,
+        _to_dense_gradient,
+        algebra="add",
+        infer=_to_dense_result,
+        terms=_most_duplicates,
     ),
 )

@@ -3,11 +3,7 @@
 import numpy as np
 
 from opconform.reference.blocks import stretches
-from opconform.reference.call import Call, InvalidCall, UndefinedCall
-from opconform.reference.context import Context
-from opconform.reference.dialects import Dialect, Switch
-from opconform.reference.dtypes import FLOATS, HALVES, NUMPY, Array, dtype_name
-from opconform.reference.integers import (
+from opconform.reference.bounds.integers import (
     INT_ACCUMULATOR,
     INT_MEAN,
     float_dtype,
@@ -17,11 +13,9 @@ from opconform.reference.integers import (
     running_dtype,
     total_dtype,
 )
-from opconform.reference.intervals import Bounded, around
-from opconform.reference.op import AXES, DTYPE, KEEPDIMS, Traits
-from opconform.reference.rows import SCAN_AXIS, Stretches, requested_dtype, row_op
-from opconform.reference.selection import only_at
-from opconform.reference.summation import (
+from opconform.reference.bounds.intervals import Bounded, around
+from opconform.reference.bounds.selection import only_at
+from opconform.reference.bounds.summation import (
     DIVISION_ROUNDINGS,
     divided,
     mean_rows,
@@ -29,6 +23,12 @@ from opconform.reference.summation import (
     sum_rows,
     without_nan,
 )
+from opconform.reference.context import Context
+from opconform.reference.model.call import Call, InvalidCall, UndefinedCall
+from opconform.reference.model.dialects import Dialect, Switch
+from opconform.reference.model.dtypes import FLOATS, HALVES, NUMPY, Array, dtype_name
+from opconform.reference.op import AXES, DTYPE, KEEPDIMS, Traits
+from opconform.reference.rows import SCAN_AXIS, Stretches, requested_dtype, row_op
 
 MEAN_CAST = Switch(
     "mean_cast",

@@ -4,16 +4,17 @@ import math
 
 import numpy as np
 
-from opconform.reference.axes import checked_axes, span
-from opconform.reference.balls import FUNCTION, Ball, Steps
-from opconform.reference.call import Call, UndefinedCall
+from opconform.reference.bounds.balls import FUNCTION, Ball, Steps
+from opconform.reference.bounds.floating import at_kinks, statistic_dtype, widened
+from opconform.reference.bounds.intervals import ALSO_INF, ALSO_MINUS_INF, ALSO_NAN, Bounded
+from opconform.reference.bounds.moments import Moments, moments
 from opconform.reference.context import Context
-from opconform.reference.dialects import Dialect, Switch
-from opconform.reference.dtypes import FLOATS, Array
-from opconform.reference.floating import at_kinks, statistic_dtype, widened
-from opconform.reference.intervals import ALSO_INF, ALSO_MINUS_INF, ALSO_NAN, Bounded
-from opconform.reference.moments import Moments, moments
-from opconform.reference.op import AXES, KEEPDIMS, Arg, Traits
+from opconform.reference.model.axes import checked_axes, span
+from opconform.reference.model.call import Call, UndefinedCall
+from opconform.reference.model.dialects import Dialect, Switch
+from opconform.reference.model.dtypes import FLOATS, Array
+from opconform.reference.model.signature import Arg
+from opconform.reference.op import AXES, KEEPDIMS, Traits
 from opconform.reference.rows import row_op
 
 NO_FREEDOM = Switch(

@@ -5,20 +5,21 @@ from dataclasses import replace
 
 import numpy as np
 
-from opconform.reference.arithmetic import Arithmetic
-from opconform.reference.axes import span
-from opconform.reference.balls import DIVISION, FUNCTION, Ball, Steps
-from opconform.reference.call import Call, InvalidCall, UndefinedCall
+from opconform.reference.bounds.arithmetic import Arithmetic
+from opconform.reference.bounds.balls import DIVISION, FUNCTION, Ball, Steps
+from opconform.reference.bounds.floating import at_kinks, statistic_dtype, widened
+from opconform.reference.bounds.intervals import ALSO_INF, OPEN, Bounded, flagged
+from opconform.reference.bounds.moments import square_additions
+from opconform.reference.bounds.summation import sum_rows
 from opconform.reference.context import Context
-from opconform.reference.dialects import Dialect, Switch
-from opconform.reference.dtypes import FLOATS, Array
-from opconform.reference.floating import at_kinks, statistic_dtype, widened
-from opconform.reference.intervals import ALSO_INF, OPEN, Bounded, flagged
-from opconform.reference.moments import square_additions
-from opconform.reference.op import AXES, KEEPDIMS, Arg, Traits
+from opconform.reference.model.axes import span
+from opconform.reference.model.call import Call, InvalidCall, UndefinedCall
+from opconform.reference.model.dialects import Dialect, Switch
+from opconform.reference.model.dtypes import FLOATS, Array
+from opconform.reference.model.signature import Arg
+from opconform.reference.op import AXES, KEEPDIMS, Traits
 from opconform.reference.pieces import Pieces, column_pieces
 from opconform.reference.rows import row_op
-from opconform.reference.summation import sum_rows
 
 EMPTY_NORM = Switch(
     "empty_norm",

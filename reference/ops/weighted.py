@@ -6,17 +6,26 @@ from dataclasses import replace
 
 import numpy as np
 
-from opconform.reference.arithmetic import Arithmetic
-from opconform.reference.axes import checked_axes, from_rows, to_rows
 from opconform.reference.blocks import Blockwise, Index, blockwise
-from opconform.reference.call import Call, InvalidCall, Tensor, TensorType, UndefinedCall
+from opconform.reference.bounds.arithmetic import Arithmetic
+from opconform.reference.bounds.integers import nearest_integers
+from opconform.reference.bounds.intervals import ALSO_NAN, Bounded
+from opconform.reference.bounds.summation import (
+    Terms,
+    add_up,
+    joined,
+    plain_terms,
+    scaled_terms,
+    segments,
+    whole,
+)
 from opconform.reference.context import Context
-from opconform.reference.dialects import Dialect, Switch
-from opconform.reference.dtypes import FLOATS, FORMATS, INTS, NUMPY, RANGES, REALS, Array
-from opconform.reference.integers import nearest_integers
-from opconform.reference.intervals import ALSO_NAN, Bounded
-from opconform.reference.op import Arg, Input, Op, Traits, shared_dtype
-from opconform.reference.summation import Terms, add_up, joined, plain_terms, scaled_terms, segments, whole
+from opconform.reference.model.axes import checked_axes, from_rows, to_rows
+from opconform.reference.model.call import Call, InvalidCall, Tensor, TensorType, UndefinedCall
+from opconform.reference.model.dialects import Dialect, Switch
+from opconform.reference.model.dtypes import FLOATS, FORMATS, INTS, NUMPY, RANGES, REALS, Array
+from opconform.reference.model.signature import INDEX_DTYPES, Arg, Input, Output, Signature
+from opconform.reference.op import Op, shared_dtype
 
 NEGATIVE_INDEX = Switch(
     "negative_index",
@@ -211,38 +220,45 @@ def _index_add_gradient(call: Call, context: Context) -> Mapping[str, Bounded | 
     }
 
 
+_SCALES = Arg(
+    "scales",
+    "numbers",
+    examples=(1, -1, 2, 0.5, -0.25, 3, 0.1, 0),
+    meaning="One number for each of the list xs.",
+)
+
 OPS = (
     Op(
         "scaled_sum",
         "The sum of scales[i] * xs[i]. An integer result is rounded half to even and saturated, once.",
-        (Input("xs", many=True),),
-        (
-            Arg(
-                "scales",
-                "numbers",
-                examples=(1, -1, 2, 0.5, -0.25, 3, 0.1, 0),
-                meaning="One number for each of the list xs.",
-            ),
-        ),
-        Traits("weighted", "add", REALS),
-        _scaled_sum_result,
+        Signature((Input("xs", many="count"),), (Output(dims="..."),), (_SCALES,), REALS, ("count",)),
         _scaled_sum,
-        length=lambda call: len(call.inputs),
-        gradient=_scaled_sum_gradient,
+        _scaled_sum_gradient,
+        algebra="add",
+        infer=_scaled_sum_result,
+        terms=lambda call: len(call.inputs),
     ),
     Op(
         "index_add",
         "A copy of x, with alpha times each slice of source added to the slice that index names.",
-        (Input("x"), Input("index"), Input("source")),
-        (
-            Arg("axis", "axis", 0, meaning="The axis along which index counts."),
-            Arg("alpha", "number", 1, (1, 2, -1, 0.5, 3), "The factor on source."),
+        Signature(
+            (
+                Input("x", "*rest places@axis"),
+                Input("index", "slices", INDEX_DTYPES, below="places"),
+                Input("source", "*rest slices@axis"),
+            ),
+            (Output(dims="*rest places@axis"),),
+            (
+                Arg("axis", "axis", 0, meaning="The axis along which index counts."),
+                Arg("alpha", "number", 1, (1, 2, -1, 0.5, 3, 0.1), "The factor on source."),
+            ),
+            along=("slices",),
         ),
-        Traits("scatter", "add"),
-        _index_add_result,
         _index_add,
-        length=lambda call: 1 + int(np.unique_counts(_positions(call)[1]).counts.max(initial=0)),
-        gradient=_index_add_gradient,
+        _index_add_gradient,
+        algebra="add",
+        infer=_index_add_result,
+        terms=lambda call: 1 + int(np.unique_counts(_positions(call)[1]).counts.max(initial=0)),
         strict_destination=True,
     ),
 )

@@ -9,10 +9,10 @@ from known_mutants import absorbed, covered, small_cases
 
 from opconform import UsageError
 from opconform.casefile.discovery import BUNDLED
-from opconform.known import load_known
-from opconform.known.catalogue import minimal_results
+from opconform.judging.known import load_known
+from opconform.judging.known.catalogue import minimal_results
 from opconform.running.bench import Bench, Settings
-from opconform.running.targets import find_target
+from opconform.workers.targets import find_target
 
 ROOT = Path(__file__).parents[2]
 MANUAL = (ROOT / "docs/known-faults.md").read_text(encoding="utf-8")

@@ -173,9 +173,9 @@ def test_a_onednn_that_does_not_load_is_an_error(project, name, words):
 
 ONE_GRAPH = """
 import numpy as np
-from opconform.adapters.paddle_adapter import PaddleStaticAdapter
+from opconform.adapters.libraries.paddle_adapter import PaddleStaticAdapter
 from opconform.reference import Call, Tensor, expect
-from opconform.running.execution import execute
+from opconform.workers.execution import execute
 
 adapter = PaddleStaticAdapter("cpu")
 for shape in [(1, 2), (2, 3), (3, 0)]:

@@ -9,9 +9,9 @@ from pathlib import Path
 from case_texts import one_case, write
 
 from opconform.casefile import validate
-from opconform.fills import FILLS
-from opconform.known import load_known
-from opconform.reference.layouts import LAYOUTS
+from opconform.generation.fills import FILLS
+from opconform.judging.known import load_known
+from opconform.reference.model.layouts import LAYOUTS
 from opconform.reports.store import read_results
 
 ROOT = Path(__file__).parents[2]

@@ -11,8 +11,8 @@ import pytest
 from case_texts import cases_of, meaning, one_case, write
 
 from opconform.casefile import CaseFileError, bundled_files, case_files, load_cases, validate
-from opconform.inputs import build_call
-from opconform.known import load_known
+from opconform.generation.inputs import build_call
+from opconform.judging.known import load_known
 from opconform.reference import Destination
 from opconform.tolerance import Tolerance
 

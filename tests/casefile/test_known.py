@@ -10,13 +10,13 @@ from case_texts import write
 
 from opconform.casefile import CaseFileError, case_from_document
 from opconform.casefile.discovery import BUNDLED
-from opconform.inputs import build_call
-from opconform.known import bundled_known, load_known
-from opconform.known.facts import CALL_FACTS, FACTS, TENSOR_FACTS
-from opconform.known.formulas import FUNCTIONS, NAMES
-from opconform.known.instead import METHODS, READINGS
+from opconform.generation.inputs import build_call
+from opconform.judging.known import bundled_known, load_known
+from opconform.judging.known.facts import CALL_FACTS, FACTS, TENSOR_FACTS
+from opconform.judging.known.formulas import FUNCTIONS, NAMES
+from opconform.judging.known.instead import METHODS, READINGS
 from opconform.reference import expect
-from opconform.reference.dtypes import DTYPES
+from opconform.reference.model.dtypes import DTYPES
 from opconform.reports.results import Backend
 
 MANUAL = (Path(__file__).parents[2] / "docs" / "known-faults.md").read_text(encoding="utf-8")

@@ -11,16 +11,16 @@ from ml_dtypes import bfloat16
 
 from opconform.adapters.scope import Scope
 from opconform.casefile import case_from_document
-from opconform.judge import decide
-from opconform.known import bundled_known, load_known
-from opconform.known.formulas import FUNCTIONS, NAMES
-from opconform.known.instead import GARBAGE, METHODS, READINGS
-from opconform.probes import scope_probes
+from opconform.generation.probes import scope_probes
+from opconform.judging.judge import decide
+from opconform.judging.known import bundled_known, load_known
+from opconform.judging.known.formulas import FUNCTIONS, NAMES
+from opconform.judging.known.instead import GARBAGE, METHODS, READINGS
+from opconform.judging.trial import Trial
 from opconform.reference import OPS
 from opconform.running.backends import Route
-from opconform.running.wire import Reply
 from opconform.tolerance import Tolerance
-from opconform.trial import Trial
+from opconform.workers.wire import Reply
 
 ROWS = "op: sum, inputs: {x: {values: [[1, 2], [3, 4], [5, 6]]}}, args: {axis: 1}"  # 3, 7 and 11
 WITH_GRADIENT = ROWS + ", grad: true"

@@ -9,8 +9,8 @@ import pytest
 from case_texts import cases_of, mistakes_of, one_case, write
 
 from opconform.casefile import CaseFileError, dump_cases, limits, load_cases, validate
-from opconform.inputs import build_call
-from opconform.known import load_known
+from opconform.generation.inputs import build_call
+from opconform.judging.known import load_known
 
 FORMAT_1 = Path(__file__).parent / "format1"
 X = "inputs: {x: {values: [[1, 2], [3, 4]]}}"

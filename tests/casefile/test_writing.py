@@ -12,9 +12,9 @@ from case_texts import cases_of, meaning, write
 
 from opconform.case import Case, TensorSpec
 from opconform.casefile import bundled_files, case_document, case_from_document, dump_cases, load_cases
-from opconform.fills import FILLS
+from opconform.generation.fills import FILLS
 from opconform.reference import OPS
-from opconform.reference.dtypes import DTYPES, FLOATS, NUMPY
+from opconform.reference.model.dtypes import DTYPES, FLOATS, NUMPY
 
 EVERY_KEY = Path(__file__).parent / "format1" / "every-key.cases.yaml"
 

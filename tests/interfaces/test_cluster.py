@@ -235,7 +235,7 @@ def test_an_address_without_a_scheduler(project, listening):
 # An adapter of a third party that takes any device, and logs its calls as the kernel does.
 ANYWHERE = """
     import os, time
-    from opconform.adapters.numpy_adapter import NumpyAdapter
+    from opconform.adapters.libraries.numpy_adapter import NumpyAdapter
 
     class Anywhere(NumpyAdapter):
         def __init__(self, device):

@@ -4,7 +4,7 @@ from importlib.metadata import version
 
 import pytest
 
-from opconform.running.versions import age_warning
+from opconform.workers.versions import age_warning
 
 
 @pytest.mark.parametrize(

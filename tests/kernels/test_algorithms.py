@@ -8,11 +8,11 @@ import pytest
 from kernel_judge import adapter, fault
 
 from opconform.case import Case, TensorSpec
-from opconform.fills import FILLS
+from opconform.generation.fills import FILLS
+from opconform.generation.probes import probe_cases
 from opconform.kernels.machine import Machine, tracing
-from opconform.probes import probe_cases
 from opconform.reference import OPS, Destination
-from opconform.reference.dtypes import FLOATS
+from opconform.reference.model.dtypes import FLOATS
 from opconform.simulator import simulate
 
 TINY = Machine(tile=8, length=4, across=2, whole_row=8, busy=16, walk=1, matrix=(16, 16, 16))

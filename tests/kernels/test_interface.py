@@ -193,7 +193,7 @@ def test_the_interpreter_variable_gets_a_clear_error_and_does_not_stop_the_backe
         )
 
     assert b"unset TRITON_INTERPRET" in importing("opconform.kernels").stderr
-    assert importing("opconform.adapters.triton_adapter, opconform.kernels").returncode == 0
+    assert importing("opconform.adapters.libraries.triton_adapter, opconform.kernels").returncode == 0
 
 
 def test_a_fault_of_a_kernel_is_raised(monkeypatch):

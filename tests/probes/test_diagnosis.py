@@ -3,8 +3,8 @@
 import pytest
 from mutation_score import by_op, elements, judged, probes_for
 
+from opconform.judging.trial import Trial
 from opconform.reports.findings import Summary
-from opconform.trial import Trial
 
 KERNELS = {one.backend: one for group in by_op().values() for one in group}
 TRUNCATES = "truncates on store instead of rounding to nearest"

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 from opconform.case import TensorSpec
-from opconform.fills import FILLS
-from opconform.inputs import build_tensor
-from opconform.reference.dtypes import DTYPES, FLOATS, NUMPY
+from opconform.generation.fills import FILLS
+from opconform.generation.inputs import build_tensor
+from opconform.reference.model.dtypes import DTYPES, FLOATS, NUMPY
 
 NOT_FINITE = {"one_nan", "many_nans", "one_inf", "masked", "specials", "no_numbers"}
 

@@ -5,8 +5,8 @@ import math
 import pytest
 
 from opconform.adapters.scope import Scope
-from opconform.inputs import build_call
-from opconform.probes import scope_probes
+from opconform.generation.inputs import build_call
+from opconform.generation.probes import scope_probes
 from opconform.reference import expect
 
 

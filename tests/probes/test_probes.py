@@ -6,12 +6,12 @@ import pytest
 
 from opconform.adapters.scope import Scope
 from opconform.casefile import case_document, case_from_document
-from opconform.edges import edge_of
-from opconform.inputs import build_call
-from opconform.probes import probe_cases
+from opconform.generation.inputs import build_call
+from opconform.generation.probes import probe_cases
+from opconform.judging.edges import edge_of
 from opconform.reference import OPS, expect
-from opconform.reference.dtypes import FLOATS
-from opconform.reference.layouts import LAYOUTS
+from opconform.reference.model.dtypes import FLOATS
+from opconform.reference.model.layouts import LAYOUTS
 
 ONE_OF_EACH_STRUCTURE = (
     "var",

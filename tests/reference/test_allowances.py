@@ -7,11 +7,11 @@ from nonlinear_trials import cast, expectation
 from reference_calls import admits, ask
 
 from opconform.adapters.scope import Scope
-from opconform.reference.allowances import Allowance
+from opconform.judging.trial import Trial
+from opconform.reference.bounds.allowances import Allowance
 from opconform.reference.weakness import needed_allowance, withheld_allowance
 from opconform.running.backends import Route
 from opconform.tolerance import Tolerance
-from opconform.trial import Trial
 
 INF, NAN = np.inf, np.nan
 FLUSHING = {"flush_subnormals": "all"}

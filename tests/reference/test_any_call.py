@@ -7,7 +7,7 @@ from reference_calls import KINDS, coo, hard_values, tensor
 from opconform.reference import OPS, SWITCHES, Call, Destination, expect
 from opconform.reference.closeness import bind_written
 from opconform.reference.comparison import outside
-from opconform.reference.dtypes import DTYPES, FLOATS, FORMATS, NUMPY, RANGES
+from opconform.reference.model.dtypes import DTYPES, FLOATS, FORMATS, NUMPY, RANGES
 from opconform.reference.weakness import needed_allowance
 
 

@@ -9,9 +9,9 @@ from nonlinear_trials import wrong
 
 from opconform.casefile import load_cases
 from opconform.casefile.discovery import bundled_files
-from opconform.reference.axes import from_rows, named_axes, to_rows
-from opconform.reference.dtypes import FLOATS
-from opconform.trial import Trial
+from opconform.judging.trial import Trial
+from opconform.reference.model.axes import from_rows, named_axes, to_rows
+from opconform.reference.model.dtypes import FLOATS
 
 
 @pytest.fixture(scope="module")

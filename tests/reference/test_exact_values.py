@@ -8,8 +8,8 @@ import pytest
 from reference_calls import admits, array, ask, coo, hard_values, rational, values
 
 from opconform.reference import Destination
-from opconform.reference.dtypes import FLOATS, INTS, RANGES, convert, ulp
-from opconform.reference.summation import quantum
+from opconform.reference.bounds.summation import quantum
+from opconform.reference.model.dtypes import FLOATS, INTS, RANGES, convert, ulp
 
 FINITE = ("normal", "spread", "cancelling", "whole", "sparse", "tiny")
 

@@ -7,7 +7,7 @@ import pytest
 from reference_calls import KINDS, admits, array, ask, coo, hard_values, values
 
 from opconform.reference import Destination
-from opconform.reference.dtypes import FLOATS, FORMATS, HALVES, NUMPY
+from opconform.reference.model.dtypes import FLOATS, FORMATS, HALVES, NUMPY
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 

@@ -9,7 +9,7 @@ from reference_calls import admits, ask, values
 
 from opconform.reference import Expected, blocks, pieces
 from opconform.reference.comparison import block_at, outside
-from opconform.reference.dtypes import HALVES, NUMPY
+from opconform.reference.model.dtypes import HALVES, NUMPY
 from opconform.tolerance import Tolerance, apply_tolerance
 
 

@@ -6,7 +6,7 @@ import pytest
 from nonlinear_methods import OUTPUTS, SOUND, Machine
 from nonlinear_trials import cast, expectation, hard_call, wrong
 
-from opconform.reference.dtypes import FLOATS
+from opconform.reference.model.dtypes import FLOATS
 
 INF, NAN = np.inf, np.nan
 

@@ -5,7 +5,7 @@ import pytest
 from nonlinear_trials import cast, expectation, wrong
 
 from opconform.reference import expect
-from opconform.reference.dtypes import HALVES
+from opconform.reference.model.dtypes import HALVES
 
 
 def mean(values):

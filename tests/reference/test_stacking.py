@@ -5,7 +5,7 @@ import pytest
 from reference_calls import KINDS, admits, hard_values, tensor, values
 
 from opconform.reference import OPS, SWITCHES, Call, expect
-from opconform.reference.dtypes import DTYPES, FLOATS, RANGES
+from opconform.reference.model.dtypes import DTYPES, FLOATS, RANGES
 from opconform.reference.stacking import expect_stacked
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from reference_calls import admits, array, ask, values
 
-from opconform.reference.dtypes import FLOATS, FORMATS
+from opconform.reference.model.dtypes import FLOATS, FORMATS
 from opconform.tolerance import apply_tolerance, parse_tolerance
 
 

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
+from opconform.judging.terms import terms
 from opconform.reference import OPS, Call, Tensor, expect
 from opconform.reports.results import Element, Failure
-from opconform.terms import terms
 
 CUBE = np.arange(24).reshape(2, 3, 4)
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from opconform.casefile import CaseFileError, validate
-from opconform.inputs import build_call
+from opconform.generation.inputs import build_call
 
 
 def write(folder, text, name="a.cases.yaml"):

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from nonlinear_trials import cast
 
-from opconform.reference.dtypes import FORMATS
+from opconform.reference.model.dtypes import FORMATS
 
 LOG2E, LN2 = 1.4426950408889634, 0.6931471805599453
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from opconform.reference import OPS, Call, Tensor, expect
 from opconform.reference.comparison import outside
-from opconform.reference.dtypes import FORMATS, NUMPY, dtype_name
+from opconform.reference.model.dtypes import FORMATS, NUMPY, dtype_name
 
 
 def cast(values, dtype):

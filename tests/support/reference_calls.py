@@ -6,7 +6,7 @@ import numpy as np
 
 from opconform.reference import OPS, Call, Tensor, expect
 from opconform.reference.comparison import outside
-from opconform.reference.dtypes import FORMATS, NUMPY, convert, dtype_name
+from opconform.reference.model.dtypes import FORMATS, NUMPY, convert, dtype_name
 
 
 def array(values, dtype="float32"):

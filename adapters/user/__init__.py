@@ -1,0 +1,1 @@
+"""Users' own kernels: how they are declared, loaded and called."""

@@ -1,1 +1,0 @@
-"""The fuzzer: Hypothesis draws calls, lanes judge many variants of each, and findings are shrunk."""

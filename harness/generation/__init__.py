@@ -1,0 +1,1 @@
+"""Making cases: fills, probes, fuzzing and shrinking."""

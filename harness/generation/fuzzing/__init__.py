@@ -1,0 +1,1 @@
+"""Random calls. Hypothesis draws them, and each draw yields many variants."""

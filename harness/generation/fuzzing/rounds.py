@@ -1,0 +1,138 @@
+"""Numbered fuzz cases. Hypothesis draws them a round at a time, and each draw yields many variants.
+
+A case depends only on its id, which holds its scope, the seed and its number.
+"""
+
+import functools
+import itertools
+import random
+import re
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from opconform.adapters.scope import Scope
+from opconform.case import Case, seed_for
+from opconform.generation.fuzzing.choices import Drawn, Varied
+from opconform.generation.fuzzing.generation import Generator
+from opconform.running.backends import Backend
+
+VARIANTS = 32  # cases for each draw, the drawn one included
+_SHORTEST_ROUND, _LONGEST_ROUND = 8, 128  # draws
+_NOT_DRAWN = (
+    "gradients",
+    "overwrites",
+    "edges",
+    "kernel",
+    "choices",
+    "declaration",
+)  # of a scope: they change no case, nor its id
+
+
+@dataclass(frozen=True)
+class Stream:
+    """The endless series of cases for one scope."""
+
+    scope: Scope
+    backends: frozenset[str]  # those that declare it
+    seed: int
+
+    @functools.cached_property
+    def prefix(self) -> str:
+        declared = [
+            sorted(part) if isinstance(part, set | frozenset) else part
+            for name, part in vars(self.scope).items()
+            if name not in _NOT_DRAWN
+        ]
+        return f"{self.scope.op}/fuzz-{seed_for(repr(declared)):08x}-{self.seed}-"
+
+    def draws(self, first: int = 0) -> Iterator["Draw"]:
+        while True:
+            # Rounds double in length, so that a short search draws little that it does not use.
+            length = min(max(1 << first.bit_length() >> 1, _SHORTEST_ROUND), _LONGEST_ROUND)
+            start = first // length * length
+            drawn = _draw_round(self.scope, f"{self.prefix}{start}", length)
+            for number in range(first, start + length):
+                yield Draw(self, number, drawn[(number - start) % len(drawn)])
+            first = start + length
+
+
+@dataclass(frozen=True)
+class Draw:
+    stream: Stream
+    number: int
+    choices: Mapping[str, int]
+    count: int = VARIANTS
+
+    def cases(self) -> list[Case]:
+        stream, first = self.stream, self.number * VARIANTS
+        generator, source = Generator(stream.scope), random.Random(f"{stream.prefix}{first}")
+        # Hypothesis begins with the simplest calls, so the later variants stray far.
+        changes = [min(4 * variant / VARIANTS, 0.9) for variant in range(self.count)]
+        cases = [
+            generator.case(Varied(self.choices, change, source), f"{stream.prefix}{first + variant}")
+            for variant, change in enumerate(changes)
+        ]
+        return [case for case in cases if case]
+
+
+@functools.cache
+def _hypothesis_home() -> tempfile.TemporaryDirectory[str]:
+    """Hypothesis would otherwise leave a cache in the working folder."""
+    from hypothesis.configuration import set_hypothesis_home_dir
+
+    home = tempfile.TemporaryDirectory()
+    set_hypothesis_home_dir(home.name)
+    return home
+
+
+def _draw_round(scope: Scope, seed: str, length: int) -> list[Mapping[str, int]]:
+    import hypothesis
+    from hypothesis import strategies
+
+    _hypothesis_home()
+    generator, found = Generator(scope), []
+
+    @strategies.composite
+    def choices(draw: strategies.DrawFn) -> Mapping[str, int]:
+        drawn = Drawn(draw)
+        generator.case(drawn, "")
+        return drawn.made
+
+    @hypothesis.seed(seed_for(seed))
+    @hypothesis.settings(
+        max_examples=length,
+        database=None,
+        deadline=None,
+        phases=[hypothesis.Phase.generate],
+        suppress_health_check=list(hypothesis.HealthCheck),
+        verbosity=hypothesis.Verbosity.quiet,
+    )
+    @hypothesis.given(choices())
+    def collect(made: Mapping[str, int]) -> None:
+        found.append(made)
+
+    collect()
+    return found
+
+
+def streams(backends: Sequence[Backend], ops: Sequence[str], seed: int) -> list[Stream]:
+    """One for each distinct scope. Backends that declare the same share its cases, and their reference."""
+    found: dict[str, Stream] = {}
+    for op, backend in itertools.product(ops, backends):
+        for route in backend.routes.get(op, ()):
+            stream = Stream(route.scope, frozenset(), seed)
+            earlier = found.get(stream.prefix, stream)
+            found[stream.prefix] = replace(stream, backends=earlier.backends | {backend.name})
+    return list(found.values())
+
+
+def cases_by_id(ids: Sequence[str], backends: Sequence[Backend]) -> Iterator[Case]:
+    for case_id in dict.fromkeys(ids):
+        if match := re.fullmatch(r"((\w+)/fuzz-\w{8}-(\d{1,30})-)(\d{1,15})", case_id):
+            for stream in streams(backends, [match[2]], int(match[3])):
+                if stream.prefix == match[1]:
+                    cases = next(stream.draws(int(match[4]) // VARIANTS)).cases()
+                    yield from (
+                        replace(case, backends=stream.backends) for case in cases if case.id == case_id
+                    )

@@ -1,0 +1,110 @@
+"""Make the call that a case describes."""
+
+import threading
+
+import numpy as np
+
+from opconform.case import Case, TensorSpec
+from opconform.generation.fills import FILLS
+from opconform.generation.grid import TURNS, Grid
+from opconform.reference import Call, Tensor
+from opconform.reference.model.axes import from_rows, rows_shape
+from opconform.reference.model.call import Shape
+from opconform.reference.model.dtypes import NUMPY, Array, convert
+from opconform.reference.model.layouts import allocated_shape
+
+_local = threading.local()
+
+
+def _generator(seed: int) -> "np.random.Generator":
+    """Resetting one generator is several times quicker than making one, which shows on small cases."""
+    if not hasattr(_local, "generator"):
+        _local.generator = np.random.Generator(np.random.PCG64(0))
+    state = (seed + 1) * 0x2360ED051FC65DA44385DF649FCCF645 % 2**128
+    generator: np.random.Generator = _local.generator
+    generator.bit_generator.state = {
+        "bit_generator": "PCG64",
+        "state": {"state": state, "inc": 0x5851F42D4C957F2D14057B7EF767814F},
+        "has_uint32": 0,
+        "uinteger": 0,
+    }
+    return generator
+
+
+def _filled(spec: TensorSpec, shape: Shape) -> Array:
+    if not isinstance(spec.fill, str):
+        return np.full(shape, convert(np.array(spec.fill), spec.dtype))
+    axes = tuple(range(len(shape))) if spec.along is None else spec.along
+    rows, length = rows_shape(shape, axes)
+    if not rows * length:
+        return np.empty(shape, NUMPY[spec.dtype])
+    values = FILLS[spec.fill](Grid(_generator(spec.seed), rows, length, spec.dtype, spec.seed % TURNS))
+    if spec.scale != 1 or spec.offset:
+        wide = values.astype(np.float64 if values.dtype.kind == "f" else np.int64)
+        with np.errstate(over="ignore", invalid="ignore"):
+            values = wide * spec.scale + spec.offset
+    return from_rows(convert(values, spec.dtype), shape, axes)
+
+
+def build_tensor(spec: TensorSpec) -> Tensor:
+    shape = allocated_shape(spec.shape)
+    if spec.indices is not None:
+        shape = (spec.indices.shape[1], *shape[spec.indices.shape[0] :])
+    repeats = spec.layout == "broadcast" and len(shape) > 0 and shape[0] > 0
+    if spec.values is not None:
+        values = spec.values
+    elif spec.file is not None:
+        loaded = np.load(spec.file, allow_pickle=False) if spec.loaded is None else spec.loaded
+        values = loaded.astype(NUMPY[spec.dtype], copy=False).reshape(shape)
+    else:
+        values = _filled(spec, (1, *shape[1:]) if repeats else shape)
+    if spec.set:
+        values = values.copy()
+        for index, value in spec.set:
+            # The slices of a broadcast tensor are one piece of memory, so setting one sets all.
+            place: tuple[int | slice, ...] = (slice(None), *index[1:]) if repeats else index
+            values[place] = convert(np.array(value), spec.dtype)
+    if repeats:
+        values = np.broadcast_to(values, shape)
+    return Tensor(
+        np.asarray(values, order="C"),
+        spec.dtype,
+        spec.shape,
+        spec.layout,
+        spec.indices,
+        spec.coalesced,
+        spec.strides,
+    )
+
+
+def build_call(case: Case) -> Call:
+    inputs = {name: build_tensor(spec) for name, spec in case.inputs.items()}
+    grad = build_tensor(case.grad) if case.grad else None
+    return Call(case.op, inputs, case.args, case.out, grad, case.repeat, declaration=case.declaration)
+
+
+def _written_out(tensor: Tensor) -> TensorSpec:
+    return TensorSpec(
+        tensor.dtype,
+        tensor.shape,
+        tensor.layout,
+        tensor.values,
+        indices=tensor.indices,
+        coalesced=tensor.coalesced,
+        strides=tensor.strides,
+    )
+
+
+def case_of(call: Call, case_id: str) -> Case:
+    """The case that makes this call, with every value written out."""
+    inputs = {name: _written_out(tensor) for name, tensor in call.inputs.items()}
+    return Case(
+        case_id,
+        call.op,
+        inputs,
+        call.args,
+        call.out,
+        _written_out(call.grad) if call.grad else None,
+        call.repeat,
+        declaration=call.declaration,
+    )

@@ -1,0 +1,130 @@
+"""Which part of a failure the entries explain. Each wrong element needs one, but not all the same one."""
+
+import functools
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from opconform.judging.evidence import digest, number_text
+from opconform.judging.failures import Found, WrongElements
+from opconform.judging.known.conditions import Condition
+from opconform.judging.known.entries import KnownFault
+from opconform.judging.known.scenes import Scene
+from opconform.judging.known.symptoms import Symptom
+from opconform.reference.model.dtypes import Array
+from opconform.reports.results import Failure
+
+
+@dataclass(frozen=True)
+class Explanation:
+    entries: set[str]  # the ids of those that explain some of it
+    whole: bool
+    left: Array | None = None  # the wrong elements that none explains, if they explain others
+
+
+def explain(found: Found, scene: Scene, known: Sequence[KnownFault]) -> Explanation:
+    failure, elements = found.failure, found.elements
+    answer = functools.cache(lambda: digest(scene.outputs))
+    ways = [
+        (fault, symptom)
+        for fault in known
+        for symptom in fault.fails
+        if symptom.concerns(failure, scene.expectation)
+        and fault.covers(scene.expectation)
+        and (not symptom.answers or (scene.outputs and answer() in symptom.answers))
+        and (not (said := symptom.message) or said.search(failure.message) or said.search(found.cause()))
+    ]
+    if elements is None or not ways:
+        fault = next((fault for fault, symptom in ways if _explains_whole(symptom, scene)), None)
+        return Explanation({fault.id} if fault else set(), fault is not None)
+    left, entries = np.array(elements.mask), set()
+    for sharers, fitting in _attempts(ways, failure, elements, scene, left):
+        if (left & fitting).any():
+            left &= ~fitting
+            entries |= {fault.id for fault in sharers}
+            if not left.any():
+                return Explanation(entries, True)
+    return Explanation(entries, False, left if entries else None)
+
+
+def _explains_whole(symptom: Symptom, scene: Scene) -> bool:
+    """For a failure that is not about single elements, such as an exception or a wrong shape."""
+    if symptom.got or symptom.ulps or symptom.error:
+        return False
+    if not symptom.predicts:
+        return True
+    if scene.name not in scene.outputs:
+        return False
+    fitting = np.zeros(scene.got.shape, bool)
+    return not fitting.size or any(
+        np.logical_or(fitting, mask, out=fitting).all() for mask in symptom.predicted(scene)
+    )
+
+
+def _attempts(
+    ways: Sequence[tuple[KnownFault, Symptom]],
+    failure: Failure,
+    elements: WrongElements,
+    scene: Scene,
+    left: Array,
+) -> Iterator[tuple[list[KnownFault], Array]]:
+    """Masks of what entries explain: first each alone, then each on the call as another one misreads it."""
+    allowed = [(fault, symptom, _allowed(symptom, failure, elements)) for fault, symptom in ways]
+
+    def alone(fault: KnownFault, symptom: Symptom, within: Array) -> Iterator[tuple[list[KnownFault], Array]]:
+        for mask in symptom.predicted(scene) if symptom.predicts else [within]:
+            yield [fault], within & mask.reshape(left.shape)
+            if not (within & left).any():
+                return
+
+    # What may be anything comes last, so that it is not credited with what another entry predicts.
+    for anything in (False, True):
+        chosen = [
+            way
+            for way in allowed
+            if (way[1].is_garbage or bool(way[1].unchecked)) == anything and way[2].any()
+        ]
+        # In turns, since one entry may have a hundred guesses to make where the next needs one.
+        for turn in itertools.zip_longest(*itertools.starmap(alone, chosen)):
+            yield from filter(None, turn)
+    for fault, symptom, within in allowed:
+        others = [way for way in allowed if way[0] is not fault and way[1].predicts and not way[1].is_garbage]
+        if others and symptom.rereads and (within & left).any():
+            for reading in symptom.readings(scene):
+                for other, second, also_within in others:
+                    for mask in second.predicted(reading.scene):
+                        yield (
+                            [fault, other],
+                            within & also_within & reading.in_answer(mask).reshape(left.shape),
+                        )
+
+
+def _allowed(symptom: Symptom, failure: Failure, elements: WrongElements) -> Array:
+    """The wrong elements that are of the symptom's kinds, and meet its `got`, `ulps` and `error`."""
+    kinds = symptom.kinds
+    if failure.kind == "precision":
+        fits = np.full(elements.nonfinite.shape, "precision" in kinds)
+    else:
+        fits = np.where(elements.nonfinite, "nonfinite" in kinds, "value" in kinds)
+        if "precision" in kinds and not fits.all():
+            fits |= elements.imprecise()[elements.mask]
+    if pattern := symptom.got:
+        values = elements.got[elements.mask]
+        bits, where = np.unique(values.view(f"u{values.itemsize}"), return_inverse=True)
+        fits &= np.array([bool(pattern.fullmatch(number_text(one))) for one in bits.view(values.dtype)])[
+            where
+        ]
+    if symptom.ulps:
+        fits &= _each_meets(symptom.ulps, elements.ulps)
+    if symptom.error:
+        fits &= _each_meets(symptom.error, elements.errors)
+    allowed = np.zeros(elements.mask.shape, bool)
+    allowed[elements.mask] = fits
+    return allowed
+
+
+def _each_meets(condition: Condition, values: Array) -> Array:
+    distinct, where = np.unique(values.astype(np.float64), return_inverse=True)
+    return np.array([condition.met([value]) for value in distinct.tolist()])[where]

@@ -1,0 +1,258 @@
+"""The facts of a call that a known-faults entry can ask about. A new fact is one line in a table here.
+
+A fact has any number of values: none where it does not apply, and several for `holds` or `axes`.
+"""
+
+import math
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass
+from typing import Any, Literal, get_args
+
+import numpy as np
+
+from opconform.casefile.validity import lazy_tensor
+from opconform.judging.hypotheses import has_rows
+from opconform.reference import OPS, SWITCHES, Call, Expectation, InvalidCall, Tensor
+from opconform.reference.model.axes import checked_axes
+from opconform.reference.model.call import ErrorKind
+from opconform.reference.model.dialects import Dialect
+from opconform.reference.model.dtypes import FLOATS, FORMATS, NUMPY, Array
+from opconform.reference.model.layouts import LAYOUTS, STRIDED, element_strides
+
+
+@dataclass(frozen=True)
+class Fact:
+    kind: Literal["bool", "number", "dtype", "name", "shape", "argument"]
+    values: Callable[[Any], Iterable[Any]]  # of an Expectation or, in TENSOR_FACTS, of a Tensor
+    names: Collection[str] = ()
+    reads_values: bool = False  # such facts are asked last
+
+
+def _wide(tensor: Tensor) -> Array:
+    values = tensor.values
+    return values.astype(np.float32) if tensor.dtype in ("float16", "bfloat16") else values
+
+
+def _finite(tensor: Tensor) -> Array:
+    values = _wide(tensor).ravel()
+    return values[np.isfinite(values)]
+
+
+def _subnormal(values: Array, dtype: str) -> Array:
+    return np.asarray(
+        (values != 0) & (np.abs(values) < (FORMATS[dtype].smallest_normal if dtype in FLOATS else 0))
+    )
+
+
+_CLASSES: dict[str, Callable[[Array, str], Any]] = {
+    "nan": lambda values, dtype: values != values,
+    "-nan": lambda values, dtype: (values != values) & np.signbit(values),
+    "infinite": lambda values, dtype: np.isinf(values),
+    "inf": lambda values, dtype: values == math.inf,
+    "-inf": lambda values, dtype: values == -math.inf,
+    "nonfinite": lambda values, dtype: ~np.isfinite(values),
+    "finite": lambda values, dtype: np.isfinite(values),
+    "zero": lambda values, dtype: values == 0,
+    "negative_zero": lambda values, dtype: (values == 0) & np.signbit(values),
+    "negative": lambda values, dtype: values < 0,
+    "positive": lambda values, dtype: values > 0,
+    "subnormal": _subnormal,
+    "fraction": lambda values, dtype: dtype in FLOATS and np.isfinite(values) & (values != np.trunc(values)),
+}
+
+
+def _holds(tensor: Tensor) -> list[str]:
+    values = _wide(tensor)
+    return [name for name, test in _CLASSES.items() if np.any(test(values, tensor.dtype))]
+
+
+def _of_extremes(combine: Callable[[Any, Any], Any]) -> Fact:
+    """A fact of the least and the greatest finite value, as Python numbers, which do not overflow."""
+
+    def values(tensor: Tensor) -> list[Any]:
+        finite = _finite(tensor)
+        return [combine(finite.min().item(), finite.max().item())] if finite.size else []
+
+    return Fact("number", values, reads_values=True)
+
+
+def _smallest(tensor: Tensor) -> list[float]:
+    finite = _finite(tensor)
+    sizes = np.abs(finite[finite != 0].astype(np.float64))
+    return [float(sizes.min())] if sizes.size else []
+
+
+def _duplicates(tensor: Tensor) -> list[int]:
+    """The most entries of a sparse tensor at one index, or the most equal elements of a dense one."""
+    rows = _wide(tensor).reshape(-1, 1) if tensor.indices is None else tensor.indices.T
+    return [int(np.unique(rows, axis=0, return_counts=True)[1].max()) if rows.size else len(rows)]
+
+
+def _of_indices(kind: Any, value: Callable[[Array], Any]) -> Fact:
+    return Fact(kind, lambda tensor: [] if tensor.indices is None else [value(tensor.indices)])
+
+
+TENSOR_FACTS = {
+    "dtype": Fact("dtype", lambda tensor: [tensor.dtype]),
+    "layout": Fact("name", lambda tensor: [tensor.layout], LAYOUTS),
+    "ndim": Fact("number", lambda tensor: [tensor.ndim]),
+    "shape": Fact("shape", lambda tensor: [tensor.shape]),
+    "dimensions": Fact("number", lambda tensor: tensor.shape),
+    "first_dimension": Fact("number", lambda tensor: tensor.shape[:1]),
+    "last_dimension": Fact("number", lambda tensor: tensor.shape[-1:]),
+    "size": Fact("number", lambda tensor: [tensor.size]),
+    "empty": Fact("bool", lambda tensor: [tensor.size == 0]),
+    "index_dtype": _of_indices("dtype", lambda indices: indices.dtype.name),
+    "sparse_dim": _of_indices("number", lambda indices: indices.shape[0]),
+    "nnz": _of_indices("number", lambda indices: indices.shape[1]),
+    "dense_dim": Fact("number", lambda tensor: [] if tensor.indices is None else [tensor.values.ndim - 1]),
+    "coalesced": Fact("bool", lambda tensor: [tensor.coalesced]),
+    "duplicates": Fact("number", _duplicates, reads_values=True),
+    "holds": Fact("name", _holds, _CLASSES, reads_values=True),
+    "least": _of_extremes(lambda least, most: least),
+    "greatest": _of_extremes(lambda least, most: most),
+    "magnitude": _of_extremes(lambda least, most: max(abs(least), abs(most))),
+    "spread": _of_extremes(lambda least, most: most - least),
+    "smallest_magnitude": Fact("number", _smallest, reads_values=True),
+}
+
+
+def _axes(call: Call) -> tuple[int, ...] | None:
+    """The axes that the op works along; None if it has none, or they are invalid."""
+    if "axis" not in call.args and not has_rows(call.op):
+        return None
+    try:
+        return checked_axes(call.args.get("axis", -1), call.x.ndim, Dialect(call.dialect))
+    except InvalidCall:
+        return None
+
+
+def _of_axes(kind: Any, values: Callable[[tuple[int, ...], Tensor], Iterable[Any]]) -> Fact:
+    return Fact(kind, lambda e: [] if (axes := _axes(e.call)) is None else values(axes, e.call.x))
+
+
+def _along_innermost(axes: tuple[int, ...], x: Tensor) -> list[bool]:
+    """Whether the axis whose elements lie closest in memory, among those longer than 1, is one of `axes`."""
+    if x.layout not in STRIDED:
+        return []
+    strides = element_strides(x.shape, x.layout)
+    long = [axis for axis, size in enumerate(x.shape) if size > 1]
+    return [not long or min(long, key=lambda axis: strides[axis] or math.inf) in axes]
+
+
+def _axis_form(call: Call) -> list[str]:
+    if "axis" not in call.args:
+        return []
+    axis = call.args["axis"]
+    return ["all" if axis is None else "one" if isinstance(axis, int) else "list" if axis else "empty"]
+
+
+def _repeated_axis(call: Call) -> bool:
+    axis = call.args.get("axis")
+    return isinstance(axis, tuple) and len({one % max(call.x.ndim, 1) for one in axis}) < len(axis)
+
+
+def _output(expectation: Expectation, name: str) -> list[Tensor]:
+    """Lazy, since a large output is computed only when it is read."""
+    if (expected := expectation.outputs.get(name)) is None:
+        return []
+    return [lazy_tensor(lambda: expected.nearest, dtype=expected.dtype, shape=expected.shape)]
+
+
+def _result(expectation: Expectation) -> list[Tensor]:
+    return _output(expectation, expectation.call.declaration.outputs[0])
+
+
+def _destination(expectation: Expectation) -> list[Tensor]:
+    out = expectation.call.out
+    if not out or not out.dtype or out.shape is None:
+        return []
+    return [Tensor(np.empty(0, NUMPY[out.dtype]), out.dtype, out.shape, out.layout)]
+
+
+def _out_fits(call: Call) -> list[bool]:
+    return [call.result is not None and call.out.shape == call.result.shape] if call.out else []
+
+
+def _differ(expectation: Expectation, field: str) -> list[bool]:
+    return [len({getattr(tensor, field) for tensor in expectation.call.inputs.values()}) > 1]
+
+
+CALL_FACTS = {
+    "op": Fact("name", lambda e: [e.call.op], OPS),
+    "invalid": Fact("bool", lambda e: [e.error is not None]),
+    "error": Fact("name", lambda e: [e.error.kind] if e.error else [], get_args(ErrorKind)),
+    "switch": Fact("name", lambda e: [e.error.switch] if e.error else [], SWITCHES),
+    "inputs": Fact("number", lambda e: [len(e.call.inputs)]),
+    "mixed_dtypes": Fact("bool", lambda e: _differ(e, "dtype")),
+    "mixed_layouts": Fact("bool", lambda e: _differ(e, "layout")),
+    "mixed_shapes": Fact("bool", lambda e: _differ(e, "shape")),
+    "casts": Fact("bool", lambda e: [e.call.result.dtype != e.call.x.dtype] if e.call.result else []),
+    "repeat": Fact("bool", lambda e: [e.call.repeat]),
+    "out.dynamic": Fact(
+        "name", lambda e: [e.call.out.dynamic] if e.call.out else [], ("bounded", "unbounded")
+    ),
+    "out.fits": Fact("bool", lambda e: _out_fits(e.call)),
+    "length": Fact("number", lambda e: [e.call.declaration.length(e.call)] if e.call.result else []),
+    "axis_form": Fact("name", lambda e: _axis_form(e.call), ("all", "one", "list", "empty")),
+    "repeated_axis": Fact("bool", lambda e: [_repeated_axis(e.call)]),
+    "axes": _of_axes("number", lambda axes, x: axes),
+    "axis_count": _of_axes("number", lambda axes, x: [len(axes)]),
+    "axis_sizes": _of_axes("number", lambda axes, x: [x.shape[axis] for axis in axes]),
+    "rows": _of_axes(
+        "number", lambda axes, x: [math.prod(n for at, n in enumerate(x.shape) if at not in axes)]
+    ),
+    "along_last": _of_axes("bool", lambda axes, x: [x.ndim - 1 in axes]),
+    "along_all": _of_axes("bool", lambda axes, x: [len(axes) == x.ndim]),
+    "along_innermost": _of_axes("bool", _along_innermost),
+    "adjacent_axes": _of_axes("bool", lambda axes, x: [not axes or axes[-1] - axes[0] < len(axes)]),
+}
+
+
+def _named(name: str) -> Callable[[Expectation], list[Tensor]]:
+    return lambda e: [tensor for key, tensor in e.call.inputs.items() if key.partition("[")[0] == name]
+
+
+# What may stand before the dot of a tensor's fact. Alone, each says whether the call has that tensor.
+SUBJECTS: dict[str, Callable[[Expectation], list[Tensor]]] = {
+    **{one.name: _named(one.name) for op in OPS.values() for one in op.inputs},
+    "x": lambda e: [e.call.x],
+    "any": lambda e: list(e.call.inputs.values()),
+    "out": _destination,
+    "grad": lambda e: [e.call.grad] if e.call.grad else [],
+    "result": _result,
+    "gradient": lambda e: [one for name in e.outputs if name.startswith("grad.") for one in _output(e, name)],
+}
+
+
+def _of_subject(tensors: Callable[[Expectation], list[Tensor]], fact: Fact) -> Fact:
+    def values(expectation: Expectation) -> list[Any]:
+        with np.errstate(all="ignore"):
+            return [value for tensor in tensors(expectation) for value in fact.values(tensor)]
+
+    return Fact(fact.kind, values, fact.names, fact.reads_values)
+
+
+def _presence(tensors: Callable[[Expectation], list[Tensor]]) -> Fact:
+    return Fact("bool", lambda expectation: [bool(tensors(expectation))])
+
+
+def _argument(name: str, kind: str) -> Fact:
+    def values(expectation: Expectation) -> Iterable[Any]:
+        value = expectation.call.args.get(name, ())
+        return value if isinstance(value, tuple) else [value]
+
+    return Fact("dtype" if kind == "dtype" else "bool" if kind == "bool" else "argument", values)
+
+
+FACTS: dict[str, Fact] = {
+    **CALL_FACTS,
+    **{name: _of_subject(SUBJECTS["x"], fact) for name, fact in TENSOR_FACTS.items()},
+    **{f"args.{arg.name}": _argument(arg.name, arg.kind) for op in OPS.values() for arg in op.args},
+    **{subject: _presence(tensors) for subject, tensors in SUBJECTS.items()},
+    **{
+        f"{subject}.{name}": _of_subject(tensors, fact)
+        for subject, tensors in SUBJECTS.items()
+        for name, fact in TENSOR_FACTS.items()
+    },
+}

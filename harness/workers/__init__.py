@@ -1,0 +1,1 @@
+"""The processes in which libraries run, and the messages that they exchange."""

@@ -1,0 +1,171 @@
+"""Inside a worker: run one call, and check the memory that it was given."""
+
+import functools
+import traceback
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from opconform.adapters.contract import Adapter, Answer, CannotRun, Fault, Refusal, Unsupported
+from opconform.adapters.exceptions import said
+from opconform.adapters.memory import Placed, decoy_values, place, unwritten_bits
+from opconform.reference import Call, Tensor
+from opconform.reference.model.dtypes import NUMPY, dtype_name
+from opconform.reference.model.layouts import BLOCKS, from_blocks
+from opconform.simulator import errors as simulator
+from opconform.simulator import simulate
+from opconform.workers.wire import LARGE, Reply
+
+# A launch can go on after one of these, so its values are judged too.
+_SURVIVABLE: Mapping[type[simulator.KernelFault], str] = {
+    simulator.OutOfBounds: "out-of-bounds",
+    simulator.Race: "race",
+    simulator.UndefinedValue: "undefined-value",
+}
+
+
+def execute(adapter: Adapter, call: Call) -> Reply:
+    """Run one call, in each of the backend's variants. Only a crash or a hang gets past this."""
+    try:
+        if reason := adapter.lacks(call):
+            return Reply("unsupported", reason)
+        outcomes = adapter.each_way(call, functools.partial(_attempt, adapter, call))
+    except Exception as error:
+        return _reply_to(error, adapter)
+    if len(outcomes) == 1 and not outcomes[0][0]:
+        return outcomes[0][1]
+    first, *others = {_essence(one): replace(one, variant=way) for way, one in reversed(outcomes)}.values()
+    return replace(first, others=others, spent=any(one.spent for _, one in outcomes))
+
+
+def _essence(reply: Reply) -> tuple[object, ...]:
+    outputs = [(name, one.dtype, one.shape, one.tobytes()) for name, one in reply.outputs.items()]
+    return reply.kind, reply.cause or reply.message, *outputs
+
+
+def _attempt(adapter: Adapter, call: Call, strict: bool = True) -> Reply:
+    try:
+        memory = place(call)
+    except MemoryError:
+        return Reply("not-run", "there is not enough memory for its inputs")
+    try:
+        return _answer(adapter, call, memory)
+    except simulator.KernelFault as fault:
+        cause = f"{fault.cause} at {Path(fault.file).name}:{fault.line}"
+        kind = next((kind for base, kind in _SURVIVABLE.items() if isinstance(fault, base)), None)
+        if not (kind and strict):
+            refused = isinstance(fault, simulator.FailedAssertion)
+            return Reply("refusal" if refused else "unexpected-error", str(fault), cause=cause)
+        with simulate(allow=_SURVIVABLE):
+            return Reply(kind, str(fault), _attempt(adapter, call, strict=False).outputs, cause=cause)
+    except Exception as error:
+        return _reply_to(error, adapter)
+
+
+def _reply_to(error: Exception, adapter: Adapter) -> Reply:
+    if isinstance(error, CannotRun | simulator.Unsupported):
+        return Reply("not-run", str(error))
+    if isinstance(error, Unsupported):
+        return Reply("unsupported", str(error))
+    if isinstance(error, MemoryError):
+        return Reply("crash", "ran out of memory", spent=True)
+    if isinstance(error, Fault):
+        kind = "refusal" if isinstance(error, Refusal) else "unexpected-error"
+        return Reply(kind, str(error), spent=not adapter.healthy(), cause=error.cause)
+    return Reply("adapter-error", account(error), spent=not adapter.healthy())
+
+
+def _answer(adapter: Adapter, call: Call, memory: dict[str, Placed]) -> Reply:
+    if call.repeat:
+        _call_on_other_values(adapter, call, memory)
+    checksums = {name: placed.checksum() for name, placed in memory.items() if name != "out"}
+    answer = adapter.run(call, memory)
+    outputs = {}
+    for name, output in answer.outputs.items():
+        if (dtype := dtype_name(output)) not in NUMPY:
+            return Reply("dtype", f"{name} has dtype {dtype}")
+        # A copy, since the library may use that memory again before the reply is sent.
+        shared = output.nbytes < LARGE or "out" in memory or name in memory or answer.overwritten
+        outputs[name] = np.array(output) if shared else np.asarray(output)
+    _restore(call, memory, answer.overwritten)  # so that only what lies around them counts as damage
+    damage = _damage(call, answer, memory, checksums)
+    return (
+        replace(damage, outputs=outputs) if damage else Reply("answer", "", outputs, bypassed=answer.bypassed)
+    )
+
+
+def _given(call: Call, name: str) -> Tensor:
+    tensor = call.grad if name == "grad" else call.inputs[name]
+    assert tensor
+    return tensor
+
+
+def _restore(call: Call, memory: Mapping[str, Placed], names: Collection[str]) -> None:
+    for name in names:
+        if memory[name].stored.size:
+            memory[name].write(_given(call, name).values)
+
+
+def account(error: BaseException) -> str:
+    """An exception in one line, with the line of the module being imported, or else the line that raised."""
+    frames = traceback.extract_tb(error.__traceback__)
+    theirs = [frame for frame in frames if frame.name == "<module>" and not frame.filename.startswith("<")]
+    where = theirs[0] if theirs else frames[-1]
+    if isinstance(error, SyntaxError):
+        return f"{error.filename}:{error.lineno}: {type(error).__name__}: {error.msg}"
+    return f"{where.filename}:{where.lineno}: {said(error)}"
+
+
+def _call_on_other_values(adapter: Adapter, call: Call, memory: dict[str, Placed]) -> None:
+    """Leave in any cache, keyed by shape or by address, an answer that is wrong for the real call."""
+    for name, values in decoy_values(call).items():
+        memory[name].write(values)
+    adapter.run(call, dict(memory))
+    _restore(call, memory, memory.keys() - {"out"})
+    if out := memory.get("out"):
+        poison = unwritten_bits(out.dtype)
+        out.stored.view(poison.dtype).fill(poison)
+
+
+def _damage(call: Call, answer: Answer, memory: dict[str, Placed], checksums: dict[str, int]) -> Reply | None:
+    for name, checksum in checksums.items():
+        if memory[name].checksum() != checksum:
+            if memory[name].read().tobytes() != _given(call, name).values.tobytes():
+                return Reply("input-changed", f"the call changed its input {name}")
+            return Reply("out-of-bounds", f"the call wrote to memory beside its input {name}", spent=True)
+    for name, layout in answer.layouts.items():
+        asked = call.out if name == "out" else call.inputs[name]
+        if asked and asked.layout not in (layout, "any"):
+            return Reply("layout", f"the library reports {name} as {layout}, not {asked.layout}")
+    out = memory.get("out")
+    damage = _destination_damage(out) if out and call.result and out.shape == call.result.shape else None
+    if call.grad:
+        # What the adapter placed for the backward pass. An unwritten element there is judged as a NaN.
+        for name, placed in memory.items():
+            if name != "out" and name not in checksums:
+                damage = damage or _damage_around(placed, name)
+    return damage
+
+
+def _destination_damage(out: Placed) -> Reply | None:
+    poison = unwritten_bits(out.dtype)
+    # An integer may equal the poison by right; where it does not, the judge sees a wrong value.
+    left = out.stored.dtype.kind not in "iu" and np.count_nonzero(out.read().view(poison.dtype) == poison)
+    if left:
+        return Reply(
+            "unwritten", f"{left:,} of the destination's elements were never written, or were added to"
+        )
+    return _damage_around(out, "destination")
+
+
+def _damage_around(out: Placed, name: str) -> Reply | None:
+    """Check what lies around the elements of an output. This overwrites them."""
+    if out.layout in BLOCKS and from_blocks(out.stored)[:, out.shape[1] :].astype(np.float64).any():
+        return Reply("layout", f"the padding of the blocked {name} is not zero")
+    poison = unwritten_bits(out.dtype)
+    out.stored.view(poison.dtype).fill(poison)
+    if np.count_nonzero(out.buffer.view(poison.dtype) != poison):
+        return Reply("out-of-bounds", f"the call wrote to memory beside its {name}", spent=True)
+    return None

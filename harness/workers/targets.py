@@ -1,0 +1,113 @@
+"""From what `-b` was given to how a worker makes that backend's adapters. Nothing is imported for it."""
+
+import importlib.util
+import os
+import re
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from importlib.metadata import entry_points
+from pathlib import Path
+from typing import Any, Literal
+
+from opconform.adapters.libraries.registry import ARRAY_API, BUNDLED
+from opconform.adapters.names import unknown
+from opconform.errors import UsageError
+
+ENTRY_POINTS = "opconform.backends"
+USER_KERNELS = "opconform.adapters.user.loading"
+
+
+@dataclass(frozen=True)
+class Target:
+    spec: str  # as `-b` takes it
+    factory: str  # "module:callable", called with the device and then `arguments`
+    arguments: tuple[Any, ...] = ()
+    python: str = ""  # another interpreter
+    preload: tuple[str, ...] = ()  # modules that are slow to import and safe to fork
+    install: str = ""  # the command that installs its library
+    missing: bool = False
+    file: str = ""  # of a user's kernels
+    # Its workers are forked from a new interpreter or from the caller, or are threads of the caller.
+    host: Literal["interpreter", "caller", "thread"] = "interpreter"
+
+    @property
+    def kernels(self) -> bool:
+        """Whether it stands for a user's own kernels."""
+        return self.factory.startswith(USER_KERNELS)
+
+    @property
+    def server(self) -> tuple[str, tuple[str, ...]]:
+        """Targets that agree on this share a fork server."""
+        return self.python, (self.factory.partition(":")[0], *self.preload)
+
+
+def default_specs() -> list[str]:
+    bundled = [name for name, backend in BUNDLED.items() if backend.by_default]
+    return bundled + sorted(entry_points(group=ENTRY_POINTS).names - set(BUNDLED))
+
+
+def find_targets(specs: Sequence[str]) -> list[Target]:
+    return [find_target(spec) for spec in dict.fromkeys(specs)]
+
+
+def find_target(spec: str) -> Target:
+    name, at, python = spec.partition("@")
+    if not at or os.path.isfile(spec.partition(".py:")[0].removesuffix(".py") + ".py"):
+        return _local_target(spec)
+    python = os.path.expanduser(python)
+    if not (found := shutil.which(python)):
+        raise UsageError(f"{spec}: there is no interpreter at {python}")
+    # Not resolved: a virtual environment's interpreter is a link, and is known by where the link lies.
+    return replace(_local_target(name), spec=spec, python=os.path.abspath(found), missing=False)
+
+
+def _local_target(spec: str) -> Target:
+    if bundled := BUNDLED.get(spec):
+        missing = not all(map(_importable, bundled.needs))
+        install = f"pip install '.[{bundled.extra}]' in a clone of opconform"
+        return Target(
+            spec, f"opconform.adapters.libraries.{bundled.adapter}", install=install, missing=missing
+        )
+    if spec.startswith("array-api:"):
+        module = spec.partition(":")[2].replace("-", "_")
+        if not all(part.isidentifier() for part in module.split(".")):
+            raise UsageError(f"{spec}: name a module, as in array-api:array_api_strict")
+        top = module.partition(".")[0]
+        install = f"install the package that provides the module {top}"
+        return Target(
+            spec,
+            f"opconform.adapters.libraries.{ARRAY_API}",
+            (module,),
+            "",
+            (),
+            install,
+            not _importable(top),
+        )
+    if match := re.fullmatch(r"(.*\.py)(?::(.+))?", spec, re.DOTALL):
+        return kernel_file_target(Path(match[1]), match[2] or "")
+    registered = entry_points(group=ENTRY_POINTS)
+    if spec in registered.names:
+        return Target(spec, f"{registered[spec].module}:{registered[spec].attr}")
+    raise UsageError(
+        unknown("backend", spec, [*BUNDLED, *sorted(registered.names), "array-api:MODULE", "FILE.py"])
+    )
+
+
+def kernel_file_target(path: Path, only: str = "") -> Target:
+    """The kernels in a file; with `only`, those of that backend or that function."""
+    try:
+        source = path.read_bytes()
+    except OSError as error:
+        raise UsageError(f"{path}: {error.strerror}") from None
+    preload = ("torch",) if re.search(rb"(?m)^(import|from) torch\b", source) else ()
+    spec, file = f"{path}:{only}" if only else str(path), os.path.abspath(path)
+    return Target(spec, f"{USER_KERNELS}:from_file", (file, only), preload=preload, file=file)
+
+
+def _importable(module: str) -> bool:
+    try:
+        spec = importlib.util.find_spec(module)
+    except ModuleNotFoundError:  # the namespace package that would hold it
+        return False
+    return spec is not None and spec.origin is not None  # a bare folder of that name is not the library

@@ -1,0 +1,90 @@
+"""Messages between a lane and a worker, which may run another Python and another NumPy."""
+
+import pickle
+import socket
+import struct
+from collections.abc import Mapping, Sequence
+from dataclasses import field
+from typing import Any
+
+import numpy as np
+
+from opconform.adapters.contract import Variant
+from opconform.reference.model.dtypes import NUMPY, Array, dtype_name
+from opconform.reference.model.records import record
+
+# In shared memory: the place in its batch of the call under way, and when that call began.
+PROGRESS = struct.Struct("qd")
+
+LARGE = 1 << 16  # bytes, from which an array is sent without a copy
+
+
+@record
+class Reply:
+    """What came of one call. `kind` is "answer", "refusal", a kind of failure, or one of these:
+
+    "unsupported": the backend does not declare the call.
+    "not-run": it does, but the call could not be run.
+    "postponed": the batch was cut short before this call.
+    """
+
+    kind: str
+    message: str = ""
+    outputs: Mapping[str, Array] = field(default_factory=dict)
+    spent: bool = False  # the worker is not fit for another call
+    cause: str = ""  # of a failure, where the worker knows it: an exception's type and line
+    bypassed: bool = False  # as in an `Answer`
+    variant: Variant | None = None  # how the call was run, if there are several ways
+    others: Sequence["Reply"] = ()  # what the other variants gave, where that differs
+    cases: Any = None  # what the task "probes" gives
+
+
+POSTPONED = Reply("postponed")
+
+
+def _array(data: Any, dtype: str, shape: tuple[int, ...]) -> Array:
+    return np.ndarray(shape, NUMPY[dtype], data)
+
+
+def _reduce_array(array: Array) -> tuple[Any, ...]:
+    # NumPy's own pickles do not load in every other version of it.
+    if array.nbytes < LARGE:
+        return _array, (array.tobytes(), dtype_name(array), array.shape)
+    data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+    return _array, (pickle.PickleBuffer(data.data), dtype_name(array), array.shape)
+
+
+class Channel:
+    """Pickles over a socket. Nothing is read ahead, so `select` on the socket tells of every message."""
+
+    def __init__(self, connection: socket.socket) -> None:
+        self.socket = connection
+
+    def send(self, message: object) -> None:
+        pickler = pickle.Pickler(self, protocol=5)
+        pickler.dispatch_table = {np.ndarray: _reduce_array}
+        pickler.dump(message)
+
+    def receive(self) -> Any:
+        """Raises EOFError if the other side is gone."""
+        return pickle.load(self)
+
+    def write(self, data: Any) -> None:
+        self.socket.sendall(data)
+
+    def readinto(self, buffer: Any) -> int:
+        view = memoryview(buffer)
+        while view:
+            count = self.socket.recv_into(view)
+            if not count:
+                raise EOFError
+            view = view[count:]
+        return len(buffer)
+
+    def read(self, size: int) -> bytes:
+        data = bytearray(size)
+        self.readinto(data)
+        return bytes(data)
+
+    def readline(self) -> bytes:
+        raise pickle.UnpicklingError("protocol 5 has no lines")

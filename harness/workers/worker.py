@@ -1,0 +1,211 @@
+"""A lane's handle on a worker process: it sends batches, and blames a death on the call under way."""
+
+import contextlib
+import math
+import mmap
+import os
+import pickle
+import select
+import signal
+import socket
+import tempfile
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from multiprocessing.connection import wait
+from typing import Any
+
+from opconform.adapters.contract import Declaration, Unavailable
+from opconform.reference import Call
+from opconform.workers.servers import Host
+from opconform.workers.targets import Target
+from opconform.workers.wire import POSTPONED, PROGRESS, Channel, Reply
+
+_STARTUP = 300.0  # seconds in which a library must load
+_TAIL = 1500  # bytes kept of what a worker printed
+_AFTER_DAMAGE = Reply("not-run", "an earlier call has damaged this process or its CUDA context")
+_FORK_ADVICE = "; if it waits for threads of your process, which a fork lacks, pass isolate=False"
+_GONE = (EOFError, OSError, pickle.UnpicklingError)
+
+
+class _Hung(Exception):
+    pass
+
+
+class Worker:
+    def __init__(self, server: Host, target: Target, device: str, timeout: float, loading: float) -> None:
+        """`timeout` is for one call, and `loading` for the import of a user's file."""
+        self._loading = loading if target.kernels else _STARTUP
+        self._server, self._target, self._device, self._timeout = server, target, device, timeout
+        self._channel: Channel | None = None
+        self._devices: list[str] | None = None
+        self._damaged = False  # a call has left the caller's own process unfit for another
+
+    def start(self) -> Mapping[str, Declaration]:
+        """Each adapter's declaration. Raises NotInstalled or Unavailable."""
+        try:
+            self._connect()
+        except _GONE:  # the server has died, maybe long ago
+            self._server.close()
+            self._server.start()
+            try:
+                self._connect()
+            except _GONE:
+                raise Unavailable(f"failed to load:\n{self._server.last_words()}") from None
+        assert self._channel
+        try:
+            self._channel.send((self._target.factory, self._device, self._target.arguments))
+            declarations = self._receive(self._loading)
+        except _Hung:
+            self.stop()
+            advice = "; a longer timeout gives it more" * self._target.kernels
+            raise Unavailable(f"did not load within {self._loading:g} s{advice}") from None
+        except _GONE:
+            raise Unavailable(f"failed to load: {self._obituary()}") from None
+        if isinstance(declarations, Exception):
+            self.stop()
+            raise declarations
+        devices = [one.device for one in declarations.values()]
+        if self._devices not in (None, devices):
+            self.stop()
+            raise Unavailable(f"it now runs on {', '.join(devices)}")
+        self._devices = devices
+        self._channel.socket.settimeout(max(self._timeout, 60))
+        return dict(declarations)
+
+    def run(
+        self,
+        name: str,
+        calls: Sequence[Any],
+        task: str = "run",
+        patient: bool = True,
+        seconds: float = math.inf,
+    ) -> list[Reply]:
+        """One reply for each call, whatever becomes of the process.
+
+        The rest are `POSTPONED` once `seconds` have passed or, unless `patient`, once a call has hung.
+        """
+        replies: dict[int, Reply] = {}
+        idle_deaths = 0
+        while pending := [index for index in range(len(calls)) if index not in replies]:
+            if self._damaged:
+                replies.update(dict.fromkeys(pending, _AFTER_DAMAGE))
+                break
+            if not self._channel:
+                self.start()
+            arrived: list[Reply] = []
+            last_words = self._exchange((task, name, [calls[index] for index in pending], seconds), arrived)
+            replies.update(zip(pending, arrived, strict=False))
+            if last_words:
+                position, reply = last_words
+                # A worker that died between calls costs none of them, unless that keeps happening.
+                idle_deaths = idle_deaths + 1 if position < len(arrived) else 0
+                if idle_deaths in (0, 3):
+                    blamed, idle_deaths = pending[max(position, len(arrived))], 0
+                    if reply.kind == "crash" and self._printed and position > 0:
+                        reply = self._alone(name, calls[blamed], task, reply)
+                    replies[blamed] = reply
+                    if reply.kind == "timeout" and not patient:
+                        replies.update({index: POSTPONED for index in pending if index > blamed})
+        return [replies[index] for index in range(len(calls))]
+
+    def _alone(self, name: str, call: Call, task: str, crash: Reply) -> Reply:
+        """The crash without what earlier calls printed."""
+        [again] = self.run(name, [call], task)
+        if again.kind == "crash":
+            return again
+        return replace(
+            crash, message=f"{crash.message}\nIt does not crash in a new process: suspect earlier calls."
+        )
+
+    def stop(self) -> int | None:
+        if not self._channel:
+            return None
+        code = self._server.end(self._pid)
+        if code is None:
+            with contextlib.suppress(OSError):
+                os.killpg(self._pid, signal.SIGKILL)
+        while len(self._printed) < 1 << 20 and wait([self._output], 0):
+            if not (data := os.read(self._output, 1 << 16)):
+                break
+            self._printed += data
+        self._disconnect()
+        return code
+
+    def _connect(self) -> None:
+        ours, theirs = socket.socketpair()
+        self._output, writing = os.pipe()
+        self._channel, self._printed = Channel(ours), b""
+        ours.settimeout(_STARTUP)
+        try:
+            with theirs, open(writing, "wb"), tempfile.TemporaryFile() as shared:
+                shared.truncate(PROGRESS.size)
+                self._progress = mmap.mmap(shared.fileno(), PROGRESS.size)
+                self._server.fork([theirs.fileno(), writing, shared.fileno()])
+            self._pid: int = self._channel.receive()
+        except BaseException:
+            self._disconnect()
+            raise
+        PROGRESS.pack_into(self._progress, 0, -1, time.monotonic())
+
+    def _disconnect(self) -> None:
+        assert self._channel
+        self._channel.socket.close()
+        os.close(self._output)
+        self._channel = None
+
+    def _exchange(
+        self, request: tuple[str, str, list[Call], float], arrived: list[Reply]
+    ) -> tuple[int, Reply] | None:
+        """Fills `arrived`. If the worker is lost, gives the position of the call under way, and its reply."""
+        assert self._channel
+        self._printed = b""
+        try:
+            PROGRESS.pack_into(self._progress, 0, -1, time.monotonic())
+            self._channel.send(request)
+            while len(arrived) < len(request[2]):
+                arrived += self._receive(self._timeout)
+                if arrived[-1].spent:
+                    self._damaged = self._target.host == "thread"
+                    self.stop()
+                    break
+        except _Hung as hung:
+            self.stop()
+            advice = _FORK_ADVICE * (self._target.host == "caller")
+            return hung.args[0], Reply("timeout", f"no answer within {self._timeout:g} s{advice}")
+        except _GONE:
+            message = self._obituary()
+            return PROGRESS.unpack(self._progress)[0], Reply("crash", message)
+        except BaseException:  # such as Ctrl-C: replies still to come must not meet later calls
+            self.stop()
+            raise
+        return None
+
+    def _receive(self, timeout: float) -> Any:
+        """The next message. Meanwhile the worker's output is drained, so that printing never blocks it."""
+        assert self._channel
+        poll = select.poll()
+        poll.register(self._output, select.POLLIN)
+        poll.register(connection := self._channel.socket.fileno(), select.POLLIN)
+        while True:
+            position, began = PROGRESS.unpack(self._progress)
+            left = began + timeout - time.monotonic()
+            ready = dict(poll.poll(min(max(left, 0), 3600) * 1000))
+            if connection in ready:
+                return self._channel.receive()
+            if left <= 0 and PROGRESS.unpack(self._progress) == (position, began):
+                raise _Hung(position)
+            if ready:
+                if data := os.read(self._output, 1 << 16):
+                    self._printed = (self._printed + data)[-_TAIL:]
+                else:
+                    poll.unregister(self._output)
+
+    def _obituary(self) -> str:
+        code = self.stop()
+        if code is None:
+            how = "died"
+        else:
+            how = f"exited with status {code}" if code >= 0 else f"died ({signal.strsignal(-code)})"
+        printed = self._printed[-_TAIL:].decode(errors="replace").strip()
+        return f"the worker {how}" + (f", having printed:\n{printed}" if printed else "")

@@ -1,0 +1,1 @@
+"""What a call is: dtypes, signatures, tensors, layouts and dialects."""

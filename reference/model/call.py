@@ -1,0 +1,122 @@
+"""One call of an operator: its tensors, its arguments, and the ways in which it can be wrong."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import field
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
+
+from opconform.reference.model.catalogue import declaration_of
+from opconform.reference.model.dtypes import Array
+from opconform.reference.model.records import record
+
+if TYPE_CHECKING:
+    from opconform.reference.op import Op
+
+Shape = tuple[int, ...]
+ErrorKind = Literal["axis", "dtype", "shape", "layout", "argument"]
+
+_Item = TypeVar("_Item")
+
+BY_NAME: Any = None  # for a `declaration`: the bundled op of that name
+
+
+class MalformedCall(ValueError):
+    """The call cannot be put to any library, such as one with an argument that the op does not have."""
+
+
+class InvalidCall(Exception):
+    """A library must refuse the call. `switch` names the dialect switch, if one decided that."""
+
+    def __init__(self, kind: ErrorKind, message: str, switch: str = "") -> None:
+        super().__init__(kind, message, switch)
+        self.kind, self.message, self.switch = kind, message, switch
+
+    def __str__(self) -> str:
+        return self.message
+
+
+class UndefinedCall(Exception):
+    """No answer is right or wrong, as for a cast of NaN to an integer."""
+
+
+@record
+class TensorType:
+    dtype: str
+    shape: Shape
+
+
+@record
+class Tensor:
+    """An input. `values` is in logical order; for `coo` its shape is [nnz, *dense]."""
+
+    values: Array
+    dtype: str
+    shape: Shape  # may hold a negative dimension; `values` is then empty
+    layout: str = "contiguous"
+    indices: Array | None = None  # [sparse_dim, nnz], in the index dtype
+    coalesced: bool = False  # pass it through the library's coalesce first
+    strides: Shape | None = None  # in elements, where they are not those that `layout` implies
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+@record
+class Destination:
+    """A supplied output. In the call that an adapter gets, `dtype` and `shape` are always set."""
+
+    dtype: str | None = None
+    shape: Shape | None = None
+    layout: str = "contiguous"
+    dynamic: Literal["bounded", "unbounded"] | None = None
+    strides: Shape | None = None
+    input: str | None = None  # the input whose memory it is
+
+
+@record
+class Call:
+    op: str
+    inputs: Mapping[str, Tensor]  # a list's items are named "xs[0]", "xs[1]" and so on
+    args: Mapping[str, Any]  # every argument of the op, as `Op.bind` gives them
+    out: Destination | None = None
+    grad: Tensor | None = None  # the upstream gradient; the engine fits a 0-d one to the result
+    repeat: bool = False  # call on other values in the same memory first, to expose a stale result
+    # The engine sets these two in the call that an adapter gets.
+    result: TensorType | None = None  # of the first output; None if the call is invalid
+    dialect: Mapping[str, str] = field(default_factory=dict)  # the switches that bear on this call
+    declaration: "Op" = field(default=BY_NAME, repr=False)
+    x: Tensor = field(init=False, repr=False, compare=False)  # the first input
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "x", next(iter(self.inputs.values())))
+        object.__setattr__(self, "declaration", declaration_of(self.op, self.declaration))
+
+    @property
+    def shapes(self) -> dict[str, Shape]:
+        return {name: tensor.shape for name, tensor in self.inputs.items()}
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        """The size of each named dimension. Raises InvalidCall if the shapes do not fit the signature."""
+        return self.declaration.signature.measure(self.shapes, self.args)
+
+
+def list_name(tensor: str) -> str:
+    """ "xs" for "xs[1]". Any other name stays."""
+    return tensor.partition("[")[0]
+
+
+def gather_lists(named: Mapping[str, _Item]) -> dict[str, Any]:
+    """Fold "xs[0]", "xs[1]" into one list under "xs", and keep other names as they are."""
+    gathered: dict[str, Any] = {}
+    for name, item in named.items():
+        if name[-1] == "]":
+            gathered.setdefault(list_name(name), []).append(item)
+        else:
+            gathered[name] = item
+    return gathered
