@@ -20,7 +20,7 @@ _HOMES = {
     "assert_conforms": "api",
     "assert_result": "api",
     "check": "api",
-    "implements": "adapters.implements",
+    "implements": "adapters.user.implements",
 }
 
 

@@ -82,9 +82,7 @@ class Op:
     strict_destination: bool = False
     # Whether it works along `axis` on rows of one input, none of which can change the interval of another.
     rows_apart: bool = False
-    origin: str = (
-        "user"  # what tells it from other ops of its name; the catalogue clears it for a bundled one
-    )
+    origin: str = "user"  # what tells it from other ops of its name; empty for a bundled one
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
         return super().__reduce_ex__(protocol) if self.origin else (bundled, (self.name,))

@@ -90,6 +90,8 @@ class Call:
     result: TensorType | None = None  # of the first output; None if the call is invalid
     dialect: Mapping[str, str] = field(default_factory=dict)  # the switches that bear on this call
     declaration: "Op" = field(default=BY_NAME, repr=False)
+    # The upstreams of the float outputs after the one that `grad` is for, by output. The engine makes them.
+    later_grads: Mapping[str, Tensor] = field(default_factory=dict)
     x: Tensor = field(init=False, repr=False, compare=False)  # the first input
 
     def __post_init__(self) -> None:

@@ -7,8 +7,6 @@ from pathlib import Path
 import numpy as np
 from reference_calls import admits, ask
 
-from opconform.reference import OPS
-
 DOCS = Path(__file__).parents[2] / "docs"
 
 
@@ -18,13 +16,12 @@ def test_the_page_of_ops_is_current(capsys):
     assert capsys.readouterr().out == written, "run: python docs/make_ops_page.py > docs/ops.md"
 
 
-def test_the_op_in_the_guide_is_judged(monkeypatch):
+def test_the_op_in_the_guide_is_judged():
     (code,) = re.findall(r"```python\n(.*?)```", (DOCS / "adding-an-op.md").read_text(encoding="utf-8"), re.S)
     module = {}
     exec(code, module)
     (op,) = module["OPS"]
-    monkeypatch.setitem(OPS, op.name, op)
-    outputs = ask(op.name, np.float32([[1, -2], [-3, 4]]), axis=0, upstream=[1, 2]).outputs
+    outputs = ask(op, np.float32([[1, -2], [-3, 4]]), axis=0, upstream=[1, 2]).outputs
     assert admits(outputs["values"], [4, 6])
     assert not admits(outputs["values"], [-2, 2])
     assert admits(outputs["grad.x"], [[1, -2], [-1, 2]])

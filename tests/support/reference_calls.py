@@ -26,12 +26,14 @@ def coo(indices, values, shape):
 
 def ask(op, *inputs, dialect=None, upstream=None, out=None, **args):
     """The expectation of `op` on its inputs in order."""
-    declared = OPS[op].inputs
+    op = OPS[op] if isinstance(op, str) else op
+    declared = op.inputs
     names = [f"xs[{i}]" for i in range(len(inputs))] if declared[0].many else [one.name for one in declared]
     tensors = {name: tensor(values) for name, values in zip(names, inputs, strict=True)}
     first = tensors[names[0]]
     grad = None if upstream is None else tensor(upstream)
-    return expect(Call(op, tensors, OPS[op].bind(args, first.dtype, first.shape), out, grad), dialect)
+    bound = op.bind(args, first.dtype, first.shape)
+    return expect(Call(op.name, tensors, bound, out, grad, declaration=op), dialect)
 
 
 def values(op, *inputs, **options):
