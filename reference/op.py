@@ -76,6 +76,8 @@ class Op:
     infer: Callable[[Call, Dialect], TensorType] | None = field(default=None, compare=False, repr=False)
     # How many terms go into one output element, where that is not the size of the dimensions it works along.
     terms: Callable[[Call], int] | None = field(default=None, compare=False, repr=False)
+    # The work of the reference on a call, where 1.0 is the most that a generated call may cost.
+    cost: Callable[[Call], float | None] | None = field(default=None, compare=False, repr=False)
     # Fills in defaults that depend on the first input's dtype and shape. Raises MalformedCall.
     complete: Callable[[dict[str, Any], str, Shape], None] | None = field(default=None, compare=False)
     # Whether a destination of another dtype must be refused. If not, storing in one is left undefined.
