@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, get_args
 
-from opconform.adapters.names import shown
+from opconform.adapters.names import nearest, shown, unknown
 from opconform.case import UPSTREAM_OF_ONES, Case, Claims, TensorSpec, seed_for
 from opconform.casefile import fields, limits
 from opconform.casefile.fields import ARG_ALIASES, TRUTHS, Fields, choice, each, remembered, renamed
@@ -13,9 +13,11 @@ from opconform.casefile.mistakes import Wrong
 from opconform.casefile.syntax import Map, Seq, scalar
 from opconform.casefile.tensors import Written, read_destination, read_shape, read_tensor
 from opconform.casefile.values import Nested, nested
+from opconform.casefile.writing import plain
 from opconform.generation.fills import FILLS
 from opconform.reference import OPS, SWITCHES, MalformedCall
 from opconform.reference.model.call import ErrorKind
+from opconform.reference.model.catalogue import Catalogue
 from opconform.reference.model.dtypes import FLOATS
 from opconform.reference.model.signature import Arg
 from opconform.reference.op import Op
@@ -25,6 +27,7 @@ CASE_KEYS = dict.fromkeys(
     [
         "name",
         "op",
+        "formula",
         "note",
         "matrix",
         "inputs",
@@ -41,18 +44,29 @@ CASE_KEYS = dict.fromkeys(
 ERRORS = get_args(ErrorKind)
 OUTPUTS = tuple(dict.fromkeys(["values", *(name for op in OPS.values() for name in op.outputs)]))
 EXPECT_KEYS = (*OUTPUTS, "dtype", "shape", "grad", "error")
+_PASS_IT = "pass the file that declares it, as in `-b my_kernels.py`"
 POLICIES = ("derived", "exact", "torch")
 
 
-def read_case(node: Any, prefix: str | None, title: str, origin: str, path: Path) -> Case:
+# A function is called only for a case that names no bundled op, so that others need not wait for it.
+Ops = Catalogue | Callable[[], Catalogue]
+
+
+def read_case(
+    node: Any, prefix: str | None, title: str, origin: str, path: Path, catalogue: Ops = OPS
+) -> Case:
     """The id is `prefix`, by default the op, then a slash and `title`. Raises Wrong."""
     case = Fields(node, "case", CASE_KEYS)
-    case.require("op", "inputs")
+    case.require("formula" if case.has("formula") else "op", "inputs")
+    if case.has("op") and case.has("formula"):
+        case.refuse("formula", "the case has both op and formula; keep one")
     folder = _folder(path)
-    op = OPS.get(case.read("op", choice, "op", OPS))
+    op = case.read("op", _op, catalogue) or case.read("formula", _formula, catalogue)
     inputs: dict[str, Written] = case.read("inputs", remembered, _inputs, op, folder)
     given = case.read("args", remembered, _args, op, default=None if case.has("args") else {})
     out = case.read("out", remembered, read_destination)
+    if out and out.input and inputs and out.input not in inputs:
+        case.refuse("out", f"out: {unknown('input', out.input, inputs)}")
     claims: Claims | None = case.read("expect", remembered, _claims, op, str(path))
     tolerance = case.read("tolerance", remembered, _tolerance)
     dialect = case.read("dialect", remembered, read_dialect, default={})
@@ -69,7 +83,7 @@ def read_case(node: Any, prefix: str | None, title: str, origin: str, path: Path
         if upstream is False:
             case.refuse("grad", "grad is false, but a gradient is expected")
         upstream = upstream or True
-    if upstream and op and not op.gradient:
+    if upstream and op and not op.differentiable:
         case.refuse("grad" if case.has("grad") else "expect", f"{op.name} has no gradient")
     case.finish()
     assert op
@@ -89,7 +103,41 @@ def read_case(node: Any, prefix: str | None, title: str, origin: str, path: Path
             claims.error, claims.dtype, claims.shape, claims.outputs, claims.file, claims.lines, numbers
         )
     grad = UPSTREAM_OF_ONES if upstream is True else _seeded(upstream, base, "grad") if upstream else None
-    return Case(identifier, op.name, specs, args, out, grad, repeat, tolerance, dialect, claims, origin, note)
+    return Case(
+        identifier,
+        op.name,
+        specs,
+        args,
+        out,
+        grad,
+        repeat,
+        tolerance,
+        dialect,
+        claims,
+        origin,
+        note,
+        declaration=op,
+    )
+
+
+def _op(name: Any, catalogue: Ops) -> Op:
+    if isinstance(name, str) and name in OPS:
+        return OPS[name]
+    ops = catalogue() if callable(catalogue) else catalogue
+    if isinstance(name, str) and not nearest(name, ops):
+        raise Wrong(f"unknown op {shown(name)}; see `opconform list ops`, or if it is your own, {_PASS_IT}")
+    return ops[choice(name, "op", ops)]
+
+
+def _formula(name: Any, catalogue: Ops) -> Op:
+    own = (catalogue() if callable(catalogue) else catalogue).own
+    if not isinstance(name, str) or name in own:
+        return own[choice(name, "formula", own)]
+    raise Wrong(
+        f"{unknown('formula', name, own)} Or {_PASS_IT}"
+        if nearest(name, own)
+        else f"unknown formula {shown(name)}; {_PASS_IT}"
+    )
 
 
 @functools.lru_cache(1)
@@ -136,25 +184,33 @@ def _one(node: Any, reader: Callable[..., Any], *more: Any) -> Any:
 def _args(node: Any, op: Op | None) -> dict[str, Any] | None:
     if op is None:
         return None
-    args = Fields(renamed(node, ARG_ALIASES), op.name, [arg.name for arg in op.args], "argument")
+    names = [arg.name for arg in op.args]
+    aliases = {alias: name for alias, name in ARG_ALIASES.items() if alias not in names}
+    args = Fields(renamed(node, aliases), op.name, names, "argument")
     given = {arg.name: args.read(arg.name, read_argument, arg) for arg in op.args if args.has(arg.name)}
     for arg in op.args:
+        if None in arg.examples and args.node.get(arg.name, 0) is None:
+            given[arg.name] = None
         # Null must not quietly become the last axis where the writer meant all of them.
-        if arg.kind == "axis" and arg.default is not None and args.node.get(arg.name, 0) is None:
+        elif arg.kind == "axis" and arg.default is not None and args.node.get(arg.name, 0) is None:
             args.refuse(arg.name, f"{arg.name}: {op.name} needs one axis, not null")
     args.finish()
     return given
 
 
 def read_argument(value: Any, arg: Arg) -> Any:
+    if arg.kind == "choice":
+        return _chosen(value, arg)
     if value == "none" and arg.default is None:
         return None
     match arg.kind:
-        case "axes":
+        case "axes" | "integers":
             return each(value, fields.whole) if isinstance(value, Seq) else fields.whole(value)
         case "axis":
             if isinstance(value, Seq):
                 raise Wrong("this op takes one axis, not a list")
+            return fields.whole(value)
+        case "integer":
             return fields.whole(value)
         case "bool":
             return fields.truth(value)
@@ -166,6 +222,17 @@ def read_argument(value: Any, arg: Arg) -> Any:
             return each(value, fields.real)
 
 
+def _chosen(value: Any, arg: Arg) -> Any:
+    """A declared value is found by how it is written, since YAML may have no form for it, as for a dtype."""
+    for read in (plain, lambda one: scalar(plain(one)) if isinstance(plain(one), str) else one):
+        for one in (*arg.examples, arg.default):
+            if repr(read(one)) == repr(value):
+                return one
+    if isinstance(value, Map):
+        raise Wrong("expected a single value or a list, not a mapping")
+    return tuple([_chosen(item, Arg("", "choice")) for item in value]) if isinstance(value, Seq) else value
+
+
 def _upstream(node: Any, folder: Path, input_dtype: str | None) -> Written | bool:
     if not isinstance(node, Map | Seq):
         return fields.truth(node)
@@ -175,8 +242,9 @@ def _upstream(node: Any, folder: Path, input_dtype: str | None) -> Written | boo
 
 
 def _claims(node: Any, op: Op | None, file: str) -> Claims:
-    expect = Fields(node, "expect", EXPECT_KEYS)
-    outputs = {name: found for name in OUTPUTS if (found := expect.read(name, nested))}
+    names = dict.fromkeys([*OUTPUTS, *(op.outputs if op else ())])
+    expect = Fields(node, "expect", [*names, *EXPECT_KEYS[len(OUTPUTS) :]])
+    outputs = {name: found for name in names if (found := expect.read(name, nested))}
     lines = dict(node.lines)
     if op:
         if op.name == "is_coalesced" and "coalesced" in outputs and "values" not in outputs:
@@ -186,7 +254,7 @@ def _claims(node: Any, op: Op | None, file: str) -> Claims:
         for name, (line, found) in expect.read("grad", _gradients, op, default={}).items():
             outputs[f"grad.{name}"], lines[f"grad.{name}"] = found, line or lines["grad"]
     error = expect.read("error", choice, "kind of error", ERRORS)
-    if error and (others := [key for key in EXPECT_KEYS if key != "error" and expect.has(key)]):
+    if error and (others := [key for key in node if key != "error" and expect.has(key)]):
         expect.refuse("error", f"a call that is refused has no {others[0]}; expect one or the other")
     dtype, shape = expect.read("dtype", fields.dtype), expect.read("shape", read_shape)
     expect.finish()

@@ -11,9 +11,10 @@ from opconform.case import Case, Claims
 from opconform.casefile.discovery import place_of
 from opconform.casefile.mistakes import Mistake
 from opconform.casefile.tensors import too_large
-from opconform.casefile.validity import error_kinds, outcome, refused_by_all
+from opconform.casefile.validity import error_kinds, refused_by_all
 from opconform.casefile.values import Nested, misfit
 from opconform.generation.inputs import build_call, build_tensor
+from opconform.generation.outcome import outcome
 from opconform.reference import SWITCHES, Expectation, Expected, InvalidCall, TensorType, expect
 from opconform.reference.model.dtypes import FLOATS, NUMPY, Array, convert
 
@@ -62,7 +63,7 @@ def _check(case: Case) -> _Found:
             yield claimed, f"nothing can be expected: {result}"
     elif cause := too_large(result.shape, result.dtype):
         yield "", f"the result {cause}"
-    elif case.grad and case.grad.shape not in ((), result.shape):
+    elif case.grad and case.declaration.gradient and case.grad.shape not in ((), result.shape):
         yield "", f"grad has shape {list(case.grad.shape)}, but the result {list(result.shape)}"
     elif claims:
         yield from _check_result(case, claims, result)
@@ -85,7 +86,9 @@ def _check_result(case: Case, claims: Claims, result: TensorType) -> _Found:
     if claims.dtype not in (None, result.dtype):
         yield "dtype", f"expected dtype {claims.dtype}, but the reference gives {result.dtype}"
     shapes = [result.shape]
-    if "coalesced" in case.declaration.outputs:  # a sparse result has a shape besides that of its values
+    if (
+        case.declaration.signature.sparse and case.declaration.outputs[1:]
+    ):  # a sparse result has a shape besides that of its values
         shapes.append(next(iter(case.inputs.values())).shape)
     if claims.shape is not None and claims.shape not in shapes:
         yield "shape", f"expected shape {list(claims.shape)}, but the reference gives {list(result.shape)}"

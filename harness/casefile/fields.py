@@ -122,6 +122,8 @@ def with_defaults(node: Any, document: Map, keys: Collection[str]) -> Any:
     """An entry of a document, with the document's value for each of `keys` that it leaves out."""
     if not isinstance(node, Map):
         return node
+    if "op" in node or "formula" in node:  # either replaces the other
+        keys = set(keys) - {"op", "formula"}
     merged = Map(node.line)
     merged.update({key: value for key, value in document.items() if key in keys} | node)
     merged.lines = document.lines | node.lines

@@ -11,7 +11,7 @@ from typing import Any
 from opconform.adapters.names import shown
 from opconform.case import Case
 from opconform.casefile import fields, limits
-from opconform.casefile.cases import CASE_KEYS, read_case
+from opconform.casefile.cases import CASE_KEYS, Ops, read_case
 from opconform.casefile.discovery import StrPath, origin_of
 from opconform.casefile.fields import ARG_ALIASES, Fields, with_defaults, without_anchor_holders
 from opconform.casefile.matrix import Choice, Substitution, Variable, read_matrix
@@ -62,8 +62,9 @@ class _Template:
 class CaseFile:
     """The cases of one file. Each iteration makes them anew, unless they are `kept`."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, catalogue: Ops = OPS) -> None:
         self.path = path
+        self._catalogue = catalogue
         self._origin = origin_of(path)
         self._templates: list[_Template] = []
         self._count = 0
@@ -113,7 +114,7 @@ class CaseFile:
             if unused and "matrix" in own and variable.name in _MEANINGFUL:
                 cause = f"matrix: {variable.name} is never used; write ${variable.name} where it applies"
                 case.found.append((variable.line, cause))
-        key = str(node.get("op")), name
+        key = str(node.get("op") or node.get("formula")), name
         if key in seen and not key[0].startswith("$"):
             case.refuse("name", f"duplicate name {shown(name)}, first on line {seen[key]}")
         elif template.count > limits.CASES - self._count:
@@ -131,7 +132,11 @@ class CaseFile:
         fill = Substitution(node, variables).fill
         origin = f"{self._origin}:{node.line}"
         # The op leads the id, so the variable that holds it is not repeated.
-        labelled = [(at, one.labels) for at, one in enumerate(variables) if f"${one.name}" != node.get("op")]
+        labelled = [
+            (at, one.labels)
+            for at, one in enumerate(variables)
+            if f"${one.name}" not in (node.get("op"), node.get("formula"))
+        ]
         first: dict[Mistake, Choice] = {}
         counts: Counter[Mistake] = Counter()
         tried = wrong_choices = 0
@@ -140,7 +145,7 @@ class CaseFile:
             values = ",".join([labels[choice[at]] for at, labels in labelled])
             name = f"{template.name}[{values}]" if values else template.name
             try:
-                case = read_case(fill(choice), None, name, origin, self.path)
+                case = read_case(fill(choice), None, name, origin, self.path, self._catalogue)
             except Wrong as wrong:
                 found = wrong.mistakes(str(self.path), node.line)
             else:
@@ -193,9 +198,9 @@ def read_entries(
     return entries, mistakes
 
 
-def load_cases(path: StrPath) -> CaseFile:
+def load_cases(path: StrPath, catalogue: Ops = OPS) -> CaseFile:
     """Raises CaseFileError. What the cases expect is not checked here: see `check_claims` and `validate`."""
-    file = CaseFile(Path(path))
+    file = CaseFile(Path(path), catalogue)
     mistakes = list(file.mistakes)
     deque(file.cases(mistakes, sample=True), 0)
     if mistakes:
@@ -203,10 +208,10 @@ def load_cases(path: StrPath) -> CaseFile:
     return file
 
 
-def case_from_document(document: Any) -> Case:
+def case_from_document(document: Any, catalogue: Ops = OPS) -> Case:
     """The inverse of `case_document`. Raises CaseFileError."""
     try:
         node = Fields(as_node(document), "case", CASE_KEYS).node
-        return read_case(node, None, _name(node.get("name")), "", Path("document"))
+        return read_case(node, None, _name(node.get("name")), "", Path("document"), catalogue)
     except Wrong as wrong:
         raise CaseFileError(wrong.mistakes("document", 0)) from None

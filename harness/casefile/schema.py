@@ -84,6 +84,7 @@ def _tensor() -> Schema:
                 "file": {"type": "string", "description": "A .npy file, relative to the case file."},
                 "set": _value(_list(_value(element)), element, about="Single elements, applied last."),
                 "layout": _enum(LAYOUTS, "How the values lie in memory."),
+                "strides": _of("wholes", "In elements, for any other view."),
                 "seed": _of("whole", "Of a named fill; by default it follows from the case's id."),
                 "along": _of("wholes", "The axes that a named fill treats as one row; all by default."),
                 "scale": _of("number", "Multiplies a named fill."),
@@ -128,6 +129,7 @@ def _case_keys() -> Schema:
         "dtype": _ref("dtype"),
         "shape": _ref("wholes"),
         "layout": _enum(DESTINATION_LAYOUTS),
+        "strides": _ref("wholes"),
         "dynamic": _enum(DYNAMIC),
     }
     expect = {name: _ref("values") for name in OUTPUTS} | {
@@ -142,10 +144,11 @@ def _case_keys() -> Schema:
     return {
         "name": text | {"description": "Unique for the op. It is part of the case's id."},
         "op": _value(ops),
+        "formula": text,
         "note": text,
         "matrix": _value(_mapping({}, others=variable), about="One case for each combination; use `$name`."),
         **_signature(OPS.values()),
-        "out": _value(_mapping(out), {"type": "boolean"}, about="A supplied destination."),
+        "out": _value(_mapping(out), {"type": ["boolean", "string"]}, about="A supplied destination."),
         "grad": _value(_ref("truth"), _ref("tensor"), about="true for an upstream of ones, or the upstream."),
         "expect": _value(_mapping(expect), about="Checked against the reference before any backend runs."),
         "tolerance": _value({"enum": list(POLICIES)}, bounds, about="derived by default."),

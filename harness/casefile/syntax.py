@@ -17,7 +17,7 @@ from opconform.casefile import limits
 from opconform.casefile.mistakes import CaseFileError, Mistake, Wrong
 
 # The values of these keys are text, whatever they look like: `name: 1.10`, `versions: 2.10`.
-TEXT_KEYS = frozenset({"name", "note", "file", "id", "title", "why", "versions", "message", "got"})
+TEXT_KEYS = frozenset({"name", "formula", "note", "file", "id", "title", "why", "versions", "message", "got"})
 
 _Parser = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _STANDARD = "tag:yaml.org,2002:"

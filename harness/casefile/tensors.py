@@ -23,7 +23,9 @@ from opconform.reference.model.layouts import FOUR_DIMENSIONAL, LAYOUTS, allocat
 SOURCES = ("values", "fill", "file")
 FILL_KEYS = ("along", "scale", "offset")
 SPARSE_KEYS = ("indices", "index_dtype", "coalesced")
-TENSOR_KEYS = dict.fromkeys([*SOURCES, "dtype", "shape", "layout", "set", "seed", *FILL_KEYS, *SPARSE_KEYS])
+TENSOR_KEYS = dict.fromkeys(
+    [*SOURCES, "dtype", "shape", "layout", "strides", "set", "seed", *FILL_KEYS, *SPARSE_KEYS]
+)
 DESTINATION_LAYOUTS = tuple(layout for layout in LAYOUTS if layout not in ("broadcast", "coo"))
 DYNAMIC = ("bounded", "unbounded")
 
@@ -53,7 +55,7 @@ def _tensor(node: Any, what: str, folder: Path, default_dtype: str) -> Written:
         # After a mistake in the dtype the widest stands in, so that the values are still checked.
         dtype = "float64" if tensor.found else default_dtype if stored is None else stored.dtype.name
     shape = tensor.read("shape", read_shape)
-    layout = tensor.read("layout", choice, "layout", LAYOUTS, default="coo" if sparse else "contiguous")
+    layout = tensor.read("layout", choice, "layout", LAYOUTS, default="coo" if sparse else _unnamed(node))
     written, values = tensor.read("values", typed, dtype, default=(None, None))
     parts = {"dtype": dtype, "layout": layout, "fill": tensor.read("fill", _fill, dtype)}
     _check_keys(tensor, what, sparse, parts["fill"])
@@ -95,6 +97,7 @@ def _tensor(node: Any, what: str, folder: Path, default_dtype: str) -> Written:
         tensor.refuse(
             "layout", f"the layout broadcast needs equal slices along axis 0, but those of {what} differ"
         )
+    parts["strides"] = tensor.read("strides", _strides, shape)
     if "along" in node:
         parts["along"] = tensor.read("along", _along, len(held))
     if "set" in node:
@@ -145,6 +148,17 @@ def read_shape(node: Any) -> Shape:
     if len(shape) > limits.DIMENSIONS:
         raise Wrong(f"more than the limit of {limits.DIMENSIONS} dimensions")
     return shape
+
+
+def _unnamed(node: Any) -> str:
+    return "contiguous" if node.get("strides") is None else "strided"
+
+
+def _strides(node: Any, shape: Shape | None) -> Shape:
+    strides = read_shape(node)
+    if shape is not None and len(strides) != len(shape):
+        raise Wrong(f"expected one for each axis of shape {list(shape)}, not {len(strides)}")
+    return strides
 
 
 def _fill(value: Any, dtype: str) -> str | Number:
@@ -242,12 +256,15 @@ def _slices_equal(values: Array) -> bool:
 def read_destination(node: Any) -> Destination | None:
     if isinstance(node, bool):
         return Destination() if node else None
-    out = Fields(node, "out", ("dtype", "shape", "layout", "dynamic"))
+    if isinstance(node, str):
+        return Destination(input=node)
+    out = Fields(node, "out", ("dtype", "shape", "layout", "strides", "dynamic"))
     destination = Destination(
         out.read("dtype", fields.dtype),
-        out.read("shape", read_shape),
-        out.read("layout", choice, "layout of a destination", DESTINATION_LAYOUTS, default="contiguous"),
+        shape := out.read("shape", read_shape),
+        out.read("layout", choice, "layout of a destination", DESTINATION_LAYOUTS, default=_unnamed(node)),
         out.read("dynamic", choice, "kind of dynamic shape", DYNAMIC),
+        out.read("strides", _strides, shape),
     )
     if destination.shape and (cause := too_large(destination.shape, destination.dtype or "float32")):
         out.refuse("shape", f"the destination {cause}")

@@ -7,17 +7,21 @@ import numpy as np
 
 from opconform.adapters.names import shown
 from opconform.case import Case
+from opconform.casefile.cases import Ops
 from opconform.casefile.claims import check_claims
 from opconform.casefile.discovery import CASES_SUFFIX, StrPath, find_files, place_of
 from opconform.casefile.loading import CaseFile
 from opconform.casefile.mistakes import CaseFileError, Mistake, gathering
+from opconform.reference import OPS
 
 # Checked cases are kept, so that a run need not read them again, up to this many written numbers.
 _KEPT = 2_000_000
 _CASE = 100  # the numbers that take as much memory as a case
 
 
-def validate(paths: Iterable[StrPath], selected: Callable[[Case], bool] | None = None) -> list[CaseFile]:
+def validate(
+    paths: Iterable[StrPath], selected: Callable[[Case], bool] | None = None, catalogue: Ops = OPS
+) -> list[CaseFile]:
     """Loads files and folders, and checks every case, with the claims of those selected.
 
     Raises CaseFileError.
@@ -30,7 +34,7 @@ def validate(paths: Iterable[StrPath], selected: Callable[[Case], bool] | None =
     files = []
     for path in find_files(paths, CASES_SUFFIX, mistakes=mistakes):
         with gathering(mistakes):
-            files.append(CaseFile(path))
+            files.append(CaseFile(path, catalogue))
     hashes = array("q")  # a set of the ids would take twenty times the memory
     room = _KEPT
     for file in files:

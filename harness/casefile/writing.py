@@ -25,19 +25,23 @@ def case_document(case: Case, error: InvalidCall | None = None) -> dict[str, Any
     claims = case.claims
     written = claims.written if claims else {}
     inputs = {name: _tensor(spec, "float32", written.get(name)) for name, spec in case.inputs.items()}
-    document: dict[str, Any] = {"name": case.id.removeprefix(f"{case.op}/"), "op": case.op}
+    document: dict[str, Any] = {"name": case.id.removeprefix(f"{case.op}/")}
+    document["formula" if case.declaration.origin else "op"] = case.op
     if case.note:
         document["note"] = case.note
     document["inputs"] = gather_lists(inputs)
     args = {
-        arg.name: _plain(value)
+        arg.name: plain(value)
         for arg in case.declaration.args
         if (value := case.args[arg.name]) != arg.default
     }
     if args:
         document["args"] = args
-    if out := case.out:
-        parts = {"dtype": out.dtype, "shape": _plain(out.shape), "layout": out.layout, "dynamic": out.dynamic}
+    if case.out and case.out.input:
+        document["out"] = case.out.input
+    elif out := case.out:
+        parts = {"dtype": out.dtype, "shape": plain(out.shape), "layout": out.layout, "dynamic": out.dynamic}
+        parts["strides"] = plain(out.strides)
         document["out"] = {key: value for key, value in parts.items() if value not in (None, "contiguous")}
     if grad := case.grad:
         ones = grad.shape == () and grad.fill == 1 and grad.layout == "contiguous" and not grad.set
@@ -61,9 +65,11 @@ def _tensor(spec: TensorSpec, default_dtype: str, written: list[Number] | None) 
         tensor["dtype"] = spec.dtype
     values = spec.values
     if values is None or values.shape != spec.shape or not values.size or spec.indices is not None:
-        tensor["shape"] = _plain(spec.shape)
+        tensor["shape"] = plain(spec.shape)
     if spec.layout != "contiguous":
         tensor["layout"] = spec.layout
+    if spec.strides is not None:
+        tensor["strides"] = plain(spec.strides)
     if spec.indices is not None:
         tensor["indices"] = _values(spec.indices, "int64")
         if spec.indices.dtype != np.int64:
@@ -71,26 +77,26 @@ def _tensor(spec: TensorSpec, default_dtype: str, written: list[Number] | None) 
         if spec.coalesced:
             tensor["coalesced"] = True
     if values is not None:
-        tensor["values"] = _nest(_plain(written), values.shape) if written else _values(values, spec.dtype)
+        tensor["values"] = _nest(plain(written), values.shape) if written else _values(values, spec.dtype)
     elif spec.file is not None:
         tensor["file"] = spec.file
     elif isinstance(spec.fill, str):
-        tensor["fill"], tensor["seed"] = spec.fill, _plain(spec.seed)
+        tensor["fill"], tensor["seed"] = spec.fill, plain(spec.seed)
         if spec.along is not None:
             tensor["along"] = list(spec.along)
         if spec.scale != 1:
-            tensor["scale"] = _plain(spec.scale)
+            tensor["scale"] = plain(spec.scale)
         if spec.offset:
-            tensor["offset"] = _plain(spec.offset)
+            tensor["offset"] = plain(spec.offset)
     else:
-        tensor["fill"] = _plain(spec.fill)
+        tensor["fill"] = plain(spec.fill)
     if spec.set:
-        tensor["set"] = [{"at": _plain(index), "value": _plain(value)} for index, value in spec.set]
+        tensor["set"] = [{"at": plain(index), "value": plain(value)} for index, value in spec.set]
     return tensor
 
 
-def _plain(value: Any) -> Any:
-    """Numbers that JSON cannot hold become text."""
+def plain(value: Any) -> Any:
+    """What JSON cannot hold becomes text."""
     kind = type(value)
     if kind is int:
         return value if -(2**53) <= value <= 2**53 else str(value)
@@ -99,13 +105,15 @@ def _plain(value: Any) -> Any:
             return "-nan" if math.copysign(1, value) < 0 else "nan"
         return str(value) if math.isinf(value) else value
     if kind is tuple or kind is list:
-        return [_plain(item) for item in value]
-    return _plain(value.item()) if isinstance(value, np.generic) else value
+        return [plain(item) for item in value]
+    if value is None or kind is bool or kind is str:
+        return value
+    return plain(value.item()) if isinstance(value, np.generic) else str(value)
 
 
 def _values(values: Array, dtype: str) -> Any:
     if dtype not in FLOATS:
-        return _plain(values.tolist())
+        return plain(values.tolist())
     with np.errstate(invalid="ignore"):
         wide = values.astype(np.float64).ravel()
     numbers = wide.tolist()
@@ -117,7 +125,7 @@ def _values(values: Array, dtype: str) -> Any:
             brief if enough or not math.isfinite(number) else float(f"{number:.{digits}g}")
             for number, brief, enough in zip(numbers, short, same, strict=True)
         ]
-    return _nest(_plain(numbers), values.shape)
+    return _nest(plain(numbers), values.shape)
 
 
 def _is_short(number: float) -> bool:
@@ -135,10 +143,10 @@ def _nest(flat: list[Any], shape: Shape) -> Any:
 
 
 def _expect(claims: Claims) -> dict[str, Any]:
-    parts = {"error": claims.error, "dtype": claims.dtype, "shape": _plain(claims.shape)}
+    parts = {"error": claims.error, "dtype": claims.dtype, "shape": plain(claims.shape)}
     expect = {key: value for key, value in parts.items() if value is not None}
     for name, claim in claims.outputs.items():
-        values = _nest(_plain(claim.numbers), claim.shape)
+        values = _nest(plain(claim.numbers), claim.shape)
         if not name.startswith("grad."):
             expect[name] = values
             continue

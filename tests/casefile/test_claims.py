@@ -3,7 +3,8 @@
 import pytest
 from case_texts import cases_of, mistakes_of, one_case, write
 
-from opconform.casefile import validate, validity
+from opconform.casefile import validate
+from opconform.generation import outcome
 
 
 def case(op, x, rest):
@@ -101,7 +102,7 @@ def test_a_call_that_is_wrong_in_two_ways_may_expect_either(tmp_path):
 
 
 def test_a_case_without_claims_is_checked_without_making_its_inputs(tmp_path, monkeypatch):
-    monkeypatch.delattr(validity, "build_tensor")
+    monkeypatch.delattr(outcome, "build_tensor")
     assert cases_of(tmp_path, case("sum", "shape: [1073741824], fill: normal", "expect: {shape: []}"))
 
 

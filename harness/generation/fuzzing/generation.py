@@ -8,9 +8,9 @@ import numpy as np
 
 from opconform.adapters.scope import Scope
 from opconform.case import Case, TensorSpec
-from opconform.casefile.validity import outcome
 from opconform.generation.fuzzing.choices import Choices
 from opconform.generation.fuzzing.tensors import layout, sizes, tensor
+from opconform.generation.outcome import outcome
 from opconform.reference import Destination, MalformedCall, TensorType
 from opconform.reference.model.axes import named_axes
 from opconform.reference.model.call import Shape

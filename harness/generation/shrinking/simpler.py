@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from opconform.case import UPSTREAM_OF_ONES, Case, TensorSpec
-from opconform.casefile.validity import outcome
+from opconform.generation.outcome import outcome
 from opconform.reference import MalformedCall, TensorType
 from opconform.reference.model.dtypes import FLOATS, NUMPY, Array, convert
 from opconform.reference.model.signature import REQUIRED

@@ -10,7 +10,7 @@ from typing import Any, Literal, get_args
 
 import numpy as np
 
-from opconform.casefile.validity import lazy_tensor
+from opconform.generation.outcome import lazy_tensor
 from opconform.judging.hypotheses import has_rows
 from opconform.reference import OPS, SWITCHES, Call, Expectation, InvalidCall, Tensor
 from opconform.reference.model.axes import checked_axes
