@@ -16,23 +16,23 @@ import numpy as np
 from opconform.case import Case
 from opconform.judging.judge import decide
 from opconform.judging.known import KnownFault
-from opconform.judging.trial import Trial
+from opconform.judging.prepared import PreparedCase
 from opconform.reference import OPS, Expectation
 from opconform.reference.model.dtypes import Array
 from opconform.reports.results import Result
-from opconform.running.backends import Backend, Route
-from opconform.running.bench import Bench, Settings
-from opconform.running.lane import expectation_on
-from opconform.running.plan import Plan, Selection
+from opconform.running.backends import Backend, Criteria
+from opconform.running.session import Session, Settings
+from opconform.running.runner import expectation_on
+from opconform.running.suite import Suite, Selection
 from opconform.workers.targets import find_target
 from opconform.workers.wire import Reply
 
 
 @dataclass(frozen=True)
 class Answered:
-    trial: Trial
+    trial: PreparedCase
     expectation: Expectation
-    route: Route
+    route: Criteria
     reply: Reply
 
     def judged(self, known: Sequence[KnownFault], outputs: dict[str, Array] | None = None) -> Result:
@@ -72,30 +72,30 @@ def verdicts(answered: Answered, known: Sequence[KnownFault]) -> Iterator[tuple[
             yield f"{name} in {output}", [result.known, *result.also_known] * (result.verdict == "known")
 
 
-def covered(bench: Bench, cases: Iterable[Case], most: float) -> Iterator[Answered]:
+def covered(session: Session, cases: Iterable[Case], most: float) -> Iterator[Answered]:
     """The minimal case of each entry, and `most` more of the valid calls that it covers."""
-    (backend,) = bench.backends
+    (backend,) = session.backends
     taken: Counter[str] = Counter()
     for case in cases:
         ops = {fault.id for fault in backend.known if taken[fault.id] < most and _may_cover(fault, case.op)}
         if not ops and case.origin != "known":
             continue
-        trial = Trial(case)
+        trial = PreparedCase(case)
         if isinstance(route := backend.route(case, trial.call), str):
             continue
         expectation = expectation_on(trial, route)
         covering = [fault.id for fault in backend.known if fault.id in ops and fault.covers(expectation)]
         if expectation.outputs and (covering or case.origin == "known"):
             taken.update(covering * (case.origin != "known"))
-            yield Answered(trial, expectation, route, _reply(bench, backend, expectation))
+            yield Answered(trial, expectation, route, _reply(session, backend, expectation))
 
 
 def _may_cover(fault: KnownFault, op: str) -> bool:
     return any(dict(when)["op"].met([op]) for when in fault.when if "op" in dict(when)) or op == fault.case.op
 
 
-def _reply(bench: Bench, backend: Backend, expectation: Expectation) -> Reply:
-    worker = bench.lane.worker(backend.target)
+def _reply(session: Session, backend: Backend, expectation: Expectation) -> Reply:
+    worker = session.runner.worker(backend.target)
     (reply,) = worker.run(backend.adapter, [expectation.call], "run")
     if any(fault.covers(expectation) for fault in backend.overruns):
         worker.stop()
@@ -117,9 +117,9 @@ def absorbed(calls: Iterable[Answered], known: Sequence[KnownFault]) -> tuple[in
     return count, lines
 
 
-def small_cases(bench: Bench, depth: str, size: float, only: str = "") -> Iterator[Case]:
-    ops = [op for op in OPS if any(_may_cover(fault, op) for fault in bench.backends[0].known)]
-    for case in Plan(Selection(ops=ops, depth=depth, only=only)).cases(bench):
+def small_cases(session: Session, depth: str, size: float, only: str = "") -> Iterator[Case]:
+    ops = [op for op in OPS if any(_may_cover(fault, op) for fault in session.backends[0].known)]
+    for case in Suite(Selection(ops=ops, depth=depth, only=only), session):
         if case.origin == "known" or all(math.prod(spec.shape) <= size for spec in case.inputs.values()):
             yield case
 
@@ -131,9 +131,9 @@ def main() -> None:
     parser.add_argument("--size", type=int, default=50_000, help="the most elements of an input")
     options = parser.parse_args()
     for name in options.backends:
-        with Bench([find_target(name)], Settings("cpu", timeout=600)) as bench:
-            calls = covered(bench, small_cases(bench, options.depth, options.size), math.inf)
-            count, lines = absorbed(calls, bench.backends[0].known)
+        with Session([find_target(name)], Settings("cpu", timeout=600)) as session:
+            calls = covered(session, small_cases(session, options.depth, options.size), math.inf)
+            count, lines = absorbed(calls, session.backends[0].known)
         print(f"{name}: {len(lines)} of {count:,} mutants absorbed", *lines, sep="\n  ")
 
 

@@ -20,10 +20,10 @@ from opconform.adapters.user.kernels import UserKernels
 from opconform.generation.probes import DEPTHS, probe_cases, scope_probes
 from opconform.judging.edges import edge_of
 from opconform.judging.judge import decide
-from opconform.judging.trial import Trial
+from opconform.judging.prepared import PreparedCase
 from opconform.judging.variants import worst_variant
-from opconform.running.backends import Route
-from opconform.running.lane import expectation_on
+from opconform.running.backends import Criteria
+from opconform.running.runner import expectation_on
 from opconform.tolerance import parse_tolerance
 from opconform.workers.execution import execute
 
@@ -46,7 +46,7 @@ def judged(one, trial, tolerance="derived", diagnosis=True):
     scope, result = one.scope, trial.blank(one.backend)
     if scope.excludes(trial.call):
         return result
-    route = Route(scope, scope.dialect, parse_tolerance(tolerance))
+    route = Criteria(scope, scope.dialect, parse_tolerance(tolerance))
     expectation = expectation_on(trial, route)
     if not expectation.undefined and (scope.errors or not expectation.error):
         with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
@@ -64,7 +64,7 @@ def first_failures(implementations, cases, tolerance="derived", edges=True):
     waiting, failures = {one.backend: one for one in implementations}, {}
     for case in sorted(cases, key=elements):
         if names := waiting.keys() & (waiting if case.backends is None else case.backends):
-            trial = Trial(case)
+            trial = PreparedCase(case)
             for name in names if edges or not edge_of(trial.call) else ():
                 if (result := judged(waiting[name], trial, tolerance, diagnosis=False)).failure:
                     failures[name] = result

@@ -19,7 +19,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from opconform.reports.html import write_html
-from opconform.reports.results import Backend, Element, ErrorMap, Failure, Header, Result
+from opconform.reports.results import BackendInfo, Element, ErrorMap, Failure, Header, Result
 from opconform.reports.store import encode_lines, read_results
 
 OPS = ("sum", "nansum", "mean", "prod", "amax", "var", "std", "cumsum", "softmax", "logsumexp", "median")
@@ -33,7 +33,7 @@ SCENARIOS = {"10 backends": (10, 0.01), "1 backend": (1, 0.01), "1 backend, all 
 
 def made_up_run(count: int, backends: int, failing: float) -> tuple[Header, Iterator[Result]]:
     names = [f"backend{number}" for number in range(backends)]
-    return Header(backends=[Backend(name, version="1.0", device="cpu") for name in names]), _results(
+    return Header(backends=[BackendInfo(name, version="1.0", device="cpu") for name in names]), _results(
         count, names, failing
     )
 

@@ -101,8 +101,8 @@ def judging_rate(path):
 
     from opconform.casefile import load_cases
     from opconform.reports.store import encode_lines
-    from opconform.running.bench import Bench, Settings
-    from opconform.running.plan import batches
+    from opconform.running.session import Session, Settings
+    from opconform.running.suite import batches
     from opconform.workers.targets import find_targets
 
     def spent():
@@ -111,11 +111,11 @@ def judging_rate(path):
 
     cases, times = list(load_cases(path)), []
     gc.set_threshold(100_000)  # as the command does
-    with Bench(find_targets(["torch"]), Settings()) as bench, open("results.jsonl", "wb") as results:
+    with Session(find_targets(["torch"]), Settings()) as session, open("results.jsonl", "wb") as results:
         for _ in range(3):
             before = spent()
             for batch in batches(cases):
-                results.write(encode_lines(bench.lane.judge(batch, bench.backends)))
+                results.write(encode_lines(session.runner.judge(batch, session.backends)))
             times.append(spent() - before)
     return len(cases) / min(times)
 

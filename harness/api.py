@@ -16,7 +16,7 @@ from opconform.adapters.scope import Scope
 from opconform.errors import UsageError
 from opconform.generation.inputs import case_of
 from opconform.judging.judge import decide
-from opconform.judging.trial import Trial
+from opconform.judging.prepared import PreparedCase
 from opconform.reference import Call
 from opconform.reference.model.dtypes import Array
 from opconform.reports.findings import Summary
@@ -24,10 +24,10 @@ from opconform.reports.overview import caveats, extent, headline
 from opconform.reports.results import FAILING, Header, Result
 from opconform.reports.success import succeeded
 from opconform.reports.text import explain, facts
-from opconform.running.backends import Route
-from opconform.running.bench import Bench, Settings
+from opconform.running.backends import Criteria
+from opconform.running.session import Session, Settings
 from opconform.running.header import make_header
-from opconform.running.plan import Plan, Selection, batches
+from opconform.running.suite import Suite, Selection, batches
 from opconform.subjects import Subject, targets_of
 from opconform.tolerance import parse_tolerance
 from opconform.workers.wire import Reply
@@ -89,14 +89,14 @@ def check(
     with (
         targets_of(subjects, settings.device, isolate) as targets,
         warnings.catch_warnings(action="ignore"),  # under `-W error`, an overflow would become an exception
-        Bench(targets, settings) as bench,
+        Session(targets, settings) as session,
     ):
-        declared = sorted({op for backend in bench.backends for op in backend.routes})
-        plan = Plan(selection if selection.ops or selection.paths else replace(selection, ops=declared))
-        header = make_header(bench, selection, plan.count(bench))
+        declared = sorted({op for backend in session.backends for op in backend.ops})
+        suite = Suite(selection if selection.ops or selection.paths else replace(selection, ops=declared), session)
+        header = make_header(session, selection, suite.count())
         results: list[Result] = []
-        for batch in batches(plan.cases(bench)):
-            results += itertools.chain(*bench.lane.stream(batch, bench.backends))
+        for batch in batches(suite):
+            results += itertools.chain(*session.runner.stream(batch, session.backends))
         return Report(header, results)
 
 
@@ -120,7 +120,7 @@ def assert_result(
     __tracebackhide__ = True
     named = got if isinstance(got, Mapping) else {call.declaration.outputs[0]: got}
     scope = Scope(call.op, outputs=call.declaration.outputs[:1])
-    route, trial = Route(scope, dialect or {}, parse_tolerance(tolerance)), Trial(case_of(call, call.op))
+    route, trial = Criteria(scope, dialect or {}, parse_tolerance(tolerance)), PreparedCase(case_of(call, call.op))
     expectation, result = trial.expectation(route.dialect), trial.blank("")
     if expectation.undefined:
         raise UsageError(f"{result.call} has no defined answer: {expectation.undefined}")

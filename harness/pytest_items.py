@@ -13,7 +13,7 @@ from opconform.case import Case
 from opconform.casefile import validate
 from opconform.casefile.discovery import CASES_SUFFIX
 from opconform.errors import UsageError
-from opconform.judging.trial import Trial
+from opconform.judging.prepared import PreparedCase
 from opconform.pytest_plugin import JUDGED
 from opconform.reports.findings import Summary
 from opconform.reports.overview import caveats
@@ -21,10 +21,10 @@ from opconform.reports.results import FAILING, Header, Result
 from opconform.reports.success import succeeded
 from opconform.reports.text import explain, printable
 from opconform.running.backends import Backend
-from opconform.running.bench import Bench, Settings
+from opconform.running.session import Session, Settings
 from opconform.running.header import make_header
-from opconform.running.lane import Effort, make_trial
-from opconform.running.plan import Selection, batches
+from opconform.running.runner import BatchOptions, make_trial
+from opconform.running.suite import Selection, batches
 from opconform.workers.targets import find_targets
 
 _QUICK = 0.1  # seconds for a batch
@@ -42,11 +42,11 @@ EVIDENCE = (
     "trivial",
     "bypassed",
 )
-_EFFORT = Effort(accuracy=False, patient=False, seconds=_QUICK)
+_OPTIONS = BatchOptions(accuracy=False, patient=False, seconds=_QUICK)
 
 
-class _Session:
-    """The bench that all case files of a pytest session share."""
+class _Shared:
+    """The session that all case files of a pytest session share."""
 
     def __init__(self, config: pytest.Config) -> None:
         option = config.option
@@ -59,12 +59,12 @@ class _Session:
             known,
             edges=not option.opconform_no_edges,
         )
-        self.bench = Bench(find_targets(specs), settings)
-        config.add_cleanup(self.bench.close)
+        self.session = Session(find_targets(specs), settings)
+        config.add_cleanup(self.session.close)
         by_id = bool(config.getoption("lf", False)) or all("::" in argument for argument in config.args)
-        self.header = msgspec.structs.replace(make_header(self.bench, Selection(only="cases")), by_id=by_id)
+        self.header = msgspec.structs.replace(make_header(self.session, Selection(only="cases")), by_id=by_id)
         self._told = False
-        self._trials: dict[int, Trial] = {}  # of the last batch, by the identity of the case
+        self._trials: dict[int, PreparedCase] = {}  # of the last batch, by the identity of the case
         self._judged: dict[CaseItem, Result] = {}
         self._places: dict[pytest.Item, int] = {}
         # An xdist worker does not know its next tests, and pytest-timeout would blame one for another's hang.
@@ -110,23 +110,23 @@ class _Session:
         cases = {id(item.case): item.case for item in batch}
         self._trials = {key: self._trials[key] for key in cases.keys() & self._trials.keys()}
         self._trials |= {key: make_trial(case) for key, case in cases.items() if key not in self._trials}
-        for backend in self.bench.backends:
+        for backend in self.session.backends:
             if items := [item for item in batch if item.backend is backend and item not in self._judged]:
                 trials = [self._trials[id(item.case)] for item in items]
-                results = {one.case: one for one in self.bench.lane.judge_on(backend, trials, _EFFORT)}
+                results = {one.case: one for one in self.session.runner.judge_on(backend, trials, _OPTIONS)}
                 self._judged |= {item: results[item.case.id] for item in items if item.case.id in results}
 
 
-_SESSION = pytest.StashKey[_Session | UsageError]()
+_SHARED = pytest.StashKey[_Shared | UsageError]()
 
 
-def _session(config: pytest.Config) -> _Session:
-    if _SESSION not in config.stash:
+def _shared(config: pytest.Config) -> _Shared:
+    if _SHARED not in config.stash:
         try:
-            config.stash[_SESSION] = _Session(config)
+            config.stash[_SHARED] = _Shared(config)
         except UsageError as error:
-            config.stash[_SESSION] = error
-    found = config.stash[_SESSION]
+            config.stash[_SHARED] = error
+    found = config.stash[_SHARED]
     if isinstance(found, UsageError):
         raise found
     return found
@@ -137,11 +137,14 @@ class CaseFile(pytest.File):
         if not self.path.name.endswith(CASES_SUFFIX):
             raise self.CollectError(f"{self.path}: rename the file to end in {CASES_SUFFIX}")
         try:
-            files = validate([self.path])
-            backends = _session(self.config).bench.backends
+            tests = [
+                test
+                for _catalogue, backends in _shared(self.config).session.by_catalogue()
+                for test in itertools.product(itertools.chain(*validate([self.path])), backends)
+            ]
         except UsageError as error:
             raise self.CollectError(str(error)) from None
-        for case, backend in itertools.product(itertools.chain(*files), backends):
+        for case, backend in tests:
             name = f"{case.id}[{backend.name}]"
             # As text, the id is parsed as `--lf` parses it; built from the name, its brackets would not be.
             yield CaseItem.from_parent(
@@ -155,16 +158,16 @@ class CaseItem(pytest.Item):
         self.case, self.backend = case, backend
 
     def runtest(self) -> None:
-        session = _session(self.config)
-        result = session.result(self)
-        self.stash[JUDGED] = session.evidence(result)
+        shared = _shared(self.config)
+        result = shared.result(self)
+        self.stash[JUDGED] = shared.evidence(result)
         if result.verdict == "unsupported":
             pytest.skip(printable(f"{self.backend.name}: {result.reason}"))
         if result.verdict == "known":
             title = next(fault.title for fault in self.backend.known if fault.id == result.known)
             pytest.xfail(f"{result.known}: {title}")
         if result.verdict in FAILING or (result.verdict == "fixed" and self.config.option.opconform_strict):
-            pytest.fail(explain(result, session.header), pytrace=False)
+            pytest.fail(explain(result, shared.header), pytrace=False)
 
     def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException], style: Any = None) -> Any:
         # For an xfail, pytest would parse the source of each frame, which costs as much as a hundred cases.

@@ -10,7 +10,7 @@ from typing import Literal
 from opconform.reports.findings import Summary
 from opconform.reports.merge import Outcome, outcome
 from opconform.reports.overview import caveats, extent
-from opconform.reports.results import FAILING, Backend, Header
+from opconform.reports.results import FAILING, BackendInfo, Header
 from opconform.reports.store import ResultsError, read_results
 from opconform.reports.text import explain, plural, printable
 
@@ -129,8 +129,8 @@ def _load(path: Path) -> _Run:
     return _Run(header, dict(outcomes), caveats(summary, header))
 
 
-def _backend(header: Header, name: str) -> Backend:
-    return next((backend for backend in header.backends if backend.name == name), Backend(name))
+def _backend(header: Header, name: str) -> BackendInfo:
+    return next((backend for backend in header.backends if backend.name == name), BackendInfo(name))
 
 
 def _pair_backends(old: _Run, new: _Run) -> dict[str, str]:

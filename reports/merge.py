@@ -9,7 +9,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from opconform.reports.results import Backend, Header, Result
+from opconform.reports.results import BackendInfo, Header, Result
 from opconform.reports.store import encode_lines, read_results, replacing
 from opconform.reports.text import plural
 
@@ -97,7 +97,7 @@ def _survey(runs: list[_Run]) -> tuple[dict[str, dict[str, frozenset[Outcome]]],
     return outcomes, notes
 
 
-def _traits(backend: Backend, header: Header) -> tuple[str, ...]:
+def _traits(backend: BackendInfo, header: Header) -> tuple[str, ...]:
     """What tells two backends of one name apart, as words that can follow the name."""
     device = f"on {backend.device}" if backend.device else ""
     return backend.version, device, f"as {header.judged_as}" if header.judged_as else ""
@@ -110,7 +110,7 @@ def _backend_names(headers: list[Header]) -> list[dict[str, str]]:
         for backend in _installed(header):
             variants[backend.name].add(_traits(backend, header))
 
-    def name(backend: Backend, header: Header) -> str:
+    def name(backend: BackendInfo, header: Header) -> str:
         columns = zip(_traits(backend, header), zip(*variants[backend.name], strict=True), strict=True)
         return " ".join([backend.name, *(own for own, every in columns if own and len(set(every)) > 1)])
 
@@ -121,25 +121,25 @@ def _backend_names(headers: list[Header]) -> list[dict[str, str]]:
             if backend.spec and not backend.version and (backend.shards or [header.shard]) in ([""], ["1/1"]):
                 paths[name(backend, header)].add(normpath(backend.spec))
 
-    def full_name(backend: Backend, header: Header) -> str:
+    def full_name(backend: BackendInfo, header: Header) -> str:
         short = name(backend, header)
         return f"{short} from {normpath(backend.spec)}" if len(paths[short]) > 1 else short
 
     return [{one.name: full_name(one, header) for one in _installed(header)} for header in headers]
 
 
-def _installed(header: Header) -> list[Backend]:
+def _installed(header: Header) -> list[BackendInfo]:
     return [backend for backend in header.backends if not backend.install]
 
 
-def _plans(backend: Backend, header: Header) -> dict[str, list[str]]:
+def _plans(backend: BackendInfo, header: Header) -> dict[str, list[str]]:
     """Results of release 0.1.0 have no `plan`, but tell their seed and depth."""
     plan = header.plan + backend.digest or f"seed {header.seed}, depth {header.depth}"
     return backend.plans or {plan: backend.shards or [header.shard or "1/1"]}
 
 
-def _merged_backends(runs: list[_Run]) -> list[Backend]:
-    merged: dict[str, Backend] = {}
+def _merged_backends(runs: list[_Run]) -> list[BackendInfo]:
+    merged: dict[str, BackendInfo] = {}
     for run in runs:
         for backend in _installed(run.header):
             name = run.names[backend.name]

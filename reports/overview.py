@@ -4,7 +4,7 @@ from collections import Counter
 from typing import get_args
 
 from opconform.reports.findings import Finding, Summary
-from opconform.reports.results import Backend, Header, Verdict
+from opconform.reports.results import BackendInfo, Header, Verdict
 from opconform.reports.success import shortfalls
 from opconform.reports.text import plural
 
@@ -52,12 +52,12 @@ def traits(summary: Summary, finding: Finding) -> list[str]:
     return found + ([f"includes {', '.join(strays)}"] if strays else [])
 
 
-def backends_run(summary: Summary, header: Header) -> list[Backend]:
+def backends_run(summary: Summary, header: Header) -> list[BackendInfo]:
     """The installed backends of the header, and any that only the results name."""
     listed = {backend.name: backend for backend in header.backends}
     names = [name for name, backend in listed.items() if not backend.install or name in summary.counts]
     names += [name for name in summary.counts if name not in listed]
-    return [listed.get(name) or Backend(name) for name in names]
+    return [listed.get(name) or BackendInfo(name) for name in names]
 
 
 def count_table(summary: Summary, header: Header) -> tuple[list[str], list[list[str]]]:

@@ -114,7 +114,7 @@ class Kernel(Struct, frozen=True, omit_defaults=True):
     probed: bool = False  # the run set out to try all of this, and not only some chosen cases
 
 
-class Backend(Struct, frozen=True, omit_defaults=True):
+class BackendInfo(Struct, frozen=True, omit_defaults=True):
     name: str
     spec: str = ""  # what `-b` takes to select it
     library: str = ""
@@ -141,7 +141,7 @@ class Question(Struct, frozen=True):
     default: str
 
 
-class KnownFault(Struct, frozen=True, omit_defaults=True):
+class KnownFaultInfo(Struct, frozen=True, omit_defaults=True):
     id: str
     title: str
     why: str = ""
@@ -165,9 +165,9 @@ class Header(Struct, frozen=True, kw_only=True):
     ops: list[str] = []  # those that were asked for by name
     by_id: bool = False  # its cases were asked for by their ids
     fingerprint: str = ""  # of the cases and versions; `--resume` needs the same one
-    backends: list[Backend] = []
+    backends: list[BackendInfo] = []
     questions: list[Question] = []
-    known: list[KnownFault] = []
+    known: list[KnownFaultInfo] = []
     # Flags that a rerun needs besides the case's file, `--case` and `-b`, such as ["--depth", "deep"].
     rerun_flags: list[str] = []
     planned: int = 0  # results that a finished run holds; 0 if that was not known at the start

@@ -11,7 +11,7 @@ from typing import Literal
 
 from opconform.reports.coverage import Coverage, Tally, commonest
 from opconform.reports.findings import Summary
-from opconform.reports.results import Backend, Header, Kernel
+from opconform.reports.results import BackendInfo, Header, Kernel
 
 
 @dataclass(frozen=True)
@@ -119,7 +119,7 @@ def _kernel_gaps(kernel: Kernel, tallies: Sequence[Tally], by_id: bool) -> Itera
             yield from gap(f"'s gradient in {dtype}", [tally for tally in own if tally.gradient], False)
 
 
-def _unlisted_kernel_gaps(backend: Backend, coverage: Coverage) -> dict[str, str]:
+def _unlisted_kernel_gaps(backend: BackendInfo, coverage: Coverage) -> dict[str, str]:
     """Results of release 0.1.0 list no kernels, so there each op of a user's file stands for one."""
     if backend.digest or backend.kernels or not re.search(r"\.py($|[:@])", backend.spec):
         return {}

@@ -45,14 +45,14 @@ def _write_scripts(backends: list[str] | None, folder: Path, device: str, timeou
     with options.loading(backends) as (targets, servers):
         from opconform.judging.known.catalogue import minimal_results
         from opconform.reports.results import Result
-        from opconform.running.bench import Bench, Settings
+        from opconform.running.session import Session, Settings
 
         folder.mkdir(parents=True, exist_ok=True)
-        with Bench(targets, Settings(device, timeout), servers) as bench:
+        with Session(targets, Settings(device, timeout), servers) as session:
             results: dict[str, Result] = {}
             # A fault of several backends gets the script of the first.
-            for backend in reversed(bench.backends):
-                results |= minimal_results(bench.lane, backend, backend.known)
+            for backend in reversed(session.backends):
+                results |= minimal_results(session.runner, backend, backend.known)
     if not results:
         typer.echo("No known fault applies to these backends.", err=True)
     for name, result in sorted(results.items()):

@@ -49,8 +49,8 @@ def fuzz(
         from opconform.reports.folder import REPORT_NAME
         from opconform.reports.terminal import open_console, print_ending
         from opconform.reports.text import explain, printable
-        from opconform.running.bench import Bench, Settings
-        from opconform.running.plan import Selection
+        from opconform.running.session import Session, Settings
+        from opconform.running.suite import Selection
         from opconform.running.pool import default_jobs
         from opconform.running.search import search
 
@@ -58,10 +58,10 @@ def fuzz(
         settings = Settings(
             device, timeout, judged_as, tuple(known or ()), not no_known, scheduler, not no_edges
         )
-        with shown_progress() as progress, Bench(targets, settings, servers) as bench:
+        with shown_progress() as progress, Session(targets, settings, servers) as session:
             outcome, saved = search(
                 selection,
-                bench,
+                session,
                 out,
                 examples=examples or math.inf,
                 seconds=seconds or math.inf,

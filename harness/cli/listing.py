@@ -52,11 +52,11 @@ def list_things(
 
 def _list_cases(paths: Sequence[Path], ops: Sequence[str]) -> None:
     from opconform.reports.text import printable
-    from opconform.running.plan import Plan, Selection
+    from opconform.running.suite import Selection, read_early
 
-    plan = Plan(Selection(paths, ops))
+    cases = read_early(Selection(paths, ops), ())
     with options.ending_with(0):
-        for case in plan.written_cases():
+        for case in cases or ():
             print(printable(case.id))
 
 

@@ -22,7 +22,7 @@ class _Bar(_Log):
         from rich.console import Console
 
         columns = progress.BarColumn(), progress.MofNCompleteColumn(), progress.TimeElapsedColumn()
-        # No refreshing thread: lanes are forked from this process.
+        # No refreshing thread: runners are forked from this process.
         self.bar = progress.Progress(
             "{task.description}", *columns, console=Console(stderr=True), transient=True, auto_refresh=False
         )

@@ -75,6 +75,8 @@ def diagnose(
     expectation: Expectation, reply: Reply, failure: Failure, dialect: Mapping[str, str], returns: str | None
 ) -> str:
     call = expectation.call
+    if call.declaration.estimate:
+        return ""
     small = sum(tensor.values.size for tensor in call.inputs.values()) <= _WHOLE
     if failure.kind == "nonfinite" and _holds_unwritten(reply.outputs[failure.output]):
         return "returns memory that was never written"
@@ -241,7 +243,7 @@ def _half(evidence: _Evidence) -> str:
 
 def _half_errors(evidence: _Evidence) -> Iterator[str]:
     """On long rows the interval of a half accumulator admits any answer, so the errors must be small too."""
-    if len(evidence.call.declaration.inputs) > 1 and has_rows(evidence.call.op):
+    if len(evidence.call.declaration.inputs) > 1 and has_rows(evidence.call.declaration):
         return  # a misplaced epsilon or an early rounding gives errors of the same size
     error = np.abs(evidence.got.astype(np.float64) / evidence.expected.exact.astype(np.float64) - 1)
     overflowed = ~np.isfinite(evidence.got) & (evidence.got == evidence.got)

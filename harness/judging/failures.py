@@ -13,12 +13,12 @@ from msgspec.structs import replace
 from opconform.adapters.memory import unwritten_bits
 from opconform.judging.diagnosis import diagnose
 from opconform.judging.evidence import about_nonfinite, mismatch
-from opconform.judging.trial import Trial
+from opconform.judging.prepared import PreparedCase
 from opconform.reference import Expectation, Expected
 from opconform.reference.comparison import block_at, outside
 from opconform.reference.model.dtypes import FLOATS, HALVES, NUMPY, Array, convert, dtype_name, ulp
 from opconform.reports.results import Failure, FailureKind
-from opconform.running.backends import Route
+from opconform.running.backends import Criteria
 from opconform.tolerance import apply_tolerance
 from opconform.workers.wire import Reply
 
@@ -77,10 +77,10 @@ class Found:
 
 
 def failures(
-    trial: Trial,
+    trial: PreparedCase,
     expectation: Expectation,
     reply: Reply,
-    route: Route,
+    route: Criteria,
     note_accuracy: Callable[[Expected, Array], None] | None = None,
 ) -> Iterator[Found]:
     """The one that says most comes first. Each is sought only once it is asked for."""
@@ -119,7 +119,7 @@ def _diagnosed(
     failure: Failure,
     expectation: Expectation,
     reply: Reply,
-    route: Route,
+    route: Criteria,
     elements: WrongElements | None = None,
 ) -> Found:
     @functools.cache
@@ -130,10 +130,10 @@ def _diagnosed(
 
 
 def _of_outputs(
-    trial: Trial,
+    trial: PreparedCase,
     expectation: Expectation,
     reply: Reply,
-    route: Route,
+    route: Criteria,
     note_accuracy: Callable[[Expected, Array], None] | None,
 ) -> Iterator[Found]:
     first, tolerance = trial.case.declaration.outputs[0], trial.case.tolerance or route.tolerance
@@ -182,19 +182,20 @@ def _in_one_dtype(expected: Expected, got: Array) -> tuple[Expected, Array]:
     return Expected(dtype, expected.exact, low, high, expected.also, accepts), got
 
 
-def _halves(trial: Trial, got: Array) -> set[str]:
+def _halves(trial: PreparedCase, got: Array) -> set[str]:
     return {trial.call.x.dtype, dtype_name(got)}.intersection(HALVES)
 
 
-def _imprecise(trial: Trial, route: Route, name: str, got: Array) -> Array:
-    if not _halves(trial, got) or (trial.case.tolerance or route.tolerance).policy != "derived":
+def _imprecise(trial: PreparedCase, route: Criteria, name: str, got: Array) -> Array:
+    estimated = trial.case.declaration.estimate
+    if estimated or not _halves(trial, got) or (trial.case.tolerance or route.tolerance).policy != "derived":
         return np.zeros(got.shape, bool)
     narrow = trial.alone(route.dialect, route.scope.returns, narrow=True).outputs[name]
     wrong = outside(*((narrow, got) if got.dtype == NUMPY[narrow.dtype] else _in_one_dtype(narrow, got)))
     return np.ones(got.shape, bool) if wrong is None else np.asarray(~wrong)
 
 
-def _labelled(trial: Trial, name: str, elements: WrongElements) -> Failure:
+def _labelled(trial: PreparedCase, name: str, elements: WrongElements) -> Failure:
     """Tell lost precision from a gross fault."""
     failure = mismatch(name, elements.expected, elements.got, elements.mask)
     if (halves := _halves(trial, elements.got)) and elements.imprecise().all():

@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 
 from opconform.adapters.memory import decoy_values, place_input
-from opconform.reference import OPS, Call, Tensor
+from opconform.reference import Call, Tensor
 from opconform.reference.model.axes import checked_axes
 from opconform.reference.model.call import Shape
 from opconform.reference.model.dialects import Dialect
 from opconform.reference.model.dtypes import Array
 from opconform.reference.model.layouts import BLOCKS, STRIDED, blocked_shape, element_strides, from_blocks
+from opconform.reference.op import Op
 
 _SIZES = [2**power for power in range(1, 14)]  # of blocks, and numbers of lanes
 _THREADS = (*range(1, 33), *range(36, 65, 4), 72, 80, 96, 112, 128)
@@ -23,9 +24,8 @@ _GRAIN = 32768  # the least number of terms for which libraries start a thread
 _BUFFER = 8192  # the terms that a buffered loop sees at a time
 
 
-def has_rows(op: str) -> bool:
+def has_rows(declared: Op) -> bool:
     """Whether the op works along axes of its first input. The normalisations do, along the last."""
-    declared = OPS[op]
     along = declared.traits.structure in ("reduction", "scan", "rowwise", "weighted")
     return along and not declared.inputs[0].many
 

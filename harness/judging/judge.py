@@ -15,21 +15,21 @@ from opconform.judging.known import KnownFault
 from opconform.judging.known.explaining import explain
 from opconform.judging.known.scenes import Scene
 from opconform.judging.terms import terms
-from opconform.judging.trial import Trial
+from opconform.judging.prepared import PreparedCase
 from opconform.reference import Expectation
 from opconform.reference.comparison import block_at
 from opconform.reports.results import Result
-from opconform.running.backends import Route
+from opconform.running.backends import Criteria
 from opconform.workers.wire import Reply
 
 
 @np.errstate(all="ignore")
 def decide(
-    trial: Trial,
+    trial: PreparedCase,
     result: Result,
     expectation: Expectation,
     reply: Reply,
-    route: Route,
+    route: Criteria,
     known: Sequence[KnownFault],
     diagnosis: bool = True,
     accuracies: Accuracies | None = None,
@@ -38,6 +38,8 @@ def decide(
     if reply.kind == "unsupported":
         result.reason = reply.message
         return
+    if expectation.refine and reply.outputs:
+        expectation = replace_fields(expectation.refine(reply.outputs), call=expectation.call)
     _note_answers(trial, result, expectation, reply)
     note_accuracy = functools.partial(accuracies.add, result) if accuracies else None
     found = failures(trial, expectation, reply, route, note_accuracy)
@@ -63,7 +65,7 @@ def decide(
 
 
 def _account(
-    found: Iterable[Found], expectation: Expectation, route: Route, known: Sequence[KnownFault]
+    found: Iterable[Found], expectation: Expectation, route: Criteria, known: Sequence[KnownFault]
 ) -> tuple[Found, set[str]]:
     """The first failure that is not explained; or else the very first, with the entries that explain all."""
     explained: list[Found] = []
@@ -79,11 +81,11 @@ def _account(
 
 
 def _pass(
-    trial: Trial,
+    trial: PreparedCase,
     result: Result,
     expectation: Expectation,
     reply: Reply,
-    route: Route,
+    route: Criteria,
     known: Sequence[KnownFault],
 ) -> None:
     if expectation.error:
@@ -96,7 +98,7 @@ def _pass(
     result.verdict, result.known = ("fixed", fault.id) if fault else ("pass", "")
 
 
-def _note_answers(trial: Trial, result: Result, expectation: Expectation, reply: Reply) -> None:
+def _note_answers(trial: PreparedCase, result: Result, expectation: Expectation, reply: Reply) -> None:
     op = trial.case.declaration
     first = op.outputs[0]
     if reply.kind == "refusal":

@@ -21,7 +21,7 @@ def terms(call: Call, failure: Failure) -> str:
     if op.inputs[0].many:
         column = [_text(tensor.values[tuple(at)]) for tensor in call.inputs.values()]
         return f"xs{at or ''} = [{', '.join(column[:_LISTED])}{', …' * (len(column) > _LISTED)}]"
-    if not has_rows(call.op):
+    if not has_rows(call.declaration):
         return ""
     axes = row_axes(call)
     kept = [axis for axis in range(x.ndim) if axis not in axes]

@@ -4,15 +4,15 @@ from collections.abc import Sequence
 
 from opconform.judging.judge import decide
 from opconform.judging.known import KnownFault
-from opconform.judging.trial import Trial
+from opconform.judging.prepared import PreparedCase
 from opconform.reference import Expectation
 from opconform.reports.results import FAILING
-from opconform.running.backends import Route
+from opconform.running.backends import Criteria
 from opconform.workers.wire import Reply
 
 
 def worst_variant(
-    trial: Trial, expectation: Expectation, reply: Reply, route: Route, known: Sequence[KnownFault]
+    trial: PreparedCase, expectation: Expectation, reply: Reply, route: Criteria, known: Sequence[KnownFault]
 ) -> tuple[Reply, bool]:
     """The reply that stands for the call, and whether it fails where another variant does not."""
     if not reply.others:

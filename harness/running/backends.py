@@ -9,15 +9,16 @@ from opconform.adapters.scope import Scope
 from opconform.case import Case
 from opconform.judging.edges import edge_of
 from opconform.judging.known import KnownFault
-from opconform.reference import SWITCHES, Call
+from opconform.reference import OPS, SWITCHES, Call
 from opconform.reference.model.dialects import agrees
+from opconform.reference.op import Op
 from opconform.reports import results
 from opconform.tolerance import Tolerance, parse_tolerance
 from opconform.workers.targets import Target
 
 
 @dataclass(frozen=True, eq=False)
-class Route:
+class Criteria:
     """A scope, with the dialect and the tolerance that its calls are judged by."""
 
     scope: Scope
@@ -52,17 +53,27 @@ class Backend:
         return {name: answer for name, (answer, _) in self.declaration.dialect.items()}
 
     @functools.cached_property
-    def routes(self) -> dict[str, list[Route]]:
-        routes: dict[str, list[Route]] = {}
+    def ops(self) -> dict[str, Op]:
+        """By name, which tells them apart inside one backend."""
+        return {scope.op: scope.declaration for scope in self.declaration.scopes}
+
+    def scopes(self, op: Op) -> list[Scope]:
+        return [scope for scope in self.declaration.scopes if scope.declaration == op]
+
+    @functools.cached_property
+    def routes(self) -> dict[str, list[Criteria]]:
+        routes: dict[str, list[Criteria]] = {}
         for scope in self.declaration.scopes:
             dialect = {**self.dialect, **scope.dialect} if self.judged_as is None else self.judged_as
-            routes.setdefault(scope.op, []).append(Route(scope, dialect, parse_tolerance(scope.tolerance)))
+            routes.setdefault(scope.op, []).append(Criteria(scope, dialect, parse_tolerance(scope.tolerance)))
         return routes
 
-    def route(self, case: Case, call: Call) -> Route | str:
+    def route(self, case: Case, call: Call) -> Criteria | str:
         """How to judge the case on this backend, or why it is unsupported."""
+        if self.ops.get(case.op) != case.declaration:
+            return f"has no {case.op}"
         reason = ""
-        for route in self.routes.get(case.op, ()):
+        for route in self.routes[case.op]:
             if excluded := route.scope.excludes(call):
                 # That another scope is for other dtypes says least.
                 reason = reason if reason and excluded.endswith(f"take {call.x.dtype}") else excluded
@@ -73,16 +84,16 @@ class Backend:
             if not case.dialect or agrees(route.dialect, case.dialect):
                 return route
             if self.declaration.adopts_dialect:
-                return Route(route.scope, {**route.dialect, **case.dialect}, route.tolerance)
+                return Criteria(route.scope, {**route.dialect, **case.dialect}, route.tolerance)
             differing = [
                 name for name, value in case.dialect.items() if not agrees(route.dialect, {name: value})
             ]
             return f"the case assumes the dialect {differing[0]}: {case.dialect[differing[0]]}"
-        return reason or f"has no {case.op}"
+        return reason
 
-    def record(self) -> results.Backend:
+    def record(self) -> results.BackendInfo:
         declared = self.declaration
-        return results.Backend(
+        return results.BackendInfo(
             self.name,
             self.spec,
             declared.library,
@@ -91,3 +102,13 @@ class Backend:
             {name: self.dialect.get(name, switch.default) for name, switch in SWITCHES.items()},
             {name: source for name, (_, source) in declared.dialect.items()},
         )
+
+
+def by_op(backends: Sequence[Backend], names: Sequence[str] = ()) -> dict[Op, list[Backend]]:
+    """The backends that declare each op, or each op with one of these names."""
+    found: dict[Op, list[Backend]] = {}
+    for name in dict.fromkeys(names or [*OPS, *[name for backend in backends for name in backend.ops]]):
+        for backend in backends:
+            if name in backend.ops:
+                found.setdefault(backend.ops[name], []).append(backend)
+    return found

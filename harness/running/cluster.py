@@ -1,4 +1,4 @@
-"""Lanes on the workers of a Dask cluster. They run the same tasks as local lanes do.
+"""Runners on the workers of a Dask cluster. They run the same tasks as local runners do.
 
 Everything that waits on Dask runs in an event loop of its own, beside a watch on the scheduler and the
 workers. This thread waits only for the first of them to end, so no loss can leave it waiting for ever.
@@ -23,10 +23,10 @@ import cloudpickle
 from opconform.adapters.contract import Declaration
 from opconform.errors import UsageError
 from opconform.running.backends import Backend
-from opconform.running.cluster_lane import Job, RemoteLane, on_gpu
+from opconform.running.cluster_runner import Job, RemoteRunner, on_gpu
 from opconform.running.cluster_roster import POLL, Roster
 from opconform.running.cluster_site import Lost, patience, perform
-from opconform.running.lane import Lane
+from opconform.running.runner import Runner
 from opconform.workers.sources import imported_files
 from opconform.workers.targets import Target
 
@@ -64,13 +64,13 @@ class Cluster:
 
     def declarations(self, target: Target) -> Mapping[str, Declaration]:
         """As `Worker.start`, but where the work will be done."""
-        request = functools.partial(RemoteLane.declare, target=target)
+        request = functools.partial(RemoteRunner.declare, target=target)
         reply = self._result(self._sender(self._job, self._roster.gpu_only)(request))
         return dict(_opened(reply))
 
-    def spread(
+    def distribute(
         self,
-        task: Callable[[Lane, Sequence[Backend], Any], _Outcome],
+        task: Callable[[Runner, Sequence[Backend], Any], _Outcome],
         items: Iterable[Any],
         backends: Sequence[Backend],
     ) -> Iterator[_Outcome]:
@@ -87,7 +87,7 @@ class Cluster:
             while True:
                 room = 2 * max(sum(self._roster.threads().values()), 1) - len(running)
                 for item in itertools.islice(waiting, max(room, 0)):
-                    running.add(self._start(send(functools.partial(RemoteLane.run, task=task, item=item))))
+                    running.add(self._start(send(functools.partial(RemoteRunner.run, task=task, item=item))))
                 if not running:
                     return
                 # Errors last, so that what was finished before one is kept.

@@ -1,4 +1,4 @@
-"""What runs inside a Dask worker: it hands each task to a lane process, which ends when the run does."""
+"""What runs inside a Dask worker: it hands each task to a runner process, which ends when the run does."""
 
 import asyncio
 import contextlib
@@ -14,7 +14,7 @@ from opconform.adapters.user.devices import has_gpu_driver
 
 _WATCH = 1.0  # seconds between two questions whether the run still lives
 _SERVE = (
-    "import sys; sys.path[:] = sys.argv[2:]; import opconform.running.cluster_lane as m; m.serve(sys.argv[1])"
+    "import sys; sys.path[:] = sys.argv[2:]; import opconform.running.cluster_runner as m; m.serve(sys.argv[1])"
 )
 
 
@@ -36,7 +36,7 @@ def has_gpu(dask_worker: Any) -> bool:
 
 
 def perform(token: str, gpu: bool, job: bytes, request: bytes) -> bytes:
-    """The Dask task. Its payloads stay pickled until they reach the lane."""
+    """The Dask task. Its payloads stay pickled until they reach the runner."""
     from distributed import get_worker
 
     worker = get_worker()
@@ -58,7 +58,7 @@ def perform(token: str, gpu: bool, job: bytes, request: bytes) -> bytes:
 
 
 class _Site:
-    """A lane process of one run. A process, since a thread cannot be stopped in the middle of a batch."""
+    """A runner process of one run. A process, since a thread cannot be stopped in the middle of a batch."""
 
     def __init__(self, worker: Any, token: str) -> None:
         self.token, self.closed = token, False

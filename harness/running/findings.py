@@ -12,7 +12,7 @@ from opconform.generation.shrinking import Exhausted, shrink
 from opconform.reference.model.dtypes import FLOATS, HALVES
 from opconform.reports.results import FAILING, LOCATED, WRONG_VALUES, Result
 from opconform.running.backends import Backend
-from opconform.running.lane import Effort, Lane
+from opconform.running.runner import BatchOptions, Runner
 
 _MOST_SHRUNK = 8  # for one op on one backend
 _MOST_CALLS = 1500  # to shrink one finding
@@ -35,7 +35,7 @@ def symptom(result: Result) -> tuple[str, ...]:
     return failure.kind, failure.output.partition(".")[0], place or words
 
 
-def distinct_findings(lane: Lane, backend: Backend, failures: list[Failed], seconds: float) -> list[Failed]:
+def distinct_findings(runner: Runner, backend: Backend, failures: list[Failed], seconds: float) -> list[Failed]:
     """Shrink the smallest. A failure that lacks something which that one needs is another fault: go on.
 
     After `seconds`, findings stay as large as they are.
@@ -46,7 +46,7 @@ def distinct_findings(lane: Lane, backend: Backend, failures: list[Failed], seco
     for _ in range(_MOST_SHRUNK):
         if not waiting:
             break
-        shrunk = _shrunk(lane, backend, waiting.pop(0)[0], deadline)
+        shrunk = _shrunk(runner, backend, waiting.pop(0)[0], deadline)
         needs = _traits(shrunk)
         if not any(earlier <= needs for _, earlier in found):
             found = [*[(other, own) for other, own in found if not needs <= own], (shrunk, needs)]
@@ -87,17 +87,17 @@ def _traits(failed: Failed) -> set[object]:
     }
 
 
-def _shrunk(lane: Lane, backend: Backend, failed: Failed, deadline: float) -> Failed:
+def _shrunk(runner: Runner, backend: Backend, failed: Failed, deadline: float) -> Failed:
     """The case as it was, if the smallest one does not fail when it is tried again."""
     wanted, calls, hangs = symptom(failed.result), 0, 0
     hanging = wanted[0] == "timeout"
-    trying = lane.hasty(_HANG) if hanging else lane
+    trying = runner.hasty(_HANG) if hanging else runner
 
     def fails(case: Case) -> bool:
         nonlocal calls, hangs
         if calls == _MOST_CALLS or hangs == (_MOST_HANGS if hanging else 1) or time.monotonic() > deadline:
             raise Exhausted
-        [result] = trying.judge([case], [backend], Effort(diagnosis=False))
+        [result] = trying.judge([case], [backend], BatchOptions(diagnosis=False))
         calls, hangs = calls + 1, hangs + (result.verdict == "timeout")
         as_ordinary = bool(failed.result.edge) or not result.edge
         return result.verdict in FAILING and symptom(result) == wanted and as_ordinary
@@ -109,8 +109,8 @@ def _shrunk(lane: Lane, backend: Backend, failed: Failed, deadline: float) -> Fa
             trying.close()
     # It may have failed only on what earlier calls left in the worker, which a saved case must leave itself.
     for case in (smallest, replace(smallest, repeat=True)):
-        lane.worker(backend.target).stop()
-        [result] = lane.judge([case], [backend])
+        runner.worker(backend.target).stop()
+        [result] = runner.judge([case], [backend])
         if result.verdict in FAILING:
             return Failed(case, result)
     return failed

@@ -13,25 +13,25 @@ from opconform import __version__
 from opconform.reference import SWITCHES
 from opconform.reports import results
 from opconform.running.backends import Backend
-from opconform.running.bench import Bench, Settings
-from opconform.running.plan import Selection, digest_files
+from opconform.running.session import Session, Settings
+from opconform.running.suite import Selection, digest_files
 from opconform.workers.sources import imported_files
 from opconform.workers.versions import age_warning
 
 
 def make_header(
-    bench: Bench, selection: Selection, planned: int = 0, cases: str = "", searching: bool = False
+    session: Session, selection: Selection, planned: int = 0, cases: str = "", searching: bool = False
 ) -> results.Header:
     """`cases` is a digest of the files that hold them, for a run that may be resumed or merged."""
-    settings, flags = bench.settings, _rerun_flags(bench.settings, selection)
+    settings, flags = session.settings, _rerun_flags(session.settings, selection)
     probed = searching or selection.probes_all
     records = [
-        _record(backend, bench.named, selection.ops, probed, bool(cases)) for backend in bench.backends
+        _record(backend, session.named, selection.ops, probed, bool(cases)) for backend in session.backends
     ]
     chosen = (sorted(selection.ops), selection.keyword, sorted(selection.ids), str(selection.only))
     rules = (settings.judged_as, settings.bundled_known, settings.edges, digest_files(settings.known_files))
     plan = _digest(__version__, chosen, selection.depth, selection.seed, rules, cases)
-    faults = {fault.id: fault for backend in bench.backends for fault in backend.known}
+    faults = {fault.id: fault for backend in session.backends for fault in backend.known}
     return results.Header(
         version=__version__,
         started=datetime.now(UTC).isoformat(timespec="seconds"),
@@ -47,7 +47,7 @@ def make_header(
         by_id=bool(selection.ids),
         ops=sorted(set(selection.ops)),
         fingerprint=_digest(plan, np.__version__, records, flags, selection.shard, planned),
-        backends=records + bench.absent,
+        backends=records + session.absent,
         questions=[
             results.Question(
                 switch.name, switch.question, switch.example, dict(switch.answers), switch.default
@@ -61,12 +61,12 @@ def make_header(
     )
 
 
-def _record(backend: Backend, named: bool, ops: Sequence[str], probed: bool, stored: bool) -> results.Backend:
+def _record(backend: Backend, named: bool, ops: Sequence[str], probed: bool, stored: bool) -> results.BackendInfo:
     kernels = [
         results.Kernel(
             scope.kernel,
             scope.op,
-            [dtype for dtype in scope.dtypes or () if dtype in scope.declaration.traits.dtypes],
+            [dtype for dtype in scope.dtypes or () if dtype in scope.declaration.signature.dtypes],
             scope.grad,
             probed,
         )

@@ -1,4 +1,4 @@
-"""Spreading work over lanes: in this process, in several forked from it, or on a cluster."""
+"""Spreading work over runners: in this process, in several forked from it, or on a cluster."""
 
 import functools
 import itertools
@@ -15,14 +15,14 @@ from typing import Any, TypeVar, cast
 
 from opconform.errors import UsageError
 from opconform.running.backends import Backend
-from opconform.running.bench import Bench
-from opconform.running.lane import Lane
+from opconform.running.session import Session
+from opconform.running.runner import Runner
 
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
 
 # A module-level generator, so that it can be sent to another process.
-Task = Callable[[Lane, Sequence[Backend], Item], Iterator[Outcome]]
+Task = Callable[[Runner, Sequence[Backend], Item], Iterator[Outcome]]
 
 
 def default_jobs() -> int:
@@ -30,60 +30,60 @@ def default_jobs() -> int:
     return min(cores, 8)
 
 
-def spread(
-    task: Task[Item, Outcome], items: Iterable[Item], bench: Bench, jobs: int
+def distribute(
+    task: Task[Item, Outcome], items: Iterable[Item], session: Session, jobs: int
 ) -> Generator[Outcome, None, None]:
-    """What `task` yields for each item, as it comes. Items are drawn only as lanes need them."""
-    if bench.cluster:
-        for outcomes in bench.cluster.spread(functools.partial(_all_of, task), items, bench.backends):
+    """What `task` yields for each item, as it comes. Items are drawn only as runners need them."""
+    if session.cluster:
+        for outcomes in session.cluster.distribute(functools.partial(_all_of, task), items, session.backends):
             yield from outcomes
         return
     items = iter(items)
     first = list(itertools.islice(items, jobs))
     items = itertools.chain(first, items)
     if len(first) < 2:
-        yield from (outcome for item in items for outcome in task(bench.lane, bench.backends, item))
+        yield from (outcome for item in items for outcome in task(session.runner, session.backends, item))
         return
-    bench.lane.close()  # its connections must not live on in the forks
-    # A pipe for each lane: one that they all shared would block for good if a lane died while writing to it.
+    session.runner.close()  # its connections must not live on in the forks
+    # A pipe for each runner: one that they all shared would block for good if a runner died while writing to it.
     forking = multiprocessing.get_context("fork")
-    lanes: dict[Connection, BaseProcess] = {}
+    runners: dict[Connection, BaseProcess] = {}
     try:
         for _ in first:
             ours, theirs = multiprocessing.Pipe()
             with theirs:
-                lane = forking.Process(target=_serve, args=(theirs, task, bench), daemon=True)
-                lane.start()
-                lanes[ours] = lane
-        yield from _as_finished(list(lanes), items)
+                runner = forking.Process(target=_serve, args=(theirs, task, session), daemon=True)
+                runner.start()
+                runners[ours] = runner
+        yield from _as_finished(list(runners), items)
     finally:
-        for connection, process in lanes.items():
+        for connection, process in runners.items():
             process.kill()  # it may be waiting on a call that hangs
             process.join()
             connection.close()
 
 
-def _all_of(task: Task[Item, Outcome], lane: Lane, backends: Sequence[Backend], item: Item) -> list[Outcome]:
-    return list(task(lane, backends, item))
+def _all_of(task: Task[Item, Outcome], runner: Runner, backends: Sequence[Backend], item: Item) -> list[Outcome]:
+    return list(task(runner, backends, item))
 
 
 def _as_finished(idle: list[Connection], items: Iterator[Any]) -> Iterator[Any]:
-    """Each lane has one item at a time, and one more lies ready, so that memory stays flat."""
+    """Each runner has one item at a time, and one more lies ready, so that memory stays flat."""
     busy: list[Connection] = []
     for item in items:
         while not idle:
             yield from _next_message(busy, idle)
         busy.append(idle.pop())
-        with _lane_lost():
+        with _runner_lost():
             busy[-1].send(item)
     while busy:
         yield from _next_message(busy, idle)
 
 
 def _next_message(busy: list[Connection], idle: list[Connection]) -> list[Any]:
-    """A lane sends each outcome in a list, and at the end of its item an empty one or an exception."""
+    """A runner sends each outcome in a list, and at the end of its item an empty one or an exception."""
     connection = cast(Connection, wait(busy)[0])
-    with _lane_lost():
+    with _runner_lost():
         message: list[Any] | Exception = connection.recv()
     if isinstance(message, Exception):
         raise message
@@ -94,7 +94,7 @@ def _next_message(busy: list[Connection], idle: list[Connection]) -> list[Any]:
 
 
 @contextmanager
-def _lane_lost() -> Iterator[None]:
+def _runner_lost() -> Iterator[None]:
     try:
         yield
     except (EOFError, OSError):
@@ -103,13 +103,13 @@ def _lane_lost() -> Iterator[None]:
         ) from None
 
 
-def _serve(connection: Connection, task: Task[Any, Any], bench: Bench) -> None:
+def _serve(connection: Connection, task: Task[Any, Any], session: Session) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the main process to handle
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     while True:
         item = connection.recv()
         try:
-            for outcome in task(bench.lane, bench.backends, item):
+            for outcome in task(session.runner, session.backends, item):
                 connection.send([outcome])
             connection.send([])
         except Exception as error:

@@ -1,4 +1,4 @@
-"""A whole run: from a plan and a bench to `results.jsonl` and the report."""
+"""A whole run: from a suite to `results.jsonl` and the report."""
 
 import functools
 import math
@@ -17,12 +17,11 @@ from opconform.reports.results import FAILING, Header, Result
 from opconform.reports.store import encode_lines
 from opconform.reports.success import succeeded
 from opconform.running.backends import Backend
-from opconform.running.bench import Bench
 from opconform.running.folder import ResultsFile, finished_before
 from opconform.running.header import make_header
-from opconform.running.lane import Effort, Lane
-from opconform.running.plan import Plan, batches
-from opconform.running.pool import spread
+from opconform.running.runner import BatchOptions, Runner
+from opconform.running.suite import Suite, batches
+from opconform.running.pool import distribute
 
 
 class Progress:
@@ -50,32 +49,31 @@ class Outcome:
         return 130 if self.interrupted else int(not succeeded(self.summary, self.header, strict=strict))
 
 
-def run_plan(
-    plan: Plan,
-    bench: Bench,
+def run_suite(
+    suite: Suite,
     folder: Path,
     *,
     jobs: int = 1,
     resume: bool = False,
     progress: Progress = SILENT,
 ) -> Outcome:
-    planned = plan.count(bench)
-    header = make_header(bench, plan.selection, planned, plan.digest())
+    session, planned = suite.session, suite.count()
+    header = make_header(session, suite.selection, planned, suite.digest())
     task = functools.partial(
-        _judge_batch, Effort(script_limit=math.inf if plan.selection.ids else _SHORT_SCRIPT)
+        _judge_batch, BatchOptions(script_limit=math.inf if suite.selection.ids else _SHORT_SCRIPT)
     )
     with claimed(folder):
         finished = finished_before(folder, header) if resume else None
-        cases = plan.cases(bench)
+        cases: Iterable[Case] = suite
         if finished:
-            cases = _unfinished(cases, bench.backends, finished)
-        if bench.cluster:
+            cases = _unfinished(cases, session.backends, finished)
+        if session.cluster:
             cases = map(_with_files_read, cases)
         done, failed = sum(map(len, (finished or {}).values())), 0
         progress.advance(done, failed, planned)
         with (
             ResultsFile(folder, header, resume=finished is not None) as file,
-            closing(spread(task, batches(cases), bench, jobs)) as judged,
+            closing(distribute(task, batches(cases), session, jobs)) as judged,
         ):
             for lines, count, failures, hangs in judged:
                 file.write(lines)
@@ -88,9 +86,9 @@ def run_plan(
 
 
 def _judge_batch(
-    effort: Effort, lane: Lane, backends: Sequence[Backend], cases: list[Case]
+    options: BatchOptions, runner: Runner, backends: Sequence[Backend], cases: list[Case]
 ) -> Iterator[tuple[bytes, int, int, list[Result]]]:
-    for results in lane.stream(cases, backends, effort):
+    for results in runner.stream(cases, backends, options):
         failures = [result for result in results if result.verdict in FAILING]
         hangs = [result for result in failures if result.verdict == "timeout"]
         yield encode_lines(results), len(results), len(failures), hangs

@@ -1,4 +1,4 @@
-"""A whole search: from a bench to `results.jsonl`, the report, and a case file and a script per finding."""
+"""A whole search: from a session to `results.jsonl`, the report, and a case file and a script per finding."""
 
 import functools
 import itertools
@@ -17,19 +17,18 @@ from opconform.case import seed_for
 from opconform.casefile import dump_cases
 from opconform.errors import UsageError
 from opconform.generation.fuzzing.rounds import VARIANTS, Draw, Stream, streams
-from opconform.reference import OPS
 from opconform.reports.folder import claimed
 from opconform.reports.publish import write_report
 from opconform.reports.results import FAILING, Result
 from opconform.reports.store import encode_lines, replacing
-from opconform.running.backends import Backend
-from opconform.running.bench import Bench
+from opconform.running.backends import Backend, by_op
+from opconform.running.session import Session
 from opconform.running.findings import Failed, distinct_findings, smallness, symptom
 from opconform.running.folder import ResultsFile
 from opconform.running.header import make_header
-from opconform.running.lane import Effort, Lane, make_trial
-from opconform.running.plan import Selection
-from opconform.running.pool import spread
+from opconform.running.runner import BatchOptions, Runner, make_trial
+from opconform.running.suite import Selection
+from opconform.running.pool import distribute
 from opconform.running.run import SILENT, Outcome, Progress
 
 _DRAWS = 4  # in one task
@@ -54,7 +53,7 @@ class _Judged:
 
 def search(
     selection: Selection,
-    bench: Bench,
+    session: Session,
     folder: Path,
     *,
     examples: float = math.inf,
@@ -63,22 +62,28 @@ def search(
     progress: Progress = SILENT,
 ) -> tuple[Outcome, list[Saved]]:
     """Try `examples` calls of each op on each backend, taking them in turn for at most `seconds`."""
-    if not (sources := streams(bench.backends, selection.ops or list(OPS), selection.seed)):
+    selection.check_ops(session.catalogue)
+    sources = [
+        stream
+        for op, backends in by_op(session.backends, selection.ops).items()
+        for stream in streams(backends, [op.name], selection.seed)
+    ]
+    if not sources:
         raise UsageError("none of these backends has any of these ops, so nothing would be judged")
     if idle := set(selection.ops) - {stream.scope.op for stream in sources}:
         raise UsageError(f"none of these backends has {min(idle)}")
-    header = make_header(bench, selection, searching=True)
+    header = make_header(session, selection, searching=True)
     saved: list[Saved] = []
     with claimed(folder):
         with ResultsFile(folder, header) as file:
             hung: set[tuple[str, str]] = set()
             deadline = time.time() + seconds  # by the calendar, since other machines go by it too
             tasks = _tasks(sources, examples, deadline, hung)
-            with closing(spread(functools.partial(_judge_draws, deadline), tasks, bench, jobs)) as outcomes:
+            with closing(distribute(functools.partial(_judge_draws, deadline), tasks, session, jobs)) as outcomes:
                 groups, interrupted = _gather(outcomes, file, hung, progress)
             file.write(b"")  # a search that judged nothing must still replace the last results
             shrinking = functools.partial(_shrink_and_explain, max(seconds, _LEAST_SHRINKING))
-            with closing(spread(shrinking, groups, bench, jobs)) as shrunk:
+            with closing(distribute(shrinking, groups, session, jobs)) as shrunk:
                 for text, result in shrunk:
                     saved.append(_save(folder, text, result))
                     file.write(encode_lines([result]))
@@ -133,14 +138,14 @@ def _tasks(
 
 
 def _judge_draws(
-    deadline: float, lane: Lane, backends: Sequence[Backend], task: tuple[frozenset[str], list[Draw]]
+    deadline: float, runner: Runner, backends: Sequence[Backend], task: tuple[frozenset[str], list[Draw]]
 ) -> Iterator[_Judged]:
     names, draws = task
     cases = {case.id: case for draw in draws for case in draw.cases()}
     trials = list(map(make_trial, cases.values()))
     for backend in backends:
         if backend.name in names and (left := deadline - time.time()) > 0:
-            results = lane.judge_on(backend, trials, Effort(patient=False, seconds=left))
+            results = runner.judge_on(backend, trials, BatchOptions(patient=False, seconds=left))
             # A generated call that a library leaves out says nothing. A kernel that leaves out all must show.
             results = [one for one in results if one.verdict != "unsupported" or one.kernel or one.not_run]
             failures = [Failed(cases[one.case], one) for one in results if one.verdict in FAILING]
@@ -159,15 +164,15 @@ def _smallest(group: list[Failed]) -> list[Failed]:
 
 
 def _shrink_and_explain(
-    seconds: float, lane: Lane, backends: Sequence[Backend], group: list[Failed]
+    seconds: float, runner: Runner, backends: Sequence[Backend], group: list[Failed]
 ) -> Iterator[tuple[str, Result]]:
     """Each finding as the text of a case file, and its result with a script."""
     backend = next(one for one in backends if one.name == group[0].result.backend)
-    for failed in distinct_findings(lane, backend, group, seconds):
+    for failed in distinct_findings(runner, backend, group, seconds):
         digest = seed_for(backend.name + dump_cases([replace(failed.case, id="")]))
         case = replace(failed.case, id=f"{failed.case.op}/found-{digest:08x}")
-        lane.worker(backend.target).stop()  # as when the file is replayed
-        [result] = lane.judge([case], [backend], Effort(script_limit=math.inf))
+        runner.worker(backend.target).stop()  # as when the file is replayed
+        [result] = runner.judge([case], [backend], BatchOptions(script_limit=math.inf))
         if result.verdict not in FAILING:
             result = structs.replace(failed.result, case=case.id)
             case = replace(case, note="This failed once, and not when it was run again.")

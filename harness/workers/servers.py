@@ -25,7 +25,7 @@ def _folder(package: str) -> str:
 
 
 class Host(Protocol):
-    """What a lane needs in order to have workers."""
+    """What a runner needs in order to have workers."""
 
     def start(self) -> None: ...
 

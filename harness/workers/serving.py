@@ -1,4 +1,4 @@
-"""Inside a worker: make the adapters, and answer a lane's batches."""
+"""Inside a worker: make the adapters, and answer a runner's batches."""
 
 import importlib
 import mmap
@@ -82,7 +82,7 @@ def _run_batch(
     held: list[Reply] = []
     began = sent = time.monotonic()
     for position, call in enumerate(calls):
-        # Not `pack_into`, which first writes zeros: the lane would read them as a call that began long ago.
+        # Not `pack_into`, which first writes zeros: the runner would read them as a call that began long ago.
         progress[:] = PROGRESS.pack(position, now := time.monotonic())
         reply = POSTPONED if position and now - began > seconds else task(adapter, call)
         held.append(reply)

@@ -15,6 +15,7 @@ from opconform.adapters.names import unknown
 from opconform.errors import UsageError
 
 ENTRY_POINTS = "opconform.backends"
+_LIBRARIES = "opconform.adapters.libraries"
 USER_KERNELS = "opconform.adapters.user.loading"
 
 
@@ -35,6 +36,11 @@ class Target:
     def kernels(self) -> bool:
         """Whether it stands for a user's own kernels."""
         return self.factory.startswith(USER_KERNELS)
+
+    @property
+    def bundled(self) -> bool:
+        """Whether its adapter is ours, and so declares no op of its own."""
+        return self.factory.startswith(_LIBRARIES)
 
     @property
     def server(self) -> tuple[str, tuple[str, ...]]:
@@ -67,7 +73,7 @@ def _local_target(spec: str) -> Target:
         missing = not all(map(_importable, bundled.needs))
         install = f"pip install '.[{bundled.extra}]' in a clone of opconform"
         return Target(
-            spec, f"opconform.adapters.libraries.{bundled.adapter}", install=install, missing=missing
+            spec, f"{_LIBRARIES}.{bundled.adapter}", install=install, missing=missing
         )
     if spec.startswith("array-api:"):
         module = spec.partition(":")[2].replace("-", "_")
@@ -77,13 +83,8 @@ def _local_target(spec: str) -> Target:
         install = f"install the package that provides the module {top}"
         return Target(
             spec,
-            f"opconform.adapters.libraries.{ARRAY_API}",
-            (module,),
-            "",
-            (),
-            install,
-            not _importable(top),
-        )
+            f"{_LIBRARIES}.{ARRAY_API}",
+(module,), install=install, missing=not _importable(top)        )
     if match := re.fullmatch(r"(.*\.py)(?::(.+))?", spec, re.DOTALL):
         return kernel_file_target(Path(match[1]), match[2] or "")
     registered = entry_points(group=ENTRY_POINTS)

@@ -1,4 +1,4 @@
-"""Messages between a lane and a worker, which may run another Python and another NumPy."""
+"""Messages between a runner and a worker, which may run another Python and another NumPy."""
 
 import pickle
 import socket

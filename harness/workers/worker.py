@@ -1,4 +1,4 @@
-"""A lane's handle on a worker process: it sends batches, and blames a death on the call under way."""
+"""A runner's handle on a worker process: it sends batches, and blames a death on the call under way."""
 
 import contextlib
 import math

@@ -11,7 +11,7 @@ from opconform import UsageError
 from opconform.casefile.discovery import BUNDLED
 from opconform.judging.known import load_known
 from opconform.judging.known.catalogue import minimal_results
-from opconform.running.bench import Bench, Settings
+from opconform.running.session import Session, Settings
 from opconform.workers.targets import find_target
 
 ROOT = Path(__file__).parents[2]
@@ -39,9 +39,9 @@ def shows(failure, ending, printed):
 
 
 @pytest.fixture(scope="module", params=sorted({fault.backends[0] for fault in FAULTS}))
-def bench(request):
+def session(request):
     try:
-        started = Bench([find_target(request.param)], Settings("cpu", timeout=600))
+        started = Session([find_target(request.param)], Settings("cpu", timeout=600))
     except UsageError as error:
         if "is not installed" not in str(error):
             raise
@@ -50,21 +50,21 @@ def bench(request):
         yield started
 
 
-def test_no_entry_absorbs_a_wrong_answer(bench):
-    (backend,) = bench.backends
+def test_no_entry_absorbs_a_wrong_answer(session):
+    (backend,) = session.backends
     # These compile each call, and the last two share their entries with `paddle`.
     more = {"jax": 1, "torch-compile": 0, "paddle-static": 0, "paddle-phi": 0}.get(backend.name, 6)
-    count, lines = absorbed(covered(bench, small_cases(bench, "quick", 1000, "cases"), more), backend.known)
+    count, lines = absorbed(covered(session, small_cases(session, "quick", 1000, "cases"), more), backend.known)
     assert count or backend.name.startswith("array-api")  # whose one entry is about an invalid call
     listed = MANUAL.partition("### What the bundled entries still accept")[2]
     assert [line for line in lines if f"`{line.partition(':')[0]}`" not in listed] == []
 
 
-def test_each_fault_shows_in_its_script(bench, tmp_path):
-    (installed,) = bench.backends
+def test_each_fault_shows_in_its_script(session, tmp_path):
+    (installed,) = session.backends
     backend = installed.name
     faults = [fault for fault in installed.known if fault.backends[0] == backend]
-    results = minimal_results(bench.lane, installed, faults)
+    results = minimal_results(session.runner, installed, faults)
     if not faults:
         pytest.skip("no entry applies to the installed version")
 

@@ -17,7 +17,7 @@ from opconform.judging.known.formulas import FUNCTIONS, NAMES
 from opconform.judging.known.instead import METHODS, READINGS
 from opconform.reference import expect
 from opconform.reference.model.dtypes import DTYPES
-from opconform.reports.results import Backend
+from opconform.reports.results import BackendInfo
 
 MANUAL = (Path(__file__).parents[2] / "docs" / "known-faults.md").read_text(encoding="utf-8")
 PLAIN = "op: sum, inputs: {x: {values: [[1, 2, 3], [4, 5, 6]]}}"
@@ -128,17 +128,17 @@ def test_every_fact_can_be_asked_of_odd_calls(case):
 )
 def test_versions(tmp_path, versions, inside, outside):
     fault = entry(tmp_path, versions=versions)
-    assert [v for v in inside + outside if fault.applies_to(Backend("lib", version=v))] == inside
+    assert [v for v in inside + outside if fault.applies_to(BackendInfo("lib", version=v))] == inside
 
 
 def test_backends_and_devices(tmp_path):
     fault = entry(tmp_path, backend="[torch, 'array-api:*']", device="cpu")
     names = ["torch", "torch@/env/bin/python", "array-api:cupy", "torch-compile", "executorch"]
     assert [
-        name for name in names if fault.applies_to(Backend(name, device="cpu (Triton interpreter)"))
+        name for name in names if fault.applies_to(BackendInfo(name, device="cpu (Triton interpreter)"))
     ] == names[:3]
-    assert not fault.applies_to(Backend("torch", device="NVIDIA H100"))
-    assert entry(tmp_path, device="cuda").applies_to(Backend("lib", device="NVIDIA H100"))
+    assert not fault.applies_to(BackendInfo("torch", device="NVIDIA H100"))
+    assert entry(tmp_path, device="cuda").applies_to(BackendInfo("lib", device="NVIDIA H100"))
 
 
 @pytest.mark.parametrize(

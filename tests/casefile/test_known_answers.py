@@ -16,9 +16,9 @@ from opconform.judging.judge import decide
 from opconform.judging.known import bundled_known, load_known
 from opconform.judging.known.formulas import FUNCTIONS, NAMES
 from opconform.judging.known.instead import GARBAGE, METHODS, READINGS
-from opconform.judging.trial import Trial
+from opconform.judging.prepared import PreparedCase
 from opconform.reference import OPS
-from opconform.running.backends import Route
+from opconform.running.backends import Criteria
 from opconform.tolerance import Tolerance
 from opconform.workers.wire import Reply
 
@@ -29,8 +29,8 @@ CALLS = 3  # for each op
 
 
 def judged(case, known, values, kind="answer", message="", **others):
-    trial = Trial(case_from_document(yaml.safe_load(f"{{name: a, {case}}}")))
-    route, result = Route(Scope(trial.case.op, grad=True), {}, Tolerance()), trial.blank("lib")
+    trial = PreparedCase(case_from_document(yaml.safe_load(f"{{name: a, {case}}}")))
+    route, result = Criteria(Scope(trial.case.op, grad=True), {}, Tolerance()), trial.blank("lib")
     outputs = {"values": np.float32(values) if isinstance(values, list | int) else np.asarray(values)}
     outputs |= {name.replace("_", "."): output for name, output in others.items()}
     decide(trial, result, trial.expectation({}), Reply(kind, message, outputs), route, known)
@@ -218,14 +218,14 @@ def test_any_phrase_or_formula_can_be_asked_of_any_call(entries, op):
     (fault,) = entries(f"[{', '.join(ways)}]")
     known = [replace(fault, when=((),))]
     scope = Scope(op, grad=OPS[op].gradient is not None, out=True)
-    route = Route(scope, {}, Tolerance())
+    route = Criteria(scope, {}, Tolerance())
     cases = [
         c
         for c in scope_probes(scope, "quick", 0)
         if all(0 <= math.prod(s.shape) <= 64 for s in c.inputs.values())
     ]
     for case in cases[:: max(1, len(cases) // CALLS)]:
-        trial = Trial(case)
+        trial = PreparedCase(case)
         expectation, result = trial.expectation({}), trial.blank("lib")
         outputs = {name: np.full(e.shape, 113, e.low.dtype) for name, e in expectation.outputs.items()}
         if outputs:

@@ -3,7 +3,7 @@
 import pytest
 from mutation_score import by_op, elements, judged, probes_for
 
-from opconform.judging.trial import Trial
+from opconform.judging.prepared import PreparedCase
 from opconform.reports.findings import Summary
 
 KERNELS = {one.backend: one for group in by_op().values() for one in group}
@@ -13,7 +13,7 @@ TRUNCATES = "truncates on store instead of rounding to nearest"
 def summary_of(name, most=1500):
     kernel = KERNELS[f"faulty-{name}"]
     cases = [case for case in probes_for(kernel.scope.op, [kernel]) if elements(case) <= most]
-    return Summary(judged(kernel, Trial(case)) for case in cases)
+    return Summary(judged(kernel, PreparedCase(case)) for case in cases)
 
 
 @pytest.mark.parametrize(
@@ -42,7 +42,7 @@ def test_one_fault_is_one_finding(name, cause, pattern):
 
 
 def test_half_precision_totals_of_lanes_are_recognised():
-    assert summary_of("sum-half-lanes", 5000).findings()[0].general == "accumulates in half precision"
+    assert summary_of("sum-half-runners", 5000).findings()[0].general == "accumulates in half precision"
 
 
 @pytest.mark.parametrize("name", ["softmax-top-starts-at-zero", "log_softmax-clamps"])

@@ -7,10 +7,10 @@ from nonlinear_trials import cast, expectation
 from reference_calls import admits, ask
 
 from opconform.adapters.scope import Scope
-from opconform.judging.trial import Trial
+from opconform.judging.prepared import PreparedCase
 from opconform.reference.bounds.allowances import Allowance
 from opconform.reference.weakness import needed_allowance, withheld_allowance
-from opconform.running.backends import Route
+from opconform.running.backends import Criteria
 from opconform.tolerance import Tolerance
 
 INF, NAN = np.inf, np.nan
@@ -25,12 +25,12 @@ def x(values, dtype="float32"):
 
 def trial_of(folder, op, inputs, rest=""):
     (case,) = cases_of(folder, one_case(f"op: {op}\ninputs: {{{inputs}}}\n{rest}"))
-    return Trial(case)
+    return PreparedCase(case)
 
 
 def verdict(trial, name, answer, dialect=None):
     """ "fail", or why the pass is weak, which is nothing for a full one."""
-    route = Route(Scope(trial.case.op), dialect or {}, Tolerance())
+    route = Criteria(Scope(trial.case.op), dialect or {}, Tolerance())
     expected = (found := trial.expectation(route.dialect)).outputs[name]
     if not admits(expected, answer):
         return "fail"
@@ -122,7 +122,7 @@ def test_stacking_changes_no_verdict(tmp_path):
         trial_of(tmp_path, "vector_norm", x(values), rest)
         for values, rest in zip([[3e20, 4e20], [3e20, 4e20], [3, 4]], rests, strict=True)
     ]
-    Trial.expect_together(trials, {})
+    PreparedCase.expect_together(trials, {})
     assert all(trial.expectation({}).stacked for trial in trials)
     found = [verdict(trial, "values", answer) for trial, answer in zip(trials, [INF, INF, 5], strict=True)]
     assert found == ["fail", Allowance.OVERFLOW.value, ""]

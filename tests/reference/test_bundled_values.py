@@ -9,7 +9,7 @@ from nonlinear_trials import wrong
 
 from opconform.casefile import load_cases
 from opconform.casefile.discovery import bundled_files
-from opconform.judging.trial import Trial
+from opconform.judging.prepared import PreparedCase
 from opconform.reference.model.axes import from_rows, named_axes, to_rows
 from opconform.reference.model.dtypes import FLOATS
 
@@ -17,7 +17,7 @@ from opconform.reference.model.dtypes import FLOATS
 @pytest.fixture(scope="module")
 def trials():
     cases = [case for file in bundled_files() for case in load_cases(file)]
-    return [Trial(case) for case in cases if case.op in SOUND and case.claims and case.claims.outputs]
+    return [PreparedCase(case) for case in cases if case.op in SOUND and case.claims and case.claims.outputs]
 
 
 def answers(call, method, on):
@@ -47,8 +47,8 @@ def test_sound_methods_give_the_written_values(op, trials):
         if call.op != op or not plain or not call.x.ndim or not 0 < call.x.size <= 64:
             continue
         judged += 1
-        for method, lanes, backwards, ulps in itertools.product(SOUND[op][1], (0, 1), (False, True), (0, 2)):
-            got = answers(call, method, Machine(call.x.dtype, lanes, backwards, ulps, fused=bool(lanes)))
+        for method, runners, backwards, ulps in itertools.product(SOUND[op][1], (0, 1), (False, True), (0, 2)):
+            got = answers(call, method, Machine(call.x.dtype, runners, backwards, ulps, fused=bool(runners)))
             blamed |= {
                 (trial.case.id, name)
                 for name in expectation.written

@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 from opconform.cli import reporting
 from opconform.reports.folder import SCRIPT_MARK, remove_reports
 from opconform.reports.markdown import MAX_CHARACTERS
-from opconform.reports.results import Backend
+from opconform.reports.results import BackendInfo
 from opconform.reports.store import read_results
 from opconform.reports.text import rerun_command
 
@@ -51,8 +51,8 @@ def test_shards_merge_and_a_missing_one_is_told(run, out):
 
 
 def test_shards_of_different_backends_do_not_complete_each_other(run, out):
-    first = run("a", result(), shard="1/2", backends=[Backend("torch")])
-    second = run("b", result(backend="numpy"), shard="2/2", backends=[Backend("numpy")])
+    first = run("a", result(), shard="1/2", backends=[BackendInfo("torch")])
+    second = run("b", result(backend="numpy"), shard="2/2", backends=[BackendInfo("numpy")])
     assert "only shard 1/2 for torch" in opconform("report", first, second, "--out", out).output
 
 
@@ -62,11 +62,11 @@ def test_an_unfinished_run_is_told_after_a_merge(run, out):
 
 
 def test_two_versions_stand_side_by_side_with_their_own_rerun_commands(run, out):
-    old = run("old", result(), backends=[Backend("torch", "torch@old/python", version="2.10")])
+    old = run("old", result(), backends=[BackendInfo("torch", "torch@old/python", version="2.10")])
     new = run(
         "new",
         result(verdict="fail"),
-        backends=[Backend("torch", version="2.11"), Backend("jax", install="pip install jax")],
+        backends=[BackendInfo("torch", version="2.11"), BackendInfo("jax", install="pip install jax")],
         rerun_flags=["--depth", "deep"],
     )
     assert opconform("report", old, new, "--out", out).exit_code == 0
@@ -88,7 +88,7 @@ def test_two_versions_stand_side_by_side_with_their_own_rerun_commands(run, out)
 )
 def test_two_copies_of_a_file_of_kernels_stand_side_by_side(run, out, paths, shards, names):
     runs = [
-        run(f"run{n}", result(backend="k"), backends=[Backend("k", paths[n])], shard=shards[n])
+        run(f"run{n}", result(backend="k"), backends=[BackendInfo("k", paths[n])], shard=shards[n])
         for n in (0, 1)
     ]
     opconform("report", *runs, "--out", out)

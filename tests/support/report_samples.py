@@ -3,12 +3,12 @@
 from msgspec.structs import replace
 
 from opconform.reports.results import (
-    Backend,
+    BackendInfo,
     Element,
     ErrorMap,
     Failure,
     Header,
-    KnownFault,
+    KnownFaultInfo,
     Question,
     Result,
 )
@@ -21,12 +21,12 @@ HEADER = Header(
     started="2027-01-01T09:00:00+00:00",
     depth="standard",
     backends=[
-        Backend(
+        BackendInfo(
             "torch", "torch", "torch", "2.11.0", "cpu", {"empty_axis": "all"}, {"empty_axis": "its docs"}
         ),
-        Backend("numpy", "numpy", "numpy", "2.3.1", "cpu", {"empty_axis": "none"}),
-        Backend("mine", "my kernels.py", device="cpu"),
-        Backend("jax", install="pip install 'opconform[jax]'"),
+        BackendInfo("numpy", "numpy", "numpy", "2.3.1", "cpu", {"empty_axis": "none"}),
+        BackendInfo("mine", "my kernels.py", device="cpu"),
+        BackendInfo("jax", install="pip install 'opconform[jax]'"),
     ],
     questions=[
         Question(
@@ -40,7 +40,7 @@ HEADER = Header(
             "repeated_axis", "May an axis repeat?", "sum([1], axis=[0, 0])", {"error": "an error"}, "error"
         ),
     ],
-    known=[KnownFault("numpy-half-sum", "sums in half precision", "It has no wider accumulator.")],
+    known=[KnownFaultInfo("numpy-half-sum", "sums in half precision", "It has no wider accumulator.")],
 )
 
 

@@ -9,7 +9,7 @@ from opconform.generation.inputs import build_call
 from opconform.judging.known.entries import CATEGORIES, KnownFault
 from opconform.reports.results import Result
 from opconform.running.backends import Backend
-from opconform.running.lane import Effort, Lane
+from opconform.running.runner import BatchOptions, Runner
 
 _INTRODUCTION = """\
 # Faults in libraries
@@ -80,7 +80,7 @@ def _text(words: str) -> str:
     return re.sub(r"[\\`*|<~$]|(?<!\w)_|(?<=\])\(", r"\\\g<0>", " ".join(words.split()))
 
 
-def minimal_results(lane: Lane, backend: Backend, faults: Sequence[KnownFault]) -> dict[str, Result]:
+def minimal_results(runner: Runner, backend: Backend, faults: Sequence[KnownFault]) -> dict[str, Result]:
     """The result of each fault's minimal case, by the fault's id. One that fails holds the script."""
-    results = lane.judge([fault.case for fault in faults], [backend], Effort(script_limit=math.inf))
+    results = runner.judge([fault.case for fault in faults], [backend], BatchOptions(script_limit=math.inf))
     return {fault.id: result for fault, result in zip(faults, results, strict=True)}

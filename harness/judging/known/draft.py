@@ -16,7 +16,7 @@ from opconform.judging.known.facts import FACTS
 from opconform.judging.known.symptoms import OUTPUT_NAMES
 from opconform.reference import expect
 from opconform.reports.findings import Finding, Summary
-from opconform.reports.results import FAILING, WRONG_VALUES, Backend, Failure, FailureKind, Header, Result
+from opconform.reports.results import FAILING, WRONG_VALUES, BackendInfo, Failure, FailureKind, Header, Result
 from opconform.reports.text import plural
 
 _PREAMBLE = """\
@@ -98,7 +98,7 @@ class _Seen:
     complete: bool = True  # every call could be made again, so `facts` and `holds` cover them all
     smallest: tuple[tuple[int, int, str], Case] | None = None
 
-    def add(self, result: Result, backend: Backend) -> None:
+    def add(self, result: Result, backend: BackendInfo) -> None:
         failure = result.failure or Failure(cast(FailureKind, result.verdict), "")
         self.lengths.add(result.length)
         try:
@@ -128,7 +128,7 @@ def draft_entries(header: Header, results: Iterable[Result]) -> tuple[list[dict[
     seen: dict[int, tuple[Finding, _Seen]] = {}
     for result in results:
         if result.verdict in FAILING and (finding := summary.add(result)):
-            backend = backends.setdefault(result.backend, Backend(result.backend))
+            backend = backends.setdefault(result.backend, BackendInfo(result.backend))
             seen.setdefault(finding.number, (finding, _Seen()))[1].add(result, backend)
     entries: list[dict[str, Any]] = []
     skipped, taken = [], {known.id for known in header.known}

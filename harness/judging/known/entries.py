@@ -27,7 +27,7 @@ from opconform.judging.known.facts import FACTS
 from opconform.judging.known.symptoms import Symptom, read_symptom
 from opconform.reference import SWITCHES, Expectation, expect
 from opconform.reports import results
-from opconform.reports.results import Backend
+from opconform.reports.results import BackendInfo
 
 ENTRY_KEYS = (
     *("id", "title", "backend", "versions", "checked", "device", "depends_on"),
@@ -55,9 +55,9 @@ class KnownFault:
     file: str
     line: int
 
-    def record(self) -> results.KnownFault:
+    def record(self) -> results.KnownFaultInfo:
         checked = f" Last reproduced with version {self.checked}." * bool(self.checked)
-        return results.KnownFault(self.id, self.title, self.why + checked, self.category, self.warning)
+        return results.KnownFaultInfo(self.id, self.title, self.why + checked, self.category, self.warning)
 
     @property
     def warning(self) -> str:
@@ -75,7 +75,7 @@ class KnownFault:
         name = backend.partition("@")[0]
         return any(name == own or fnmatchcase(name, own) for own in self.backends)
 
-    def applies_to(self, backend: Backend) -> bool:
+    def applies_to(self, backend: BackendInfo) -> bool:
         return (
             self.names(backend.name)
             and _on(self.device, backend.device)

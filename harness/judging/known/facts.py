@@ -119,7 +119,7 @@ TENSOR_FACTS = {
 
 def _axes(call: Call) -> tuple[int, ...] | None:
     """The axes that the op works along; None if it has none, or they are invalid."""
-    if "axis" not in call.args and not has_rows(call.op):
+    if "axis" not in call.args and not has_rows(call.declaration):
         return None
     try:
         return checked_axes(call.args.get("axis", -1), call.x.ndim, Dialect(call.dialect))

@@ -73,7 +73,7 @@ def _textbook(scene: Scene) -> list[Formula]:
 def _stepwise(
     scene: Scene, given: Sequence[Formula], machines: Callable[[Machine], Iterator[Machine]]
 ) -> Iterator[Array]:
-    if not (half := scene.half) or not has_rows(scene.call.op):
+    if not (half := scene.half) or not has_rows(scene.call.declaration):
         return
     x, result = scene.call.x, scene.call.result
     if result and result.dtype == half != x.dtype:
@@ -105,7 +105,7 @@ def accumulates_in_half(scene: Scene, given: Sequence[Formula]) -> Iterator[Arra
 def accumulates_in_float32(scene: Scene, given: Sequence[Formula]) -> Iterator[Array]:
     """Wider terms are rounded to float32, and added in one of the usual orders."""
     usual = replace(scene.machine(), narrow=Rounding("float32", "always"))
-    for machine in _in_each_order(scene, usual) if has_rows(scene.call.op) else ():
+    for machine in _in_each_order(scene, usual) if has_rows(scene.call.declaration) else ():
         for formula in given or _textbook(scene):
             yield from scene.given_by(formula, machine)
 

@@ -63,7 +63,7 @@ class Scene:
             "float32" if {call.x.dtype, (call.result or call.x).dtype} <= {*HALVES, "float32"} else "float64"
         )
         flushes = self.dialect.get(FLUSH_SUBNORMALS.name, "none") != "none"
-        length = math.prod(call.x.shape[axis] for axis in self.axes) if has_rows(call.op) else 1
+        length = math.prod(call.x.shape[axis] for axis in self.axes) if has_rows(call.declaration) else 1
         return Machine(wide, dtype_name(self.got), call.x.dtype, length, flushes, narrow)
 
     @functools.cached_property
@@ -90,14 +90,14 @@ class Scene:
         held = np.asarray(held.any(1, keepdims=True)) if got.shape[1] == 1 else held
         if held.shape != got.shape:
             return
-        if has_rows(self.call.op) and got.shape[1] > 1 and self.got.shape == self.call.x.shape:
+        if has_rows(self.call.declaration) and got.shape[1] > 1 and self.got.shape == self.call.x.shape:
             held = from_rows(held, self.call.x.shape, self.axes)
         yield held.reshape(self.got.shape)
 
     def _as_rows(self, values: Array, name: str) -> Array | None:
         """A tensor of the call or of the answer, shaped to broadcast against the rows of the input."""
         call = self.call
-        if not has_rows(call.op):
+        if not has_rows(call.declaration):
             return values.reshape(-1, 1)
         if name.removeprefix("grad.") in ("weight", "bias"):
             return values.reshape(1, -1)
@@ -114,9 +114,9 @@ class Scene:
             span = Span(low, high).map(lambda end: np.asarray(self._as_rows(end, name), work))
             return flushed(span, FORMATS[machine.accumulator].smallest_normal) if machine.flushes else span
 
-        arrays = {name: one.values for name, one in tensors_of(call).items()} if has_rows(call.op) else {}
+        arrays = {name: one.values for name, one in tensors_of(call).items()} if has_rows(call.declaration) else {}
         first = call.declaration.outputs[0]
-        if first in self.outputs and (has_rows(call.op) or first == self.name):
+        if first in self.outputs and (has_rows(call.declaration) or first == self.name):
             arrays["y"] = self.outputs[first]
         names: dict[str, Callable[[], Span]] = {
             name: functools.partial(tensor, values, values, name)

@@ -17,13 +17,13 @@ from opconform.reference.model.dtypes import FLOATS, Array
 from opconform.reference.stacking import expect_stacked
 from opconform.reference.weakness import needed_allowance
 from opconform.reports.results import Result
-from opconform.running.backends import Route
+from opconform.running.backends import Criteria
 from opconform.tolerance import apply_tolerance
 
 _LONGEST_SPEC = 2048  # written-out values, beyond which a result does not carry its case
 
 
-class Trial:
+class PreparedCase:
     """One case on its way through several backends, which share its inputs and its expectations."""
 
     def __init__(self, case: Case) -> None:
@@ -58,8 +58,10 @@ class Trial:
         }
         return bind_written(expectation, held)
 
-    def weakness(self, expectation: Expectation, outputs: Mapping[str, Array], route: Route) -> str:
+    def weakness(self, expectation: Expectation, outputs: Mapping[str, Array], route: Criteria) -> str:
         """Why it proves little that these outputs passed, if it does."""
+        if expectation.weak:
+            return expectation.weak
         tolerance = self.case.tolerance or route.tolerance
         for name, expected in expectation.outputs.items():
             if (got := outputs.get(name)) is None:
@@ -67,6 +69,8 @@ class Trial:
             if tolerance.policy != "derived" and expected.dtype in FLOATS and not expected.accepts:
                 if cause := _lax(block_at(apply_tolerance(expected, tolerance))[1]):
                     return f"{name} {cause}"
+            elif self.case.declaration.estimate:
+                continue
             elif allowance := needed_allowance(expectation, name, got, route.dialect, route.scope.returns):
                 return f"{name} {allowance.value}"
         return ""
@@ -93,7 +97,7 @@ class Trial:
         return None
 
     @staticmethod
-    def expect_together(trials: Iterable["Trial"], dialect: Mapping[str, str]) -> None:
+    def expect_together(trials: Iterable["PreparedCase"], dialect: Mapping[str, str]) -> None:
         """Compute ahead, and all at once, those of the expectations that allow it."""
         lacking = [trial for trial in trials if not trial._kept(dialect, None)]
         for position, expectation in expect_stacked([trial.call for trial in lacking], dialect).items():

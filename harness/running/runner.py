@@ -1,6 +1,6 @@
-"""A lane takes a batch of cases the whole way: inputs, reference, workers, verdicts.
+"""A runner takes a batch of cases the whole way: inputs, reference, workers, verdicts.
 
-The CLI, pytest, the fuzzer and a cluster all judge through `Lane.judge_on`.
+The CLI, pytest, the fuzzer and a cluster all judge through `Runner.judge_on`.
 """
 
 import math
@@ -19,11 +19,11 @@ from opconform.errors import UsageError
 from opconform.judging.edges import edge_of
 from opconform.judging.evidence import Accuracies
 from opconform.judging.judge import decide
-from opconform.judging.trial import Trial
+from opconform.judging.prepared import PreparedCase
 from opconform.judging.variants import worst_variant
 from opconform.reference import Call, Destination, Expectation
 from opconform.reports.results import Result
-from opconform.running.backends import Backend, Route
+from opconform.running.backends import Backend, Criteria
 from opconform.scripts import assemble, written_inputs
 from opconform.workers.servers import Servers
 from opconform.workers.targets import Target
@@ -32,7 +32,7 @@ from opconform.workers.worker import Worker
 
 
 @dataclass(frozen=True)
-class Effort:
+class BatchOptions:
     """How much is spent on what a verdict does not need."""
 
     accuracy: bool = True
@@ -43,15 +43,15 @@ class Effort:
     seconds: float = math.inf  # after which the rest of a batch is postponed too
 
 
-_FULL = Effort()
-_UNSEEN = 2.0  # seconds of a backend's work that `Lane.stream` holds back at most, beside the call under way
+_FULL = BatchOptions()
+_UNSEEN = 2.0  # seconds of a backend's work that `Runner.stream` holds back at most, beside the call under way
 _LOADING_TIMEOUTS, _LEAST_LOADING = 5, 10.0  # an import may build an extension, so it gets longer than a call
 _HANGS_IN_A_ROW, _HANGS_IN_ALL = 3, 8
 
 
 @dataclass
 class _Hangs:
-    """Of one kernel, or one op of a library, in one lane. Those of a known fault do not count."""
+    """Of one kernel, or one op of a library, in one runner. Those of a known fault do not count."""
 
     in_a_row: int = 0
     in_all: int = 0
@@ -64,11 +64,11 @@ class _Hangs:
 class _Question(NamedTuple):
     result: Result
     expectation: Expectation
-    trial: Trial
-    route: Route
+    trial: PreparedCase
+    route: Criteria
 
 
-class Lane:
+class Runner:
     def __init__(self, servers: Servers, device: str, timeout: float, loading: float = 0) -> None:
         self._loading = loading or max(_LOADING_TIMEOUTS * timeout, _LEAST_LOADING)
         self._servers, self._device, self._timeout = servers, device, timeout
@@ -83,40 +83,40 @@ class Lane:
             )
         return self._workers[target]
 
-    def hasty(self, timeout: float) -> "Lane":
-        """Another lane, which waits no longer than this for a call."""
-        return Lane(self._servers, self._device, min(timeout, self._timeout), self._loading)
+    def hasty(self, timeout: float) -> "Runner":
+        """Another runner, which waits no longer than this for a call."""
+        return Runner(self._servers, self._device, min(timeout, self._timeout), self._loading)
 
     def close(self) -> None:
         while self._workers:
             self._workers.popitem()[1].stop()
 
     def judge(
-        self, cases: Sequence[Case], backends: Sequence[Backend], effort: Effort = _FULL
+        self, cases: Sequence[Case], backends: Sequence[Backend], options: BatchOptions = _FULL
     ) -> list[Result]:
         """One result for each case on each backend that it is meant for, backend by backend."""
         trials = list(map(make_trial, cases))
-        return [result for backend in backends for result in self.judge_on(backend, trials, effort)]
+        return [result for backend in backends for result in self.judge_on(backend, trials, options)]
 
     def stream(
-        self, cases: Sequence[Case], backends: Sequence[Backend], effort: Effort = _FULL
+        self, cases: Sequence[Case], backends: Sequence[Backend], options: BatchOptions = _FULL
     ) -> Iterator[list[Result]]:
         """As `judge`, but in parts as they come. A kernel that keeps hanging is given up."""
-        trials, effort = list(map(make_trial, cases)), replace(effort, patient=False, seconds=_UNSEEN)
+        trials, options = list(map(make_trial, cases)), replace(options, patient=False, seconds=_UNSEEN)
         for backend in backends:
             waiting = [
                 one for one in trials if one.case.backends is None or backend.name in one.case.backends
             ]
             while waiting:
-                yield (results := self.judge_on(backend, waiting, effort))
+                yield (results := self.judge_on(backend, waiting, options))
                 done = {result.case for result in results}
                 waiting = [trial for trial in waiting if trial.case.id not in done]
 
-    def judge_on(self, backend: Backend, trials: Sequence[Trial], effort: Effort = _FULL) -> list[Result]:
-        """A call that `effort` postpones has no result."""
-        results, asked = self._questions(backend, trials, effort)
-        replies = self._replies(backend, [one.expectation for one in asked], effort)
-        accuracies = Accuracies() if effort.accuracy else None
+    def judge_on(self, backend: Backend, trials: Sequence[PreparedCase], options: BatchOptions = _FULL) -> list[Result]:
+        """A call that `options` postpones has no result."""
+        results, asked = self._questions(backend, trials, options)
+        replies = self._replies(backend, [one.expectation for one in asked], options)
+        accuracies = Accuracies() if options.accuracy else None
         postponed, failed = set(), []
         for question, reply in zip(asked, replies, strict=True):
             result, expectation, trial, route = question
@@ -126,27 +126,27 @@ class Lane:
             elif reply.kind == "not-run":
                 result.reason, result.not_run = reply.message, True
             else:
-                self._decide(backend, question, reply, effort, accuracies)
+                self._decide(backend, question, reply, options, accuracies)
                 result.bypassed = reply.bypassed
                 if result.failure:
                     result.edge = edge_of(trial.call)
                     failed.append((question, reply.variant))
                     if singled_out and reply.variant:
                         result.failure = structs.replace(result.failure, configuration=reply.variant.name)
-                if not effort.patient and (self._hangs or result.verdict == "timeout"):
+                if not options.patient and (self._hangs or result.verdict == "timeout"):
                     self._count_hang(result)
         if accuracies:
             accuracies.measure()
-        if effort.script_limit:
-            self._add_scripts(backend, failed, effort.script_limit)
+        if options.script_limit:
+            self._add_scripts(backend, failed, options.script_limit)
         return [result for result in results if result.case not in postponed] if postponed else results
 
     def _questions(
-        self, backend: Backend, trials: Sequence[Trial], effort: Effort
+        self, backend: Backend, trials: Sequence[PreparedCase], options: BatchOptions
     ) -> tuple[list[Result], list[_Question]]:
         """A result for each trial that is meant for the backend, and the calls to put to it."""
         results: list[Result] = []
-        routed: list[tuple[Result, Trial, Route]] = []
+        routed: list[tuple[Result, PreparedCase, Criteria]] = []
         for trial in trials:
             if trial.case.backends is not None and backend.name not in trial.case.backends:
                 continue
@@ -162,7 +162,7 @@ class Lane:
             expectation = expectation_on(trial, route)
             if route.scope.kernel:
                 _note_kernel(result, route.scope.kernel, expectation)
-            hangs = None if effort.patient else self._hangs.get((backend.name, result.op, result.kernel))
+            hangs = None if options.patient else self._hangs.get((backend.name, result.op, result.kernel))
             if expectation.undefined:
                 result.reason = expectation.undefined
             elif expectation.error and not route.scope.errors:
@@ -185,16 +185,16 @@ class Lane:
         backend: Backend,
         question: _Question,
         reply: Reply,
-        effort: Effort,
+        options: BatchOptions,
         accuracies: Accuracies | None,
     ) -> None:
         result, expectation, trial, route = question
         known = backend.known
-        decide(trial, result, expectation, reply, route, known, effort.diagnosis, accuracies)
+        decide(trial, result, expectation, reply, route, known, options.diagnosis, accuracies)
         while result.verdict == "known" and (fixed := self._fixed_among(backend, result)):
             known = [fault for fault in known if fault.id not in fixed]
             result.known, result.also_known = "", []
-            decide(trial, result, expectation, reply, route, known, effort.diagnosis)
+            decide(trial, result, expectation, reply, route, known, options.diagnosis)
             result.reason = f"the known fault {fixed[0]} does not excuse this, since its minimal case passes"
 
     def _fixed_among(self, backend: Backend, result: Result) -> list[str]:
@@ -204,21 +204,21 @@ class Lane:
         for fault in faults:
             if (backend.name, fault.id) not in self._fixed:
                 self._fixed[backend.name, fault.id] = False  # as it counts while that case is judged
-                [minimal] = self.judge([fault.case], [backend], Effort(accuracy=False))
+                [minimal] = self.judge([fault.case], [backend], BatchOptions(accuracy=False))
                 self._fixed[backend.name, fault.id] = minimal.verdict == "fixed"
         return [fault.id for fault in faults if self._fixed[backend.name, fault.id]]
 
-    def _replies(self, backend: Backend, expectations: Sequence[Expectation], effort: Effort) -> list[Reply]:
+    def _replies(self, backend: Backend, expectations: Sequence[Expectation], options: BatchOptions) -> list[Reply]:
         """A call that is known to overrun or crash is its worker's last, or it could damage later ones."""
         replies: list[Reply] = []
         calls: list[Call] = []
         for expectation in expectations:
             calls.append(expectation.call)
             if backend.overruns and any(fault.covers(expectation) for fault in backend.overruns):
-                replies += self._ask(backend, calls, effort=effort)
+                replies += self._ask(backend, calls, options=options)
                 self.worker(backend.target).stop()
                 calls = []
-        return replies + self._ask(backend, calls, effort=effort)
+        return replies + self._ask(backend, calls, options=options)
 
     def _add_scripts(
         self, backend: Backend, failed: Sequence[tuple[_Question, Variant | None]], limit: float
@@ -242,19 +242,19 @@ class Lane:
                 )
 
     def _ask(
-        self, backend: Backend, calls: Sequence[object], task: str = "run", effort: Effort = _FULL
+        self, backend: Backend, calls: Sequence[object], task: str = "run", options: BatchOptions = _FULL
     ) -> list[Reply]:
         try:
             return self.worker(backend.target).run(
-                backend.adapter, calls, task, effort.patient, effort.seconds
+                backend.adapter, calls, task, options.patient, options.seconds
             )
         except (NotInstalled, Unavailable) as error:
             raise UsageError(f"{backend.name} could not be started again: {error}") from None
 
 
-def make_trial(case: Case) -> Trial:
+def make_trial(case: Case) -> PreparedCase:
     try:
-        return Trial(case)
+        return PreparedCase(case)
     except MemoryError:
         raise UsageError(f"there is not enough memory for the inputs of {case.id}") from None
 
@@ -265,17 +265,17 @@ def _note_kernel(result: Result, kernel: str, expectation: Expectation) -> None:
     result.trivial = not expectation.outputs or any(not one.values.size for one in call.inputs.values())
 
 
-def _expect_ahead(routed: Sequence[tuple[Result, Trial, Route]]) -> None:
-    alike: defaultdict[Route, list[Trial]] = defaultdict(list)
+def _expect_ahead(routed: Sequence[tuple[Result, PreparedCase, Criteria]]) -> None:
+    alike: defaultdict[Criteria, list[PreparedCase]] = defaultdict(list)
     for _, trial, route in routed:
         if not route.scope.returns:
             alike[route].append(trial)
     for route, trials in alike.items():
         with suppress(Exception):  # `expectation_on` meets it again, and can name the case
-            Trial.expect_together(trials, route.dialect)
+            PreparedCase.expect_together(trials, route.dialect)
 
 
-def expectation_on(trial: Trial, route: Route) -> Expectation:
+def expectation_on(trial: PreparedCase, route: Criteria) -> Expectation:
     try:
         expectation = trial.expectation(route.dialect, route.scope.returns)
     except MemoryError:

@@ -21,7 +21,7 @@ import cloudpickle
 from opconform.adapters.contract import Declaration, NotInstalled, Unavailable
 from opconform.errors import UsageError
 from opconform.running.backends import Backend
-from opconform.running.lane import Lane
+from opconform.running.runner import Runner
 from opconform.workers.servers import Servers
 from opconform.workers.targets import Target, find_target
 
@@ -42,10 +42,10 @@ def on_gpu(declaration: Declaration) -> bool:
     return not declaration.device.startswith("cpu")
 
 
-class RemoteLane:
+class RemoteRunner:
     def __init__(self, job: Job, folder: str, servers: Servers) -> None:
         self._job, self._folder = job, folder
-        self.lane = Lane(servers, job.device, job.timeout)
+        self.runner = Runner(servers, job.device, job.timeout)
         self._backends: list[Backend] = []
         for path, content in job.files.items():
             copy = Path(folder + path)
@@ -55,13 +55,13 @@ class RemoteLane:
     def declare(self, target: Target) -> Mapping[str, Declaration]:
         if not target.file and not target.python and find_target(target.spec).missing:
             raise NotInstalled
-        worker = self.lane.worker(self._local(target))
+        worker = self.runner.worker(self._local(target))
         worker.stop()
         return worker.start()
 
-    def run(self, task: Callable[[Lane, Sequence[Backend], Any], Any], item: Any) -> Any:
+    def run(self, task: Callable[[Runner, Sequence[Backend], Any], Any], item: Any) -> Any:
         self._backends = self._backends or [self._checked(backend) for backend in self._job.backends]
-        return task(self.lane, self._backends, item)
+        return task(self.runner, self._backends, item)
 
     def _checked(self, backend: Backend) -> Backend:
         """A verdict must be about the version, and the kind of device, that the report names."""
@@ -98,8 +98,8 @@ def serve(folder: str) -> NoReturn:
             try:
                 if job != last_job:
                     if remote:
-                        remote.lane.close()
-                    remote, last_job = RemoteLane(pickle.loads(job), folder, servers), job
+                        remote.runner.close()
+                    remote, last_job = RemoteRunner(pickle.loads(job), folder, servers), job
                 reply = cloudpickle.dumps((None, pickle.loads(request)(remote)))
             except Exception as error:
                 if not isinstance(error, UsageError):

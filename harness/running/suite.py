@@ -1,0 +1,240 @@
+"""Which cases a run holds, on which backends, and in what batches."""
+
+import hashlib
+import itertools
+import math
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from opconform.adapters.names import shown, unknown
+from opconform.adapters.scope import Scope
+from opconform.case import Case, seed_for
+from opconform.casefile import CaseFileError, bundled_files, case_files, validate
+from opconform.casefile.syntax import read_documents
+from opconform.errors import UsageError
+from opconform.reference import OPS, Catalogue
+from opconform.reference.op import Op
+from opconform.running.backends import Backend, by_op
+from opconform.running.pool import distribute
+from opconform.running.runner import Runner
+from opconform.running.session import Session
+from opconform.workers.targets import Target
+
+DEPTHS = ("quick", "standard", "deep")
+
+_BATCH_CASES = 128
+_BATCH_ELEMENTS = 1 << 20
+
+
+@dataclass(frozen=True)
+class Selection:
+    paths: Sequence[Path] = ()  # none means the bundled cases and the probes
+    ops: Sequence[str] = ()
+    keyword: str = ""
+    ids: Sequence[str] = ()
+    only: str = ""  # "cases" or "probes"
+    depth: str = "standard"
+    seed: int = 0
+    shard: tuple[int, int] = (1, 1)
+
+    def __post_init__(self) -> None:
+        if self.depth not in DEPTHS:
+            raise UsageError(unknown("depth", self.depth, DEPTHS))
+        if self.paths and self.only == "probes":
+            raise UsageError("--only probes leaves out the case files that were named")
+
+    @property
+    def probes_all(self) -> bool:
+        """Whether each kernel of the chosen ops gets all its probes, if not in this shard."""
+        return not (self.paths or self.only == "cases" or self.keyword or self.ids)
+
+    def check_ops(self, catalogue: Catalogue) -> None:
+        for op in self.ops:
+            if op not in catalogue:
+                raise UsageError(unknown("op", op, catalogue))
+
+    def admits(self, case: Case) -> bool:
+        return (
+            (not self.ops or case.op in self.ops)
+            and (not self.ids or case.id in self.ids)
+            and (not self.keyword or self.keyword.casefold() in case.id.casefold())
+        )
+
+    def in_shard(self, case: Case) -> bool:
+        number, shards = self.shard
+        return shards == 1 or seed_for(case.id) % shards == number - 1
+
+
+class WrittenCases:
+    """The selected cases of the named files, or else of the bundled ones. Raises CaseFileError."""
+
+    def __init__(self, selection: Selection, catalogue: Catalogue = OPS) -> None:
+        self._selection = selection
+        self.counts: Counter[Op] = Counter()  # for each op with selected cases, those in this shard
+        self.ids: dict[str, Op] = {}  # of the cases that were asked for by id
+        self.sources: set[str] = set()  # the case files, and the .npy files that they read
+        paths = selection.paths or (bundled_files() if selection.only != "probes" else ())
+        self._files = validate(paths, self._note)
+        self.sources |= {str(file.path) for file in self._files}
+
+    def _note(self, case: Case) -> bool:
+        if not self._selection.admits(case):
+            return False
+        if self._selection.ids:
+            self.ids[case.id] = case.declaration
+        for spec in (*case.inputs.values(), case.grad):
+            if spec and spec.file:
+                self.sources.add(spec.file)
+        self.counts[case.declaration] += (here := self._selection.in_shard(case))
+        return here
+
+    def __iter__(self) -> Iterator[Case]:
+        return filter(self._selection.in_shard, filter(self._selection.admits, itertools.chain(*self._files)))
+
+
+def read_early(selection: Selection, targets: Sequence[Target]) -> WrittenCases | None:
+    """Read the cases while the backends load, so that a mistake shows without a wait.
+
+    Gives None if they may be about an op that one of the backends is yet to declare.
+    """
+    if all(target.bundled for target in targets):
+        selection.check_ops(OPS)
+        return WrittenCases(selection)
+    try:
+        return WrittenCases(selection)
+    except CaseFileError:
+        if mistakes := [one for path in case_files(selection.paths) for one in read_documents(path)[1]]:
+            raise CaseFileError(mistakes) from None
+        return None
+
+
+class Suite:
+    """The cases of a selection on the backends of a session. `early` is from `read_early`."""
+
+    def __init__(self, selection: Selection, session: Session, early: WrittenCases | None = None) -> None:
+        self.selection, self.session = selection, session
+        selection.check_ops(session.catalogue)
+        readers = session.by_catalogue() if selection.paths else [(OPS, session.backends)]
+        self._written = [
+            (early if early and not catalogue.own else WrittenCases(selection, catalogue), backends)
+            for catalogue, backends in readers
+        ]
+        # Unlike the cases of a matrix, these are few enough to keep.
+        self._generated = list(filter(selection.admits, self._generate()))
+
+    def __iter__(self) -> Iterator[Case]:
+        """Each selected case, with `backends` set to those that it runs on."""
+        for written, backends in self._written:
+            takers = {op: self._takers(op, backends) for op in written.counts}
+            for case in written:
+                if len(names := takers[case.declaration]) == len(self.session.backends):
+                    yield case
+                elif names:
+                    yield replace(case, backends=names)
+        yield from filter(self.selection.in_shard, self._generated)
+
+    def count(self) -> int:
+        """How many results a finished run holds. Raises UsageError for a name that selects nothing."""
+        ops, ids = {case.op for case in self._generated}, {case.id for case in self._generated}
+        count = sum(len(case.backends or ()) for case in self._generated if self.selection.in_shard(case))
+        for written, backends in self._written:
+            takers = {op: len(self._takers(op, backends)) for op in written.counts}
+            ops |= {op.name for op in takers if takers[op]}
+            ids |= {one for one, op in written.ids.items() if takers[op]}
+            count += sum(number * takers[op] for op, number in written.counts.items())
+        idle = [f"the id {shown(one)}" for one in self.selection.ids if one not in ids]
+        idle += [f"the op {op}" for op in self.selection.ops if op not in ops]
+        if idle or not ops:
+            which = f" by {idle[0]}" if idle else ""
+            raise UsageError(
+                f"no case is selected{which} for these backends; `opconform list cases` shows the ids"
+            )
+        return count
+
+    def digest(self) -> str:
+        """Of the files that hold the cases. All shards of a run have the same."""
+        return digest_files({path for written, _ in self._written for path in written.sources}) or "probes"
+
+    def _takers(self, op: Op, backends: Sequence[Backend]) -> frozenset[str]:
+        def takes(backend: Backend) -> bool:
+            if op.name in backend.ops:
+                return backend.ops[op.name] == op
+            # Nobody wants to hear that their file of two kernels lacks the other bundled ops.
+            return bool(self.selection.paths) or not backend.target.kernels
+
+        return frozenset(backend.name for backend in backends if takes(backend))
+
+    def _generate(self) -> Iterator[Case]:
+        selection, backends = self.selection, self.session.backends
+        if selection.only != "probes":
+            yield from _minimal_cases(backends, own_only=bool(selection.paths))
+        for op, takers in by_op(backends, selection.ops).items():
+            ids = [one for one in selection.ids if one.startswith(f"{op.name}/")]
+            if any("/fuzz-" in one for one in ids):
+                from opconform.generation.fuzzing.rounds import cases_by_id
+
+                yield from cases_by_id(ids, takers)
+            if not selection.paths and selection.only != "cases" and (ids or not selection.ids):
+                yield from self._probes(op, takers)
+
+    def _probes(self, op: Op, backends: Sequence[Backend]) -> Iterator[Case]:
+        from opconform.generation.probes import probe_cases
+
+        depth, seed = self.selection.depth, self.selection.seed
+
+        def from_worker(backend: str, scope: Scope) -> list[Case] | None:
+            if not scope.conditional:
+                return None
+            [cases] = distribute(_fitted_probes, [(backend, scope, depth, seed)], self.session, 1)
+            return cases
+
+        scopes = {backend.name: backend.scopes(op) for backend in backends}
+        return probe_cases(scopes, op.name, depth, seed, from_worker)
+
+
+def _fitted_probes(
+    runner: Runner, backends: Sequence[Backend], item: tuple[str, Scope, str, int]
+) -> Iterator[list[Case]]:
+    """Probes are fitted to a kernel's `supports`, which exists only in its worker."""
+    name, scope, depth, seed = item
+    backend = next(one for one in backends if one.name == name)
+    [reply] = runner.worker(backend.target).run(backend.adapter, [(scope, depth, seed)], "probes")
+    if reply.kind != "answer":
+        raise UsageError(f"{name}: `supports` of {scope.kernel} failed as probes were made: {reply.message}")
+    yield reply.cases
+
+
+def digest_files(paths: Iterable[str | Path]) -> str:
+    digests = []
+    for path in paths:
+        with open(path, "rb") as file:
+            digests.append(hashlib.file_digest(file, "sha256").hexdigest())
+    return "".join(sorted(digests))
+
+
+def _minimal_cases(backends: Sequence[Backend], own_only: bool) -> Iterator[Case]:
+    """The case of each known fault, which tells whether the fault is still there."""
+    cases: dict[tuple[str, Op], Case] = {}
+    for backend in backends:
+        for fault in backend.own_faults if own_only else backend.known:
+            key = fault.case.id, fault.case.declaration
+            names = cases[key].backends if key in cases else None
+            cases[key] = replace(fault.case, backends=frozenset({backend.name, *(names or ())}))
+    yield from cases.values()
+
+
+def batches(cases: Iterable[Case]) -> Iterator[list[Case]]:
+    """Batches small enough that a runner can hold all their inputs and expectations."""
+    batch: list[Case] = []
+    held = 0
+    for case in cases:
+        elements = sum([math.prod(spec.shape) for spec in case.inputs.values() if spec.layout != "coo"])
+        if batch and (len(batch) == _BATCH_CASES or held + elements > _BATCH_ELEMENTS):
+            yield batch
+            batch, held = [], 0
+        batch.append(case)
+        held += elements
+    if batch:
+        yield batch
