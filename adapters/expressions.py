@@ -87,19 +87,22 @@ class ExpressionAdapter(Adapter):
 
     def load(self, name: str, call: Call) -> str:
         """The expression with which a script makes the library's tensor for an input, "out" or "grad"."""
-        return f"to_library(arrays[{name!r}])"
+        shared = call.out.input if name == "out" and call.out else None
+        return shared or f"to_library(arrays[{name!r}])"
 
     def loads(self, call: Call) -> dict[str, str]:
         """Each tensor that `run_on` gets, by name, with the expression that makes it in a script."""
-        names = [*call.inputs, *["out"] * bool(call.out), *["grad"] * bool(call.grad)]
-        return {name: self.load(name, call) for name in names}
+        return {name: self.load(name, call) for name in [*call.tensors, *["out"] * bool(call.out)]}
 
     def refuses(self, error: Exception) -> bool:
         return is_refusal(error)
 
     def run(self, call: Call, memory: dict[str, Placed]) -> Answer:
         to_library = self.namespace["to_library"]
-        return self.run_on(call, {name: to_library(placed.stored) for name, placed in memory.items()})
+        tensors = {name: to_library(placed.stored) for name, placed in memory.items()}
+        if call.out and call.out.input:
+            tensors["out"] = tensors[call.out.input]
+        return self.run_on(call, tensors)
 
     def run_on(self, call: Call, tensors: Mapping[str, Any]) -> Answer:
         """Run the line on the library's own tensors, named as in `memory`."""

@@ -1,25 +1,33 @@
 """The memory that a library gets: each tensor in its layout, with poison around it and in its gaps."""
 
+import errno
 import functools
 import math
+import mmap
+import sys
 import zlib
 
 import numpy as np
 
-from opconform.reference import OPS, Call, Destination, Tensor
+from opconform.reference import Call, Destination, Tensor
 from opconform.reference.model.call import Shape
 from opconform.reference.model.dtypes import FLOATS, NUMPY, RANGES, Array
 from opconform.reference.model.layouts import (
     BLOCKS,
+    SLICES,
     allocated_shape,
     blocked_shape,
     element_strides,
     from_blocks,
     to_blocks,
 )
+from opconform.reference.model.placement import extent, far_axes, offsets, strides_problem
 from opconform.reference.model.records import record
+from opconform.reference.op import Op, Stray
 
 GUARD = 64  # elements before and after a tensor; a multiple of 16 bytes, so that alignment is kept
+WRAP = 2**31  # an offset that wrapped in 32 bits lands at most so many elements before its tensor
+_MAP_NORESERVE = 0x4000 if sys.platform == "linux" else 0  # `mmap` has it from Python 3.13
 
 # What a destination holds before the call. The floats are NaNs with a payload that no arithmetic makes.
 _UNWRITTEN = {"float16": 0x7E5A, "bfloat16": 0x7FDA, "float32": 0x7FDA5A5A, "float64": 0x7FFA5A5A5A5A5A5A}
@@ -40,6 +48,8 @@ class Placed:
     dtype: str
     shape: Shape
     layout: str
+    # Of a buffer that is mostly untouched virtual memory, the only parts that may be read or copied.
+    windows: tuple[slice, ...] | None = None
 
     def read(self) -> Array:
         """The values in logical order."""
@@ -48,41 +58,99 @@ class Placed:
     def write(self, values: Array) -> None:
         self.stored[...] = to_blocks(values, self.layout) if self.layout in BLOCKS else values
 
+    def watched(self) -> list[Array]:
+        """The parts of the buffer that hold the tensor and its poison."""
+        return [self.buffer] if self.windows is None else [self.buffer[part] for part in self.windows]
+
     def checksum(self) -> int:
-        return zlib.crc32(self.buffer)  # type: ignore[arg-type]  # NumPy's stubs have buffers from Python 3.12
+        total = 0
+        for part in self.watched():
+            total = zlib.crc32(part, total)  # type: ignore[arg-type]  # NumPy's stubs have buffers from 3.12
+        return total
+
+
+@record
+class _Geometry:
+    shape: Shape  # as stored
+    strides: Shape
+    byte_strides: Shape
+    offset: int
+    length: int  # of the buffer
+    windows: tuple[slice, ...] | None
 
 
 @functools.lru_cache(4096)
-def _geometry(shape: Shape, layout: str, width: int) -> tuple[Shape, Shape, Shape, int, int]:
-    """The stored shape, its strides in elements and in bytes, its offset, and the length of the buffer."""
-    stored = allocated_shape(shape)
+def _geometry(shape: Shape, layout: str, given: Shape | None, width: int) -> _Geometry:
+    shape = allocated_shape(shape)
     if layout in BLOCKS:
-        stored = blocked_shape(stored, layout)
-    strides = element_strides(stored, layout)
-    extent = 1 + sum([(size - 1) * stride for size, stride in zip(stored, strides, strict=True)])
-    offset = GUARD + (layout == "offset")
-    length = offset + (extent if math.prod(stored) else 0) + GUARD
-    return stored, strides, tuple([stride * width for stride in strides]), offset, length
+        shape = blocked_shape(shape, layout)
+    strides, size = element_strides(shape, layout, given), math.prod(shape)
+    byte_strides, offset = tuple([stride * width for stride in strides]), GUARD + (layout == "offset")
+    if far := far_axes(shape, strides):
+        if problem := strides_problem(shape, layout, given):
+            raise MemoryError(problem)
+        offset += WRAP
+        windows = _windows(shape, strides, far, width, offset)
+        return _Geometry(shape, strides, byte_strides, offset, windows[-1].stop, windows)
+    # A kernel that misreads the strides must find poison, and not whatever follows on the heap.
+    misread = size * (SLICES if layout == "sliced" else 1)
+    if given and 1 in shape:
+        misread = max(misread, min(size * max(given), 1 << 16))
+    return _Geometry(
+        shape, strides, byte_strides, offset, offset + max(extent(shape, strides), misread) + GUARD, None
+    )
 
 
-def _allocate(dtype: str, shape: Shape, layout: str, poison: Array, room: int = 0) -> Placed:
+def _windows(
+    shape: Shape, strides: Shape, far: tuple[int, ...], width: int, offset: int
+) -> tuple[slice, ...]:
+    """Around each row, and wherever its offset lands that wrapped in 32 bits, as elements or as bytes."""
+    starts = offsets(tuple([shape[axis] for axis in far]), tuple([strides[axis] for axis in far])).ravel()
+    wrapped = [
+        (starts * unit).astype(kind).astype(np.int64) // unit for unit in (1, width) for kind in ("i4", "u4")
+    ]
+    length = extent(tuple([1 if axis in far else size for axis, size in enumerate(shape)]), strides)
+    places = sorted(set(np.concatenate([starts, *wrapped]).tolist()))
+    return tuple([slice(offset + place - GUARD, offset + place + length + GUARD) for place in places])
+
+
+def untouched(length: int, dtype: np.dtype[np.generic]) -> Array:
+    """Zeros that take memory only page by page, as they are written. Raises MemoryError."""
+    try:
+        pages = mmap.mmap(-1, length * dtype.itemsize, mmap.MAP_PRIVATE | _MAP_NORESERVE)
+    except OSError as error:
+        if error.errno == errno.ENOMEM:
+            raise MemoryError from error
+        raise
+    if sys.platform == "linux":
+        pages.madvise(mmap.MADV_DONTDUMP)
+    return np.frombuffer(pages, dtype)
+
+
+def _allocate(
+    dtype: str, shape: Shape, layout: str, strides: Shape | None, poison: Array, room: int = 0
+) -> Placed:
     width = poison.itemsize
-    stored_shape, strides, byte_strides, offset, length = _geometry(shape, layout, width)
-    buffer = np.empty(length + room, NUMPY[dtype])
-    buffer.view(poison.dtype).fill(poison)
-    stored: Array = np.ndarray(stored_shape, buffer.dtype, buffer, offset * width, byte_strides)
-    return Placed(buffer, stored, offset, strides, dtype, shape, layout)
+    at = _geometry(shape, layout, strides, width)
+    if at.windows is None:
+        buffer = np.empty(at.length + room, NUMPY[dtype])
+        buffer.view(poison.dtype).fill(poison)
+    else:
+        buffer = untouched(at.length, NUMPY[dtype])
+        for window in at.windows:
+            buffer[window].view(poison.dtype).fill(poison)
+    stored: Array = np.ndarray(at.shape, buffer.dtype, buffer, at.offset * width, at.byte_strides)
+    return Placed(buffer, stored, at.offset, at.strides, dtype, shape, layout, at.windows)
 
 
 @functools.cache
-def _stray_value(op: str, dtype: str) -> Array:
-    traits = OPS[op].traits
-    if traits.stray == "zero":
+def _stray_value(stray: Stray, skips_nan: bool, dtype: str) -> Array:
+    if stray == "zero":
         value: float = 0
     elif dtype in FLOATS:
-        value = (24576 if traits.stray == "large" else -24576) if traits.skips_nan else math.nan
+        value = (24576 if stray == "large" else -24576) if skips_nan else math.nan
     else:
-        value = RANGES[dtype][traits.stray == "large"]
+        value = RANGES[dtype][stray == "large"]
     return np.array(value, NUMPY[dtype])
 
 
@@ -93,9 +161,10 @@ def unwritten_bits(dtype: str) -> Array:
     return np.array(_UNWRITTEN.get(dtype, int.from_bytes(b"\x5a" * width, "little")), f"u{width}")
 
 
-def place_input(tensor: Tensor, op: str) -> Placed:
+def place_input(tensor: Tensor, op: Op) -> Placed:
     shape = tensor.values.shape if tensor.layout == "coo" else tensor.shape
-    placed = _allocate(tensor.dtype, shape, tensor.layout, _stray_value(op, tensor.dtype))
+    poison = _stray_value(op.stray, op.skips_nan, tensor.dtype)
+    placed = _allocate(tensor.dtype, shape, tensor.layout, tensor.strides, poison)
     if placed.stored.size:
         placed.write(tensor.values)
     return placed
@@ -104,23 +173,21 @@ def place_input(tensor: Tensor, op: str) -> Placed:
 def place_destination(out: Destination, room: int = 0) -> Placed:
     """`room` lengthens the guard after it by that many elements."""
     assert out.dtype is not None and out.shape is not None
-    return _allocate(out.dtype, out.shape, out.layout, unwritten_bits(out.dtype), room)
+    return _allocate(out.dtype, out.shape, out.layout, out.strides, unwritten_bits(out.dtype), room)
 
 
 def place(call: Call) -> dict[str, Placed]:
-    """Each input by name, and "out" and "grad" if the call has them."""
-    memory = {name: place_input(tensor, call.op) for name, tensor in call.inputs.items()}
-    if call.out:
-        memory["out"] = place_destination(call.out)
-    if call.grad:
-        memory["grad"] = place_input(call.grad, call.op)
+    """Each of `call.tensors`, and "out" if the call has a destination. That may be an input's own entry."""
+    memory = {name: place_input(tensor, call.declaration) for name, tensor in call.tensors.items()}
+    if out := call.out:
+        memory["out"] = memory[out.input] if out.input else place_destination(out)
     return memory
 
 
 def decoy_values(call: Call) -> dict[str, Array]:
-    """For `call.repeat`: what the inputs hold in the first call. Every element differs from the real one."""
+    """For `call.repeat`: what the data inputs hold in the first call. No element is the real one."""
     return {
         name: np.asarray(tensor.values != 1).astype(tensor.values.dtype)
         for name, tensor in call.inputs.items()
-        if name != "index" and tensor.values.size
+        if tensor.values.size and call.declaration.signature.input(name).is_data
     }

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import torch
 
-from opconform.adapters.contract import Answer, Unavailable, refusals
+from opconform.adapters.contract import Answer, CannotRun, Unavailable, refusals
 from opconform.adapters.expressions import ExpressionAdapter, differentiated, leaf_names, variable
 from opconform.adapters.memory import Placed
 from opconform.reference import Call, Tensor
@@ -50,7 +50,8 @@ class TorchMemory:
 
     Each has its layout's strides and storage offset, and requires a gradient if the call asks for one.
     On the CPU it shares the harness's buffer. On a GPU the whole buffer goes over, poison included, and
-    comes back at the end of the block, so that the harness sees every write.
+    comes back at the end of the block, so that the harness sees every write. Of a `far` tensor's buffer,
+    only the parts near its rows do. A destination that is an input is the very same tensor.
     """
 
     _first: "TorchMemory | None" = None  # of a repeated call, until the second has taken it
@@ -78,7 +79,9 @@ class TorchMemory:
                 copy.copy_(host)
             torch.autograd.graph.increment_version(list(self._views.values()))
         else:
-            self._views = {name: self._view(placed) for name, placed in self._memory.items()}
+            distinct = {id(placed): placed for placed in self._memory.values()}
+            views = {key: self._view(placed) for key, placed in distinct.items()}
+            self._views = {name: views[id(placed)] for name, placed in self._memory.items()}
             TorchMemory._first = self if call.repeat else None
         tensors = dict(self._views)
         for name in self._leaves:
@@ -105,14 +108,24 @@ class TorchMemory:
         else:
             buffer = torch.from_numpy(placed.buffer)
         if self._device != "cpu":
-            # As bytes, because a copy of bools would turn their poison into ones.
-            host = buffer.view(torch.uint8)
-            copy = host.to(self._device, copy=True)
-            self._copies.append((host, copy))
-            buffer = copy.view(buffer.dtype)
+            buffer = self._on_device(buffer, placed.windows or (slice(None),))
         view = buffer.as_strided(placed.stored.shape, placed.strides, placed.offset)
+        if placed.windows:
+            # Autograd and Dynamo would give a view's whole base a gradient or a copy.
+            view = view.new_empty(0).set_(view.untyped_storage(), placed.offset, view.shape, placed.strides)
         # The guards around it share its storage, but a simulated kernel has no business there.
         return confine(view) if "triton" in sys.modules and self._device == "cpu" else view
+
+    def _on_device(self, buffer: torch.Tensor, windows: Sequence[slice]) -> torch.Tensor:
+        try:
+            moved = torch.empty_like(buffer, device=self._device)
+        except torch.OutOfMemoryError as error:
+            raise CannotRun("the GPU has too little memory for its inputs") from error
+        for window in windows:
+            # As bytes, because a copy of bools would turn their poison into ones.
+            host, copy = buffer[window].view(torch.uint8), moved[window].view(torch.uint8)
+            self._copies.append((host, copy.copy_(host)))
+        return moved
 
 
 def _may_resize(call: Call) -> bool:

@@ -76,6 +76,7 @@ class Case:
     note: str = ""
     backends: frozenset[str] | None = None  # the backends it is meant for; None is all
     declaration: Op = field(default=BY_NAME, repr=False)
+    spread: int = 0  # as in a `Call`
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "declaration", declaration_of(self.op, self.declaration))

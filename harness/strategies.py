@@ -42,14 +42,14 @@ def calls(
         expectation = expect(build_call(case))
         call = expectation.call
         hypothesis.assume(expectation.outputs and not scope.excludes(call))
-        inputs = {name: _laid_out(tensor, op) for name, tensor in call.inputs.items()}
-        return replace(call, inputs=inputs, grad=call.grad and _laid_out(call.grad, op), repeat=False)
+        inputs = {name: _laid_out(tensor, call) for name, tensor in call.inputs.items()}
+        return replace(call, inputs=inputs, grad=call.grad and _laid_out(call.grad, call), repeat=False)
 
     return valid_calls()
 
 
-def _laid_out(tensor: Tensor, op: str) -> Tensor:
+def _laid_out(tensor: Tensor, call: Call) -> Tensor:
     """Read-only, since the answer is judged by what the inputs hold afterwards."""
-    values = place_input(tensor, op).stored
+    values = place_input(tensor, call.declaration).stored
     values.flags.writeable = False
     return replace(tensor, values=values)

@@ -12,6 +12,7 @@ from opconform.reference.model.axes import from_rows, rows_shape
 from opconform.reference.model.call import Shape
 from opconform.reference.model.dtypes import NUMPY, Array, convert
 from opconform.reference.model.layouts import allocated_shape
+from opconform.reference.model.placement import owners, strides_problem
 
 _local = threading.local()
 
@@ -46,6 +47,14 @@ def _filled(spec: TensorSpec, shape: Shape) -> Array:
     return from_rows(convert(values, spec.dtype), shape, axes)
 
 
+def _shared(values: Array, spec: TensorSpec, strides: Shape) -> Array:
+    """Elements that share memory hold the value of the first of them, and setting one sets all."""
+    first, flat = owners(values.shape, strides), values.flatten()
+    for index, value in spec.set:
+        flat[first[index]] = convert(np.array(value), spec.dtype)
+    return np.asarray(flat[first])
+
+
 def build_tensor(spec: TensorSpec) -> Tensor:
     shape = allocated_shape(spec.shape)
     if spec.indices is not None:
@@ -58,7 +67,9 @@ def build_tensor(spec: TensorSpec) -> Tensor:
         values = loaded.astype(NUMPY[spec.dtype], copy=False).reshape(shape)
     else:
         values = _filled(spec, (1, *shape[1:]) if repeats else shape)
-    if spec.set:
+    if spec.strides is not None and not strides_problem(shape, spec.layout, spec.strides):
+        values, repeats = _shared(np.broadcast_to(values, shape), spec, spec.strides), False
+    elif spec.set:
         values = values.copy()
         for index, value in spec.set:
             # The slices of a broadcast tensor are one piece of memory, so setting one sets all.
@@ -80,7 +91,10 @@ def build_tensor(spec: TensorSpec) -> Tensor:
 def build_call(case: Case) -> Call:
     inputs = {name: build_tensor(spec) for name, spec in case.inputs.items()}
     grad = build_tensor(case.grad) if case.grad else None
-    return Call(case.op, inputs, case.args, case.out, grad, case.repeat, declaration=case.declaration)
+    declaration, spread = case.declaration, case.spread
+    return Call(
+        case.op, inputs, case.args, case.out, grad, case.repeat, declaration=declaration, spread=spread
+    )
 
 
 def _written_out(tensor: Tensor) -> TensorSpec:
@@ -107,4 +121,5 @@ def case_of(call: Call, case_id: str) -> Case:
         _written_out(call.grad) if call.grad else None,
         call.repeat,
         declaration=call.declaration,
+        spread=call.spread,
     )

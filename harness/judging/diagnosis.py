@@ -163,7 +163,7 @@ def _past_the_end(evidence: _Evidence) -> Iterator[str]:
     if evidence.axes == (x.ndim - 1,) and np.isfinite(evidence.got[evidence.wrong]).any():
         for length in sorted({-(-x.shape[-1] // block) * block for block in _BLOCKS[1:8]} - {x.shape[-1]}):
             places = strided_offsets((*x.shape[:-1], length), element_strides(x.shape, x.layout))
-            if evidence.would_be_right(with_tensors(call, {"x": read_at(x, call.op, places)})):
+            if evidence.would_be_right(with_tensors(call, {"x": read_at(x, call, places)})):
                 yield "reads past the end of a row"
 
 

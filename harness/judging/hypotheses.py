@@ -66,9 +66,9 @@ def offsets(shape: Shape, layout: str) -> Array:
     return from_blocks(np.arange(math.prod(stored)).reshape(stored))[:, : shape[1]]
 
 
-def read_at(tensor: Tensor, op: str, places: Array) -> Tensor:
+def read_at(tensor: Tensor, call: Call, places: Array) -> Tensor:
     """What a kernel finds at these offsets in the tensor's memory, where poison surrounds it."""
-    placed = place_input(tensor, op)
+    placed = place_input(tensor, call.declaration)
     values = np.asarray(placed.buffer.take(placed.offset + places, mode="clip"))
     return Tensor(values, tensor.dtype, places.shape)
 
@@ -82,7 +82,7 @@ def strides_ignored(call: Call) -> Iterator[Call]:
         true, packed = (tuple(element_strides(tensor.shape, one)) for one in (tensor.layout, "contiguous"))
         for strides in dict.fromkeys((packed, (*true[:-1], 1), (*packed[:-1], true[-1]))):
             if strides != true:
-                misread = read_at(tensor, call.op, strided_offsets(tensor.shape, strides))
+                misread = read_at(tensor, call, strided_offsets(tensor.shape, strides))
                 yield with_tensors(call, {name: misread})
 
 

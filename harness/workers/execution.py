@@ -11,11 +11,12 @@ import numpy as np
 from opconform.adapters.contract import Adapter, Answer, CannotRun, Fault, Refusal, Unsupported
 from opconform.adapters.exceptions import said
 from opconform.adapters.memory import Placed, decoy_values, place, unwritten_bits
-from opconform.reference import Call, Tensor
+from opconform.reference import Call
 from opconform.reference.model.dtypes import NUMPY, dtype_name
 from opconform.reference.model.layouts import BLOCKS, from_blocks
 from opconform.simulator import errors as simulator
 from opconform.simulator import simulate
+from opconform.workers.headroom import within_available_memory
 from opconform.workers.wire import LARGE, Reply
 
 # A launch can go on after one of these, so its values are judged too.
@@ -51,7 +52,10 @@ def _attempt(adapter: Adapter, call: Call, strict: bool = True) -> Reply:
     except MemoryError:
         return Reply("not-run", "there is not enough memory for its inputs")
     try:
-        return _answer(adapter, call, memory)
+        if not any(placed.windows for placed in memory.values()):
+            return _answer(adapter, call, memory)
+        with within_available_memory():
+            return _answer(adapter, call, memory)
     except simulator.KernelFault as fault:
         cause = f"{fault.cause} at {Path(fault.file).name}:{fault.line}"
         kind = next((kind for base, kind in _SURVIVABLE.items() if isinstance(fault, base)), None)
@@ -61,7 +65,10 @@ def _attempt(adapter: Adapter, call: Call, strict: bool = True) -> Reply:
         with simulate(allow=_SURVIVABLE):
             return Reply(kind, str(fault), _attempt(adapter, call, strict=False).outputs, cause=cause)
     except Exception as error:
-        return _reply_to(error, adapter)
+        reply = _reply_to(error, adapter)
+        if reply.kind == "refusal" and call.result and call.out and call.out.input:
+            return Reply("unsupported", "refuses a destination that is an input", spent=reply.spent)
+        return reply
 
 
 def _reply_to(error: Exception, adapter: Adapter) -> Reply:
@@ -89,23 +96,20 @@ def _answer(adapter: Adapter, call: Call, memory: dict[str, Placed]) -> Reply:
         # A copy, since the library may use that memory again before the reply is sent.
         shared = output.nbytes < LARGE or "out" in memory or name in memory or answer.overwritten
         outputs[name] = np.array(output) if shared else np.asarray(output)
-    _restore(call, memory, answer.overwritten)  # so that only what lies around them counts as damage
+    # So that only what lies around them counts as damage.
+    _restore(call, memory, answer.overwritten)
+    if call.out and call.out.input:
+        _restore(call, memory, [call.out.input])
     damage = _damage(call, answer, memory, checksums)
     return (
         replace(damage, outputs=outputs) if damage else Reply("answer", "", outputs, bypassed=answer.bypassed)
     )
 
 
-def _given(call: Call, name: str) -> Tensor:
-    tensor = call.grad if name == "grad" else call.inputs[name]
-    assert tensor
-    return tensor
-
-
 def _restore(call: Call, memory: Mapping[str, Placed], names: Collection[str]) -> None:
     for name in names:
         if memory[name].stored.size:
-            memory[name].write(_given(call, name).values)
+            memory[name].write(call.tensors[name].values)
 
 
 def account(error: BaseException) -> str:
@@ -123,8 +127,9 @@ def _call_on_other_values(adapter: Adapter, call: Call, memory: dict[str, Placed
     for name, values in decoy_values(call).items():
         memory[name].write(values)
     adapter.run(call, dict(memory))
-    _restore(call, memory, memory.keys() - {"out"})
-    if out := memory.get("out"):
+    _restore(call, memory, call.tensors)
+    if call.out and not call.out.input:
+        out = memory["out"]
         poison = unwritten_bits(out.dtype)
         out.stored.view(poison.dtype).fill(poison)
 
@@ -132,14 +137,14 @@ def _call_on_other_values(adapter: Adapter, call: Call, memory: dict[str, Placed
 def _damage(call: Call, answer: Answer, memory: dict[str, Placed], checksums: dict[str, int]) -> Reply | None:
     for name, checksum in checksums.items():
         if memory[name].checksum() != checksum:
-            if memory[name].read().tobytes() != _given(call, name).values.tobytes():
+            if memory[name].read().tobytes() != call.tensors[name].values.tobytes():
                 return Reply("input-changed", f"the call changed its input {name}")
             return Reply("out-of-bounds", f"the call wrote to memory beside its input {name}", spent=True)
     for name, layout in answer.layouts.items():
         asked = call.out if name == "out" else call.inputs[name]
         if asked and asked.layout not in (layout, "any"):
             return Reply("layout", f"the library reports {name} as {layout}, not {asked.layout}")
-    out = memory.get("out")
+    out = None if call.out and call.out.input else memory.get("out")
     damage = _destination_damage(out) if out and call.result and out.shape == call.result.shape else None
     if call.grad:
         # What the adapter placed for the backward pass. An unwritten element there is judged as a NaN.
@@ -166,6 +171,6 @@ def _damage_around(out: Placed, name: str) -> Reply | None:
         return Reply("layout", f"the padding of the blocked {name} is not zero")
     poison = unwritten_bits(out.dtype)
     out.stored.view(poison.dtype).fill(poison)
-    if np.count_nonzero(out.buffer.view(poison.dtype) != poison):
+    if any(np.count_nonzero(part.view(poison.dtype) != poison) for part in out.watched()):
         return Reply("out-of-bounds", f"the call wrote to memory beside its {name}", spent=True)
     return None

@@ -75,7 +75,7 @@ class Destination:
     layout: str = "contiguous"
     dynamic: Literal["bounded", "unbounded"] | None = None
     strides: Shape | None = None
-    input: str | None = None  # the input whose memory it is
+    input: str | None = None  # the input whose memory it is; a `Call` takes all else from that input
 
 
 @record
@@ -92,11 +92,26 @@ class Call:
     declaration: "Op" = field(default=BY_NAME, repr=False)
     # The upstreams of the float outputs after the one that `grad` is for, by output. The engine makes them.
     later_grads: Mapping[str, Tensor] = field(default_factory=dict)
+    # If not 0, the first input's first dimension has this size for the library. The rows that the tensors
+    # hold lie spread over it, with zeros between them, and only those rows are judged.
+    spread: int = 0
     x: Tensor = field(init=False, repr=False, compare=False)  # the first input
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "x", next(iter(self.inputs.values())))
         object.__setattr__(self, "declaration", declaration_of(self.op, self.declaration))
+        if self.out and (shared := self.inputs.get(self.out.input or "")):
+            out = Destination(shared.dtype, shared.shape, shared.layout, None, shared.strides, self.out.input)
+            object.__setattr__(self, "out", out)
+
+    @property
+    def tensors(self) -> dict[str, Tensor]:
+        """All that the library reads: each input, "grad", and "upstream.NAME" for a later output."""
+        tensors = dict(self.inputs)
+        if self.grad:
+            tensors["grad"] = self.grad
+            tensors |= {f"upstream.{name}": tensor for name, tensor in self.later_grads.items()}
+        return tensors
 
     @property
     def shapes(self) -> dict[str, Shape]:

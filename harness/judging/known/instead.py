@@ -124,7 +124,7 @@ def _layouts_mixed_up(scene: Scene, reads: bool, writes: bool) -> Iterator[Readi
 
     for taken in layouts:
         misread = {
-            name: read_at(one, call.op, offsets(one.shape, taken))
+            name: read_at(one, call, offsets(one.shape, taken))
             for name, one in tensors.items()
             if reads and one.layout != taken and one.size and has(taken, one.ndim)
         }
