@@ -21,9 +21,9 @@ from opconform.reference import OPS, Expectation
 from opconform.reference.model.dtypes import Array
 from opconform.reports.results import Result
 from opconform.running.backends import Backend, Criteria
-from opconform.running.session import Session, Settings
 from opconform.running.runner import expectation_on
-from opconform.running.suite import Suite, Selection
+from opconform.running.session import Session, Settings
+from opconform.running.suite import Selection, Suite
 from opconform.workers.targets import find_target
 from opconform.workers.wire import Reply
 

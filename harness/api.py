@@ -25,9 +25,9 @@ from opconform.reports.results import FAILING, Header, Result
 from opconform.reports.success import succeeded
 from opconform.reports.text import explain, facts
 from opconform.running.backends import Criteria
-from opconform.running.session import Session, Settings
 from opconform.running.header import make_header
-from opconform.running.suite import Suite, Selection, batches
+from opconform.running.session import Session, Settings
+from opconform.running.suite import Selection, Suite, batches
 from opconform.subjects import Subject, targets_of
 from opconform.tolerance import parse_tolerance
 from opconform.workers.wire import Reply
@@ -92,7 +92,9 @@ def check(
         Session(targets, settings) as session,
     ):
         declared = sorted({op for backend in session.backends for op in backend.ops})
-        suite = Suite(selection if selection.ops or selection.paths else replace(selection, ops=declared), session)
+        suite = Suite(
+            selection if selection.ops or selection.paths else replace(selection, ops=declared), session
+        )
         header = make_header(session, selection, suite.count())
         results: list[Result] = []
         for batch in batches(suite):
@@ -120,7 +122,10 @@ def assert_result(
     __tracebackhide__ = True
     named = got if isinstance(got, Mapping) else {call.declaration.outputs[0]: got}
     scope = Scope(call.op, outputs=call.declaration.outputs[:1])
-    route, trial = Criteria(scope, dialect or {}, parse_tolerance(tolerance)), PreparedCase(case_of(call, call.op))
+    route, trial = (
+        Criteria(scope, dialect or {}, parse_tolerance(tolerance)),
+        PreparedCase(case_of(call, call.op)),
+    )
     expectation, result = trial.expectation(route.dialect), trial.blank("")
     if expectation.undefined:
         raise UsageError(f"{result.call} has no defined answer: {expectation.undefined}")

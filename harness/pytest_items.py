@@ -1,5 +1,6 @@
 """Case files as pytest collectors, with one test for each case and backend."""
 
+import functools
 import itertools
 import time
 from collections.abc import Iterator
@@ -21,9 +22,9 @@ from opconform.reports.results import FAILING, Header, Result
 from opconform.reports.success import succeeded
 from opconform.reports.text import explain, printable
 from opconform.running.backends import Backend
-from opconform.running.session import Session, Settings
 from opconform.running.header import make_header
 from opconform.running.runner import BatchOptions, make_trial
+from opconform.running.session import Session, Settings
 from opconform.running.suite import Selection, batches
 from opconform.workers.targets import find_targets
 
@@ -137,10 +138,13 @@ class CaseFile(pytest.File):
         if not self.path.name.endswith(CASES_SUFFIX):
             raise self.CollectError(f"{self.path}: rename the file to end in {CASES_SUFFIX}")
         try:
+            session = _shared(self.config).session
             tests = [
-                test
-                for _catalogue, backends in _shared(self.config).session.by_catalogue()
-                for test in itertools.product(itertools.chain(*validate([self.path])), backends)
+                (case, backend)
+                for files, names in session.read(functools.partial(validate, [self.path], None))
+                for case in itertools.chain(*files)
+                for backend in session.backends
+                if backend.name in names
             ]
         except UsageError as error:
             raise self.CollectError(str(error)) from None

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from opconform.cli import options
 from opconform.errors import UsageError
 
 
@@ -14,6 +15,7 @@ def validate(
         list[Path],
         typer.Argument(metavar="PATH...", help="Case files, *.faults.yaml files, or folders of them."),
     ],
+    backends: options.Declaring = None,
 ) -> None:
     """Check case files and known-faults files, and run nothing. Exit 2 on a mistake.
 
@@ -21,6 +23,7 @@ def validate(
     Examples:
       opconform validate softmax.cases.yaml
       opconform validate cases/ mine.faults.yaml
+      opconform validate swiglu.cases.yaml -b my_kernels.py
     """
     # Starting a BLAS thread for each core would take longer than checking a small file.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
@@ -32,16 +35,18 @@ def validate(
     files = find_files(paths, CASES_SUFFIX, FAULTS_SUFFIX, mistakes=mistakes)
     faults = [file for file in files if file.name.endswith(FAULTS_SUFFIX)]
     counts = {}
-    with casefile.gathering(mistakes):
-        counts["case"] = sum(map(len, casefile.validate(file for file in files if file not in faults)))
-    if faults:
-        from opconform.judging.known import load_known
-
+    with options.catalogue_of(backends) as catalogue:
         with casefile.gathering(mistakes):
-            entries = load_known(faults)
-            counts["known fault"] = len(entries)
-            for warning in filter(None, [entry.warning for entry in entries]):
-                typer.echo(warning, err=True)
+            others = [file for file in files if file not in faults]
+            counts["case"] = sum(map(len, casefile.validate(others, None, catalogue)))
+        if faults:
+            from opconform.judging.known import load_known
+
+            with casefile.gathering(mistakes):
+                entries = load_known(faults, catalogue)
+                counts["known fault"] = len(entries)
+                for warning in filter(None, [entry.warning for entry in entries]):
+                    typer.echo(warning, err=True)
     if mistakes:
         raise casefile.CaseFileError(mistakes)
     found = " and ".join(plural(count, noun) for noun, count in counts.items() if count) or "Nothing"

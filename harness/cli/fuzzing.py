@@ -49,10 +49,10 @@ def fuzz(
         from opconform.reports.folder import REPORT_NAME
         from opconform.reports.terminal import open_console, print_ending
         from opconform.reports.text import explain, printable
-        from opconform.running.session import Session, Settings
-        from opconform.running.suite import Selection
         from opconform.running.pool import default_jobs
         from opconform.running.search import search
+        from opconform.running.session import Session, Settings
+        from opconform.running.suite import Selection
 
         selection = Selection(ops=ops or (), seed=seed, only="cases")
         settings = Settings(

@@ -24,6 +24,7 @@ def list_things(
         typer.Argument(metavar="[PATH]...", help="For cases: files or folders. [default: the bundled cases]"),
     ] = None,
     ops: options.Ops = None,
+    backends: options.Declaring = None,
 ) -> None:
     """List the backends, ops, cases or dialect switches.
 
@@ -32,17 +33,17 @@ def list_things(
       opconform list backends
       opconform list cases --op cumsum
       opconform list cases my/cases/
+      opconform list ops -b my_kernels.py
     """
     if thing is Thing.cases:
-        _list_cases(paths or (), ops or ())
+        _list_cases(paths or (), ops or (), backends)
     elif paths:
         raise typer.BadParameter("only `list cases` takes paths")
     elif thing is Thing.backends:
         _print_columns(_backend_rows())
     elif thing is Thing.ops:
-        from opconform.reference import OPS
-
-        chosen = [op for name, op in sorted(OPS.items()) if not ops or name in ops]
+        with options.catalogue_of(backends) as catalogue:
+            chosen = [op for name, op in sorted(catalogue().items()) if not ops or name in ops]
         _print_columns((op.name, str(op.signature), op.summary) for op in chosen)
     else:
         from opconform.reference import SWITCHES
@@ -50,13 +51,14 @@ def list_things(
         _print_columns((s.name, " | ".join(s.answers), s.question) for s in SWITCHES.values())
 
 
-def _list_cases(paths: Sequence[Path], ops: Sequence[str]) -> None:
+def _list_cases(paths: Sequence[Path], ops: Sequence[str], backends: Sequence[str] | None) -> None:
     from opconform.reports.text import printable
-    from opconform.running.suite import Selection, read_early
+    from opconform.running.suite import Selection, WrittenCases
 
-    cases = read_early(Selection(paths, ops), ())
-    with options.ending_with(0):
-        for case in cases or ():
+    selection = Selection(paths, ops)
+    with options.catalogue_of(backends) as catalogue, options.ending_with(0):
+        selection.check_ops(catalogue)
+        for case in WrittenCases(selection, catalogue):
             print(printable(case.id))
 
 

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from enum import StrEnum
 from pathlib import Path
@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 if TYPE_CHECKING:
+    from opconform.reference import Catalogue
     from opconform.workers.servers import Servers
     from opconform.workers.targets import Target
 
@@ -50,6 +51,10 @@ Backends = Annotated[
         help="A library, NAME@PYTHON, array-api:MODULE or a file of kernels. Repeatable. "
         "[default: all that are installed, but torch-compile]",
     ),
+]
+Declaring = Annotated[
+    list[str] | None,
+    typer.Option("--backend", "-b", metavar="FILE", help="A file that declares formulas. Repeatable."),
 ]
 Ops = Annotated[
     list[str] | None,
@@ -106,6 +111,21 @@ def loading(specs: Sequence[str] | None, scheduler: str = "") -> Iterator[tuple[
         yield (targets if specs else []), servers
     finally:
         servers.close()
+
+
+@contextmanager
+def catalogue_of(specs: Sequence[str] | None) -> Iterator[Callable[[], "Catalogue"]]:
+    """For a command that runs nothing. The backends are loaded only if their ops are asked for."""
+    from opconform.reference import OPS
+
+    if not specs:
+        yield lambda: OPS
+        return
+    from opconform.running.session import Session, Settings
+    from opconform.workers.targets import find_targets
+
+    with Session(find_targets(specs), Settings()) as session:
+        yield session.catalogue
 
 
 @contextmanager

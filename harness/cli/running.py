@@ -62,19 +62,18 @@ def run(
         from opconform.cli.progress import shown_progress
         from opconform.reports.folder import REPORT_NAME
         from opconform.reports.terminal import open_console, print_summary
-        from opconform.running.session import Session, Settings
-        from opconform.running.suite import Selection, Suite, read_early
         from opconform.running.pool import default_jobs
         from opconform.running.run import run_suite
+        from opconform.running.session import Session, Settings
+        from opconform.running.suite import Selection, Suite
 
         selection = Selection(paths or (), ops or (), keyword, ids or (), only or "", depth.value, seed, part)
-        early = read_early(selection, targets)
         settings = Settings(
             device, timeout, judged_as, tuple(known or ()), not no_known, scheduler, not no_edges
         )
         with shown_progress() as progress, Session(targets, settings, servers) as session:
             jobs = jobs or default_jobs()
-            outcome = run_suite(Suite(selection, session, early), out, jobs=jobs, resume=resume, progress=progress)
+            outcome = run_suite(Suite(selection, session), out, jobs=jobs, resume=resume, progress=progress)
     with options.ending_with(outcome.exit_status(strict)):
         print_summary(outcome.summary, outcome.header, open_console(), out, [f"Report: {out / REPORT_NAME}"])
         if outcome.interrupted:

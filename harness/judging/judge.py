@@ -14,8 +14,8 @@ from opconform.judging.failures import Found, failures
 from opconform.judging.known import KnownFault
 from opconform.judging.known.explaining import explain
 from opconform.judging.known.scenes import Scene
-from opconform.judging.terms import terms
 from opconform.judging.prepared import PreparedCase
+from opconform.judging.terms import terms
 from opconform.reference import Expectation
 from opconform.reference.comparison import block_at
 from opconform.reports.results import Result

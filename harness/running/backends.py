@@ -70,8 +70,10 @@ class Backend:
 
     def route(self, case: Case, call: Call) -> Criteria | str:
         """How to judge the case on this backend, or why it is unsupported."""
-        if self.ops.get(case.op) != case.declaration:
+        if case.op not in self.ops:
             return f"has no {case.op}"
+        if self.ops[case.op] != case.declaration:
+            return f"its {case.op} is another op than the case's; `formula:` names a user's own"
         reason = ""
         for route in self.routes[case.op]:
             if excluded := route.scope.excludes(call):

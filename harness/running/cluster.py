@@ -23,8 +23,8 @@ import cloudpickle
 from opconform.adapters.contract import Declaration
 from opconform.errors import UsageError
 from opconform.running.backends import Backend
-from opconform.running.cluster_runner import Job, RemoteRunner, on_gpu
 from opconform.running.cluster_roster import POLL, Roster
+from opconform.running.cluster_runner import Job, RemoteRunner, on_gpu
 from opconform.running.cluster_site import Lost, patience, perform
 from opconform.running.runner import Runner
 from opconform.workers.sources import imported_files

@@ -14,7 +14,8 @@ from opconform.adapters.user.devices import has_gpu_driver
 
 _WATCH = 1.0  # seconds between two questions whether the run still lives
 _SERVE = (
-    "import sys; sys.path[:] = sys.argv[2:]; import opconform.running.cluster_runner as m; m.serve(sys.argv[1])"
+    "import sys; sys.path[:] = sys.argv[2:]; "
+    "from opconform.running.cluster_runner import serve; serve(sys.argv[1])"
 )
 
 

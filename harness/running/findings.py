@@ -35,7 +35,9 @@ def symptom(result: Result) -> tuple[str, ...]:
     return failure.kind, failure.output.partition(".")[0], place or words
 
 
-def distinct_findings(runner: Runner, backend: Backend, failures: list[Failed], seconds: float) -> list[Failed]:
+def distinct_findings(
+    runner: Runner, backend: Backend, failures: list[Failed], seconds: float
+) -> list[Failed]:
     """Shrink the smallest. A failure that lacks something which that one needs is another fault: go on.
 
     After `seconds`, findings stay as large as they are.

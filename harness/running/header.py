@@ -61,7 +61,9 @@ def make_header(
     )
 
 
-def _record(backend: Backend, named: bool, ops: Sequence[str], probed: bool, stored: bool) -> results.BackendInfo:
+def _record(
+    backend: Backend, named: bool, ops: Sequence[str], probed: bool, stored: bool
+) -> results.BackendInfo:
     kernels = [
         results.Kernel(
             scope.kernel,

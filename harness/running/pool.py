@@ -15,8 +15,8 @@ from typing import Any, TypeVar, cast
 
 from opconform.errors import UsageError
 from opconform.running.backends import Backend
-from opconform.running.session import Session
 from opconform.running.runner import Runner
+from opconform.running.session import Session
 
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
@@ -42,7 +42,8 @@ def distribute(
     first = list(itertools.islice(items, jobs))
     items = itertools.chain(first, items)
     if len(first) < 2:
-        yield from (outcome for item in items for outcome in task(session.runner, session.backends, item))
+        for item in items:
+            yield from task(session.runner, session.backends, item)
         return
     session.runner.close()  # its connections must not live on in the forks
     # A pipe for each runner: one that they all shared would block for good if a runner died while writing to it.
@@ -63,7 +64,9 @@ def distribute(
             connection.close()
 
 
-def _all_of(task: Task[Item, Outcome], runner: Runner, backends: Sequence[Backend], item: Item) -> list[Outcome]:
+def _all_of(
+    task: Task[Item, Outcome], runner: Runner, backends: Sequence[Backend], item: Item
+) -> list[Outcome]:
     return list(task(runner, backends, item))
 
 

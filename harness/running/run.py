@@ -19,9 +19,9 @@ from opconform.reports.success import succeeded
 from opconform.running.backends import Backend
 from opconform.running.folder import ResultsFile, finished_before
 from opconform.running.header import make_header
+from opconform.running.pool import distribute
 from opconform.running.runner import BatchOptions, Runner
 from opconform.running.suite import Suite, batches
-from opconform.running.pool import distribute
 
 
 class Progress:

@@ -44,7 +44,7 @@ class BatchOptions:
 
 
 _FULL = BatchOptions()
-_UNSEEN = 2.0  # seconds of a backend's work that `Runner.stream` holds back at most, beside the call under way
+_UNSEEN = 2.0  # seconds of a backend's work that `Runner.stream` may hold back, beside the call under way
 _LOADING_TIMEOUTS, _LEAST_LOADING = 5, 10.0  # an import may build an extension, so it gets longer than a call
 _HANGS_IN_A_ROW, _HANGS_IN_ALL = 3, 8
 
@@ -112,7 +112,9 @@ class Runner:
                 done = {result.case for result in results}
                 waiting = [trial for trial in waiting if trial.case.id not in done]
 
-    def judge_on(self, backend: Backend, trials: Sequence[PreparedCase], options: BatchOptions = _FULL) -> list[Result]:
+    def judge_on(
+        self, backend: Backend, trials: Sequence[PreparedCase], options: BatchOptions = _FULL
+    ) -> list[Result]:
         """A call that `options` postpones has no result."""
         results, asked = self._questions(backend, trials, options)
         replies = self._replies(backend, [one.expectation for one in asked], options)
@@ -208,7 +210,9 @@ class Runner:
                 self._fixed[backend.name, fault.id] = minimal.verdict == "fixed"
         return [fault.id for fault in faults if self._fixed[backend.name, fault.id]]
 
-    def _replies(self, backend: Backend, expectations: Sequence[Expectation], options: BatchOptions) -> list[Reply]:
+    def _replies(
+        self, backend: Backend, expectations: Sequence[Expectation], options: BatchOptions
+    ) -> list[Reply]:
         """A call that is known to overrun or crash is its worker's last, or it could damage later ones."""
         replies: list[Reply] = []
         calls: list[Call] = []

@@ -22,14 +22,14 @@ from opconform.reports.publish import write_report
 from opconform.reports.results import FAILING, Result
 from opconform.reports.store import encode_lines, replacing
 from opconform.running.backends import Backend, by_op
-from opconform.running.session import Session
 from opconform.running.findings import Failed, distinct_findings, smallness, symptom
 from opconform.running.folder import ResultsFile
 from opconform.running.header import make_header
-from opconform.running.runner import BatchOptions, Runner, make_trial
-from opconform.running.suite import Selection
 from opconform.running.pool import distribute
 from opconform.running.run import SILENT, Outcome, Progress
+from opconform.running.runner import BatchOptions, Runner, make_trial
+from opconform.running.session import Session
+from opconform.running.suite import Selection
 
 _DRAWS = 4  # in one task
 _HELD = 4000  # failures of one op on one backend, beyond which they are thinned out
@@ -79,7 +79,9 @@ def search(
             hung: set[tuple[str, str]] = set()
             deadline = time.time() + seconds  # by the calendar, since other machines go by it too
             tasks = _tasks(sources, examples, deadline, hung)
-            with closing(distribute(functools.partial(_judge_draws, deadline), tasks, session, jobs)) as outcomes:
+            with closing(
+                distribute(functools.partial(_judge_draws, deadline), tasks, session, jobs)
+            ) as outcomes:
                 groups, interrupted = _gather(outcomes, file, hung, progress)
             file.write(b"")  # a search that judged nothing must still replace the last results
             shrinking = functools.partial(_shrink_and_explain, max(seconds, _LEAST_SHRINKING))

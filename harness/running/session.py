@@ -1,20 +1,21 @@
-"""The session: the backends of a run, started and ready, with the runner that judges cases on them."""
+"""A session: the backends of a run, started when first needed, and the runner that judges cases on them."""
 
+import functools
 import itertools
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
-from types import TracebackType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from opconform.adapters.contract import Declaration, NotInstalled, Unavailable
 from opconform.adapters.names import unknown
 from opconform.errors import UsageError
 from opconform.judging.known import KnownFault, bundled_known, load_known
-from opconform.reference import SWITCHES, Catalogue
+from opconform.reference import OPS, SWITCHES, Catalogue
 from opconform.reference.op import Op
-from opconform.reports import results
+from opconform.reports.results import BackendInfo
 from opconform.running.backends import Backend
 from opconform.running.runner import Runner
 from opconform.tolerance import parse_tolerance
@@ -23,6 +24,8 @@ from opconform.workers.targets import Target, default_specs, find_target, find_t
 
 if TYPE_CHECKING:
     from opconform.running.cluster import Cluster
+
+_Read = TypeVar("_Read")
 
 
 @dataclass(frozen=True)
@@ -42,58 +45,69 @@ class Settings:
             raise UsageError(f"the timeout must be above 0 and at most 1000000 seconds, not {self.timeout}")
 
 
-class Session:
-    """Starts the named backends, or with none named all that are installed. Close it, or use `with`."""
+class Session(ExitStack):
+    """The named backends, or with none named all that are installed. Close it, or use `with`."""
 
     def __init__(self, targets: Sequence[Target], settings: Settings, servers: Servers | None = None) -> None:
-        self.settings, self.servers = settings, servers or Servers()
-        self.runner = Runner(self.servers, settings.device, settings.timeout)
-        self.absent: list[results.BackendInfo] = []
-        self.cluster: Cluster | None = None
-        self.named = bool(targets)
-        wanted = targets or find_targets(default_specs())
-        try:
-            if settings.scheduler:
-                from opconform.running import cluster
+        super().__init__()
+        self.settings, self.named = settings, bool(targets)
+        self._targets, self._servers = targets or find_targets(default_specs()), servers or Servers()
+        self.runner = Runner(self._servers, settings.device, settings.timeout)
+        self.absent: list[BackendInfo] = []  # known once the backends are
+        self.callback(self._servers.close)
+        self.callback(self.runner.close)
 
-                self.cluster = cluster.Cluster(settings.scheduler, wanted, settings.device, settings.timeout)
-            self.backends = self._start(wanted, named=self.named)
-        except BaseException:
-            self.close()
-            raise
+    @functools.cached_property
+    def cluster(self) -> "Cluster | None":
+        if not (settings := self.settings).scheduler:
+            return None
+        from opconform.running.cluster import Cluster
 
-    def __enter__(self) -> "Session":
-        return self
+        cluster = Cluster(settings.scheduler, self._targets, settings.device, settings.timeout)
+        self.callback(cluster.close)
+        return cluster
 
-    def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
-        self.close()
+    @functools.cached_property
+    def backends(self) -> list[Backend]:
+        """Waits until each has loaded. Raises UsageError."""
+        readings = self.read(functools.partial(load_known, self.settings.known_files))
+        own = {name: faults for faults, names in readings for name in names}
+        bundled = bundled_known(own) if self.settings.bundled_known else []
+        return [_with_faults(backend, own[backend.name], bundled) for backend in self._declared]
 
-    def close(self) -> None:
-        if self.cluster:
-            self.cluster.close()
-        self.runner.close()
-        self.servers.close()
-
-    @property
     def catalogue(self) -> Catalogue:
         """The ops that a person may name in this run."""
-        return _catalogue(self.backends)
+        return OPS if all(target.bundled for target in self._targets) else Catalogue(_own_ops(self._declared))
 
-    def by_catalogue(self) -> list[tuple[Catalogue, list[Backend]]]:
-        """The backends, grouped by what the names of ops mean to them. Mostly there is one group."""
-        return _by_catalogue(self.backends)
+    def read(self, load: Callable[[Callable[[], Catalogue]], _Read]) -> list[tuple[_Read, list[str]]]:
+        """What `load` makes of some files, with the names of the backends that it holds for.
 
-    def _start(self, targets: Sequence[Target], named: bool) -> list[Backend]:
-        for target in targets:
+        Only a file that names a user's op waits for the backends, so other mistakes show at once.
+        Where two backends give one name to different ops, the files are read for each.
+        """
+        catalogue = functools.cache(self.catalogue)
+        readings, groups = [], dict[frozenset[Op], list[str]]()
+        first = load(catalogue)
+        usual = catalogue().own if catalogue.cache_info().currsize else {}
+        for backend in self._declared:
+            own = {op.name: op for op in _own_ops([backend]) if op.name in usual}
+            groups.setdefault(frozenset((usual | own).values()), []).append(backend.name)
+        for ops, names in groups.items():
+            same = ops == frozenset(usual.values())
+            readings.append((first if same else load(functools.partial(Catalogue, ops)), names))
+        return readings
+
+    @functools.cached_property
+    def _declared(self) -> list[Backend]:
+        """The backends, still without their known faults."""
+        for target in self._targets:
             if not target.missing and not self.cluster:
-                self.servers.of(target)  # all libraries load at once
-        if all(target.bundled for target in targets):
-            load_known(self.settings.known_files)  # so that a mistake shows without a wait
+                self._servers.of(target)  # all libraries load at once
         judged_as = self._dialect_of(self.settings.judged_as) if self.settings.judged_as else None
         backends: dict[str, Backend] = {}
         # Libraries first, so that they keep the names by which their known faults go.
-        for target in sorted(targets, key=lambda one: one.kernels):
-            declarations = self._declarations(target, named)
+        for target in sorted(self._targets, key=lambda one: one.kernels):
+            declarations = self._declarations(target, self.named)
             for adapter, declaration in declarations.items():
                 _check_declaration(target, declaration)
                 name, spec = _naming(target, adapter, len(declarations))
@@ -103,11 +117,6 @@ class Session:
                 backends[name] = Backend(
                     name, spec, target, adapter, declaration, judged_as, edges=self.settings.edges
                 )
-        names = [name.partition("@")[0] for name in backends]
-        bundled = bundled_known(names) if self.settings.bundled_known else []
-        for _catalogue, group in _by_catalogue(list(backends.values())):
-            own = load_known(self.settings.known_files)
-            backends |= {backend.name: _with_faults(backend, own, bundled) for backend in group}
         return list(backends.values())
 
     def _declarations(self, target: Target, named: bool) -> Mapping[str, Declaration]:
@@ -120,7 +129,7 @@ class Session:
         except NotInstalled:
             if named:
                 raise UsageError(f"{target.spec} is not installed: {target.install}") from None
-            self.absent.append(results.BackendInfo(target.spec, target.spec, install=target.install))
+            self.absent.append(BackendInfo(target.spec, target.spec, install=target.install))
             return {}
         except Unavailable as error:
             advice = "" if named else "\nName the backends to run with -b, to leave this one out."
@@ -129,35 +138,23 @@ class Session:
     def _dialect_of(self, spec: str) -> Mapping[str, str]:
         if spec == "torch":  # the default, so torch need not be installed
             return {}
-        target = find_target(spec)
-        declaration = next(iter(self._declarations(target, named=True).values()))
+        declaration = next(iter(self._declarations(find_target(spec), named=True).values()))
         self.runner.close()
         return {name: answer for name, (answer, _) in declaration.dialect.items()}
 
 
-def _catalogue(backends: Sequence[Backend]) -> Catalogue:
-    return Catalogue(op for backend in backends for op in backend.ops.values())
-
-
-def _by_catalogue(backends: Sequence[Backend]) -> list[tuple[Catalogue, list[Backend]]]:
-    groups: dict[frozenset[Op], list[Backend]] = {}
-    everyone = _catalogue(backends).own
-    for backend in backends:
-        own = Catalogue((everyone | backend.ops).values()).own
-        groups.setdefault(frozenset(own.values()), []).append(backend)
-    return [(Catalogue(own), group) for own, group in groups.items()]
+def _own_ops(backends: Iterable[Backend]) -> list[Op]:
+    return [op for backend in backends for op in backend.ops.values() if op.origin]
 
 
 def _with_faults(backend: Backend, own: Sequence[KnownFault], bundled: Sequence[KnownFault]) -> Backend:
     record = backend.record()
     # A user's file that happens to be called torch.py gets no excuses, and nor does a user's op.
-    excusable = not backend.target.kernels and not _catalogue([backend]).own
+    excusable = not backend.target.kernels and not _own_ops([backend])
     return replace(
         backend,
         own_faults=[fault for fault in own if fault.applies_to(record)],
-        bundled_faults=[
-            fault for fault in bundled if fault.applies_to(record) and excusable
-        ],
+        bundled_faults=[fault for fault in bundled if fault.applies_to(record) and excusable],
     )
 
 

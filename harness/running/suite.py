@@ -1,18 +1,19 @@
 """Which cases a run holds, on which backends, and in what batches."""
 
+import functools
 import hashlib
 import itertools
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from opconform.adapters.names import shown, unknown
 from opconform.adapters.scope import Scope
 from opconform.case import Case, seed_for
-from opconform.casefile import CaseFileError, bundled_files, case_files, validate
-from opconform.casefile.syntax import read_documents
+from opconform.casefile import bundled_files, validate
+from opconform.casefile.cases import Ops
 from opconform.errors import UsageError
 from opconform.reference import OPS, Catalogue
 from opconform.reference.op import Op
@@ -20,7 +21,6 @@ from opconform.running.backends import Backend, by_op
 from opconform.running.pool import distribute
 from opconform.running.runner import Runner
 from opconform.running.session import Session
-from opconform.workers.targets import Target
 
 DEPTHS = ("quick", "standard", "deep")
 
@@ -50,10 +50,10 @@ class Selection:
         """Whether each kernel of the chosen ops gets all its probes, if not in this shard."""
         return not (self.paths or self.only == "cases" or self.keyword or self.ids)
 
-    def check_ops(self, catalogue: Catalogue) -> None:
+    def check_ops(self, catalogue: Callable[[], Catalogue]) -> None:
         for op in self.ops:
-            if op not in catalogue:
-                raise UsageError(unknown("op", op, catalogue))
+            if op not in OPS and op not in catalogue():
+                raise UsageError(unknown("op", op, catalogue()))
 
     def admits(self, case: Case) -> bool:
         return (
@@ -70,13 +70,13 @@ class Selection:
 class WrittenCases:
     """The selected cases of the named files, or else of the bundled ones. Raises CaseFileError."""
 
-    def __init__(self, selection: Selection, catalogue: Catalogue = OPS) -> None:
+    def __init__(self, selection: Selection, catalogue: Ops) -> None:
         self._selection = selection
         self.counts: Counter[Op] = Counter()  # for each op with selected cases, those in this shard
         self.ids: dict[str, Op] = {}  # of the cases that were asked for by id
         self.sources: set[str] = set()  # the case files, and the .npy files that they read
         paths = selection.paths or (bundled_files() if selection.only != "probes" else ())
-        self._files = validate(paths, self._note)
+        self._files = validate(paths, self._note, catalogue)
         self.sources |= {str(file.path) for file in self._files}
 
     def _note(self, case: Case) -> bool:
@@ -94,32 +94,15 @@ class WrittenCases:
         return filter(self._selection.in_shard, filter(self._selection.admits, itertools.chain(*self._files)))
 
 
-def read_early(selection: Selection, targets: Sequence[Target]) -> WrittenCases | None:
-    """Read the cases while the backends load, so that a mistake shows without a wait.
-
-    Gives None if they may be about an op that one of the backends is yet to declare.
-    """
-    if all(target.bundled for target in targets):
-        selection.check_ops(OPS)
-        return WrittenCases(selection)
-    try:
-        return WrittenCases(selection)
-    except CaseFileError:
-        if mistakes := [one for path in case_files(selection.paths) for one in read_documents(path)[1]]:
-            raise CaseFileError(mistakes) from None
-        return None
-
-
 class Suite:
-    """The cases of a selection on the backends of a session. `early` is from `read_early`."""
+    """The cases of a selection on the backends of a session. Raises UsageError for a mistake in a file."""
 
-    def __init__(self, selection: Selection, session: Session, early: WrittenCases | None = None) -> None:
+    def __init__(self, selection: Selection, session: Session) -> None:
         self.selection, self.session = selection, session
         selection.check_ops(session.catalogue)
-        readers = session.by_catalogue() if selection.paths else [(OPS, session.backends)]
         self._written = [
-            (early if early and not catalogue.own else WrittenCases(selection, catalogue), backends)
-            for catalogue, backends in readers
+            (written, [backend for backend in session.backends if backend.name in names])
+            for written, names in session.read(functools.partial(WrittenCases, selection))
         ]
         # Unlike the cases of a matrix, these are few enough to keep.
         self._generated = list(filter(selection.admits, self._generate()))
@@ -158,13 +141,9 @@ class Suite:
         return digest_files({path for written, _ in self._written for path in written.sources}) or "probes"
 
     def _takers(self, op: Op, backends: Sequence[Backend]) -> frozenset[str]:
-        def takes(backend: Backend) -> bool:
-            if op.name in backend.ops:
-                return backend.ops[op.name] == op
-            # Nobody wants to hear that their file of two kernels lacks the other bundled ops.
-            return bool(self.selection.paths) or not backend.target.kernels
-
-        return frozenset(backend.name for backend in backends if takes(backend))
+        # Nobody wants to hear that their file of two kernels lacks the other bundled ops.
+        everyone = bool(self.selection.paths)
+        return frozenset(one.name for one in backends if everyone or one.scopes(op) or not one.target.kernels)
 
     def _generate(self) -> Iterator[Case]:
         selection, backends = self.selection, self.session.backends

@@ -72,9 +72,7 @@ def _local_target(spec: str) -> Target:
     if bundled := BUNDLED.get(spec):
         missing = not all(map(_importable, bundled.needs))
         install = f"pip install '.[{bundled.extra}]' in a clone of opconform"
-        return Target(
-            spec, f"{_LIBRARIES}.{bundled.adapter}", install=install, missing=missing
-        )
+        return Target(spec, f"{_LIBRARIES}.{bundled.adapter}", install=install, missing=missing)
     if spec.startswith("array-api:"):
         module = spec.partition(":")[2].replace("-", "_")
         if not all(part.isidentifier() for part in module.split(".")):
@@ -82,9 +80,8 @@ def _local_target(spec: str) -> Target:
         top = module.partition(".")[0]
         install = f"install the package that provides the module {top}"
         return Target(
-            spec,
-            f"{_LIBRARIES}.{ARRAY_API}",
-(module,), install=install, missing=not _importable(top)        )
+            spec, f"{_LIBRARIES}.{ARRAY_API}", (module,), install=install, missing=not _importable(top)
+        )
     if match := re.fullmatch(r"(.*\.py)(?::(.+))?", spec, re.DOTALL):
         return kernel_file_target(Path(match[1]), match[2] or "")
     registered = entry_points(group=ENTRY_POINTS)

@@ -40,13 +40,13 @@ def shows(failure, ending, printed):
 
 @pytest.fixture(scope="module", params=sorted({fault.backends[0] for fault in FAULTS}))
 def session(request):
-    try:
-        started = Session([find_target(request.param)], Settings("cpu", timeout=600))
-    except UsageError as error:
-        if "is not installed" not in str(error):
-            raise
-        pytest.skip(str(error))
-    with started:
+    with Session([find_target(request.param)], Settings("cpu", timeout=600)) as started:
+        try:
+            assert started.backends
+        except UsageError as error:
+            if "is not installed" not in str(error):
+                raise
+            pytest.skip(str(error))
         yield started
 
 
@@ -54,7 +54,9 @@ def test_no_entry_absorbs_a_wrong_answer(session):
     (backend,) = session.backends
     # These compile each call, and the last two share their entries with `paddle`.
     more = {"jax": 1, "torch-compile": 0, "paddle-static": 0, "paddle-phi": 0}.get(backend.name, 6)
-    count, lines = absorbed(covered(session, small_cases(session, "quick", 1000, "cases"), more), backend.known)
+    count, lines = absorbed(
+        covered(session, small_cases(session, "quick", 1000, "cases"), more), backend.known
+    )
     assert count or backend.name.startswith("array-api")  # whose one entry is about an invalid call
     listed = MANUAL.partition("### What the bundled entries still accept")[2]
     assert [line for line in lines if f"`{line.partition(':')[0]}`" not in listed] == []

@@ -14,7 +14,7 @@ from packaging.version import InvalidVersion, Version
 from opconform.adapters.names import shown
 from opconform.case import Case
 from opconform.casefile import fields
-from opconform.casefile.cases import read_case
+from opconform.casefile.cases import Ops, read_case
 from opconform.casefile.claims import check_claims
 from opconform.casefile.discovery import BUNDLED, FAULTS_SUFFIX, StrPath, find_files
 from opconform.casefile.fields import Fields, choice, each
@@ -25,7 +25,7 @@ from opconform.generation.inputs import build_call
 from opconform.judging.known.conditions import When, read_when, unmet
 from opconform.judging.known.facts import FACTS
 from opconform.judging.known.symptoms import Symptom, read_symptom
-from opconform.reference import SWITCHES, Expectation, expect
+from opconform.reference import OPS, SWITCHES, Expectation, expect
 from opconform.reports import results
 from opconform.reports.results import BackendInfo
 
@@ -110,10 +110,10 @@ def _within(versions: str, text: str) -> bool:
     return all(map(admits, SpecifierSet(versions)))
 
 
-def load_known(paths: Iterable[StrPath]) -> list[KnownFault]:
+def load_known(paths: Iterable[StrPath], catalogue: Ops = OPS) -> list[KnownFault]:
     """The entries of files, and of the `*.faults.yaml` in folders, checked in full. Raises CaseFileError."""
     mistakes: list[Mistake] = []
-    return _load(find_files(paths, FAULTS_SUFFIX, mistakes=mistakes), mistakes, checked=True)
+    return _load(find_files(paths, FAULTS_SUFFIX, mistakes=mistakes), mistakes, catalogue, checked=True)
 
 
 def bundled_known(backend_names: Iterable[str]) -> list[KnownFault]:
@@ -124,11 +124,13 @@ def bundled_known(backend_names: Iterable[str]) -> list[KnownFault]:
     names = [name.partition("@")[0] for name in backend_names]
     words = {word for name in names for word in re.split(r"\W", name)}
     files = sorted((BUNDLED / "known").glob(f"*{FAULTS_SUFFIX}"))
-    entries = _load([file for file in files if re.split(r"\W", file.name)[0] in words], [], checked=False)
+    entries = _load(
+        [file for file in files if re.split(r"\W", file.name)[0] in words], [], OPS, checked=False
+    )
     return [entry for entry in entries if any(map(entry.names, names))]
 
 
-def _load(files: list[Path], mistakes: list[Mistake], *, checked: bool) -> list[KnownFault]:
+def _load(files: list[Path], mistakes: list[Mistake], catalogue: Ops, *, checked: bool) -> list[KnownFault]:
     entries: dict[str, KnownFault] = {}
     for path in files:
         nodes: list[Any] = []
@@ -137,7 +139,7 @@ def _load(files: list[Path], mistakes: list[Mistake], *, checked: bool) -> list[
             mistakes += found if found and not _lists_none(path) else []
         for line, node, _ in nodes:
             try:
-                entry = _entry(node, path)
+                entry = _entry(node, path, catalogue)
             except Wrong as wrong:
                 mistakes += wrong.mistakes(str(path), line)
                 continue
@@ -158,7 +160,7 @@ def _lists_none(path: Path) -> bool:
     return not mistakes and [node for _, node in documents] == [{"faults": []}]
 
 
-def _entry(node: Any, path: Path) -> KnownFault:
+def _entry(node: Any, path: Path, catalogue: Ops) -> KnownFault:
     entry = Fields(node, "entry", ENTRY_KEYS)
     entry.require("id", "title", "backend", "when", "fails", "why", "case")
     for key in ("backend", "when", "fails"):
@@ -179,7 +181,7 @@ def _entry(node: Any, path: Path) -> KnownFault:
         entry.read("category", choice, "category", CATEGORIES, default="fault"),
         entry.read("against_docs", _source, default=""),
         entry.read("documented_in", fields.text, default="").strip(),
-        entry.read("case", _case, identifier, path),
+        entry.read("case", _case, identifier, path, catalogue),
         str(path),
         node.line,
     )
@@ -219,10 +221,10 @@ def _versions(value: Any) -> str:
         raise Wrong(f'expected specifiers such as ">=2.11,<2.14", not {shown(value)}') from None
 
 
-def _case(node: Any, identifier: str, path: Path) -> Case:
+def _case(node: Any, identifier: str, path: Path, catalogue: Ops) -> Case:
     if isinstance(node, Map) and "matrix" in node:
         raise Wrong("a minimal case is one call, so it has no matrix", node.lines["matrix"])
-    return read_case(node, "known", str(identifier), "known", path)
+    return read_case(node, "known", str(identifier), "known", path, catalogue)
 
 
 def _check_case(entry: KnownFault, line: int) -> list[Mistake]:

@@ -114,7 +114,9 @@ class Scene:
             span = Span(low, high).map(lambda end: np.asarray(self._as_rows(end, name), work))
             return flushed(span, FORMATS[machine.accumulator].smallest_normal) if machine.flushes else span
 
-        arrays = {name: one.values for name, one in tensors_of(call).items()} if has_rows(call.declaration) else {}
+        arrays = (
+            {name: one.values for name, one in tensors_of(call).items()} if has_rows(call.declaration) else {}
+        )
         first = call.declaration.outputs[0]
         if first in self.outputs and (has_rows(call.declaration) or first == self.name):
             arrays["y"] = self.outputs[first]
