@@ -54,6 +54,7 @@ class _Program:
     source: str  # assigns one variable for each output
     outputs: tuple[str, ...]
     absent: dict[str, None]  # what the line may name though a call need not have it
+    dtype_arguments: tuple[str, ...]
     function: Callable[..., tuple[Any, ...]]
 
 
@@ -108,8 +109,8 @@ class ExpressionAdapter(Adapter):
         """Run the line on the library's own tensors, named as in `memory`."""
         program = self._program(call)
         variables = {**program.absent, **call.args, **gather_lists(tensors)}
-        if dtype := variables.get("dtype"):
-            variables["dtype"] = self._dtype(dtype)
+        for name in program.dtype_arguments:
+            variables[name] = variables[name] and self._dtype(variables[name])
         try:
             results = program.function(**variables)
         except NOT_THE_LIBRARYS:
@@ -127,8 +128,9 @@ class ExpressionAdapter(Adapter):
         loads = gather_lists(self.loads(call))
         literals = {name: "None" for name in program.absent if name not in loads}
         literals |= {name: literal(value) for name, value in call.args.items()}
-        if dtype := call.args.get("dtype"):
-            literals["dtype"] = self.spell_dtype(dtype)
+        literals |= {
+            name: self.spell_dtype(call.args[name]) for name in program.dtype_arguments if call.args[name]
+        }
         outputs = ", ".join(f"{name!r}: to_numpy({variable(name)})" for name in program.outputs)
         statements = [
             *[
@@ -180,7 +182,8 @@ class ExpressionAdapter(Adapter):
         parameters = {**absent, **call.args, **gather_lists(self.loads(call))}
         text = "\n    ".join([f"def {op.name}({', '.join(parameters)}):", *body])
         exec(compile(text, f"<{line}>", "exec"), self.namespace, defined)
-        return _Program(source, outputs, absent, defined[op.name])
+        dtype_arguments = tuple([arg.name for arg in op.args if arg.kind == "dtype"])
+        return _Program(source, outputs, absent, dtype_arguments, defined[op.name])
 
 
 def literal(value: Any) -> str:

@@ -1,11 +1,13 @@
 """The memory that a library gets: each tensor in its layout, with poison around it and in its gaps."""
 
+import contextlib
 import errno
 import functools
 import math
 import mmap
 import sys
 import zlib
+from types import EllipsisType
 
 import numpy as np
 
@@ -24,6 +26,7 @@ from opconform.reference.model.layouts import (
 from opconform.reference.model.placement import extent, far_axes, offsets, strides_problem
 from opconform.reference.model.records import record
 from opconform.reference.op import Op, Stray
+from opconform.reference.spreading import sampled_rows, spread_tensors
 
 GUARD = 64  # elements before and after a tensor; a multiple of 16 bytes, so that alignment is kept
 WRAP = 2**31  # an offset that wrapped in 32 bits lands at most so many elements before its tensor
@@ -50,13 +53,14 @@ class Placed:
     layout: str
     # Of a buffer that is mostly untouched virtual memory, the only parts that may be read or copied.
     windows: tuple[slice, ...] | None = None
+    rows: Array | EllipsisType = ...  # of `stored`, those that hold a spread call's values
 
     def read(self) -> Array:
         """The values in logical order."""
         return from_blocks(self.stored)[:, : self.shape[1]] if self.layout in BLOCKS else self.stored
 
     def write(self, values: Array) -> None:
-        self.stored[...] = to_blocks(values, self.layout) if self.layout in BLOCKS else values
+        self.stored[self.rows] = to_blocks(values, self.layout) if self.layout in BLOCKS else values
 
     def watched(self) -> list[Array]:
         """The parts of the buffer that hold the tensor and its poison."""
@@ -114,7 +118,7 @@ def _windows(
     return tuple([slice(offset + place - GUARD, offset + place + length + GUARD) for place in places])
 
 
-def untouched(length: int, dtype: np.dtype[np.generic]) -> Array:
+def _untouched(length: int, dtype: np.dtype[np.generic], read_whole: bool = False) -> Array:
     """Zeros that take memory only page by page, as they are written. Raises MemoryError."""
     try:
         pages = mmap.mmap(-1, length * dtype.itemsize, mmap.MAP_PRIVATE | _MAP_NORESERVE)
@@ -124,6 +128,8 @@ def untouched(length: int, dtype: np.dtype[np.generic]) -> Array:
         raise
     if sys.platform == "linux":
         pages.madvise(mmap.MADV_DONTDUMP)
+        with contextlib.suppress(OSError):  # Linux may be built without huge pages
+            pages.madvise(mmap.MADV_HUGEPAGE if read_whole else mmap.MADV_NOHUGEPAGE)
     return np.frombuffer(pages, dtype)
 
 
@@ -136,7 +142,7 @@ def _allocate(
         buffer = np.empty(at.length + room, NUMPY[dtype])
         buffer.view(poison.dtype).fill(poison)
     else:
-        buffer = untouched(at.length, NUMPY[dtype])
+        buffer = _untouched(at.length, NUMPY[dtype])
         for window in at.windows:
             buffer[window].view(poison.dtype).fill(poison)
     stored: Array = np.ndarray(at.shape, buffer.dtype, buffer, at.offset * width, at.byte_strides)
@@ -170,6 +176,21 @@ def place_input(tensor: Tensor, op: Op) -> Placed:
     return placed
 
 
+def _place_spread(tensor: Tensor, call: Call) -> Placed:
+    """Its rows in a contiguous tensor of `call.spread`. Reading the zeros between them takes no memory."""
+    rows, shape, op = sampled_rows(call), (call.spread, *tensor.shape[1:]), call.declaration
+    size, length, dtype = math.prod(shape), math.prod(shape[1:]), NUMPY[tensor.dtype]
+    offset = GUARD + WRAP * (size * dtype.itemsize > WRAP)
+    buffer = _untouched(offset + size + GUARD, dtype, read_whole=True)
+    guards = slice(offset - GUARD, offset), slice(offset + size, len(buffer))
+    for guard in guards:
+        buffer[guard] = _stray_value(op.stray, op.skips_nan, tensor.dtype)
+    windows = *guards, *[slice(offset + row * length, offset + (row + 1) * length) for row in rows.tolist()]
+    stored, strides = buffer[offset : offset + size].reshape(shape), element_strides(shape, "contiguous")
+    stored[rows] = tensor.values
+    return Placed(buffer, stored, offset, strides, tensor.dtype, shape, tensor.layout, windows, rows)
+
+
 def place_destination(out: Destination, room: int = 0) -> Placed:
     """`room` lengthens the guard after it by that many elements."""
     assert out.dtype is not None and out.shape is not None
@@ -178,7 +199,11 @@ def place_destination(out: Destination, room: int = 0) -> Placed:
 
 def place(call: Call) -> dict[str, Placed]:
     """Each of `call.tensors`, and "out" if the call has a destination. That may be an input's own entry."""
-    memory = {name: place_input(tensor, call.declaration) for name, tensor in call.tensors.items()}
+    spread = spread_tensors(call) if call.spread and call.result else ()
+    memory = {
+        name: _place_spread(tensor, call) if name in spread else place_input(tensor, call.declaration)
+        for name, tensor in call.tensors.items()
+    }
     if out := call.out:
         memory["out"] = memory[out.input] if out.input else place_destination(out)
     return memory

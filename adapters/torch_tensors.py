@@ -108,7 +108,7 @@ class TorchMemory:
         else:
             buffer = torch.from_numpy(placed.buffer)
         if self._device != "cpu":
-            buffer = self._on_device(buffer, placed.windows or (slice(None),))
+            buffer = self._on_device(buffer, placed.windows)
         view = buffer.as_strided(placed.stored.shape, placed.strides, placed.offset)
         if placed.windows:
             # Autograd and Dynamo would give a view's whole base a gradient or a copy.
@@ -116,12 +116,12 @@ class TorchMemory:
         # The guards around it share its storage, but a simulated kernel has no business there.
         return confine(view) if "triton" in sys.modules and self._device == "cpu" else view
 
-    def _on_device(self, buffer: torch.Tensor, windows: Sequence[slice]) -> torch.Tensor:
+    def _on_device(self, buffer: torch.Tensor, windows: Sequence[slice] | None) -> torch.Tensor:
         try:
-            moved = torch.empty_like(buffer, device=self._device)
+            moved = (torch.zeros_like if windows else torch.empty_like)(buffer, device=self._device)
         except torch.OutOfMemoryError as error:
             raise CannotRun("the GPU has too little memory for its inputs") from error
-        for window in windows:
+        for window in windows or [slice(None)]:
             # As bytes, because a copy of bools would turn their poison into ones.
             host, copy = buffer[window].view(torch.uint8), moved[window].view(torch.uint8)
             self._copies.append((host, copy.copy_(host)))
@@ -180,8 +180,8 @@ class TorchExpressionAdapter(ExpressionAdapter):
     def differentiate(self, targets: str, expression: str, call: Call) -> str:
         found = ", ".join(variable(f"grad.{name}") for name in differentiated(call))
         # Autograd says None for a gradient that is zero everywhere, as that of a count is.
-        leaves = ", ".join(leaf_names(call))
-        backward = f"[{found}] = torch.autograd.grad(values, [{leaves}], grad, materialize_grads=True)"
+        first, leaves = call.declaration.outputs[0], ", ".join(leaf_names(call))
+        backward = f"[{found}] = torch.autograd.grad({first}, [{leaves}], grad, materialize_grads=True)"
         return f"{self.evaluate(targets, expression, call)}\n{backward}"
 
     def load(self, name: str, call: Call) -> str:
@@ -191,9 +191,14 @@ class TorchExpressionAdapter(ExpressionAdapter):
         return source + ".requires_grad_()" * (name in differentiated(call))
 
     def loads(self, call: Call) -> dict[str, str]:
-        loads, x = super().loads(call), call.x
-        if x.layout != "coo":
-            return loads
-        indices = self.load("x.indices", call)
-        sparse = f"torch.sparse_coo_tensor({indices}, x_values, {x.shape}, check_invariants=True)"
-        return {"x_values": loads["x"], **loads, "x": sparse + ".coalesce()" * x.coalesced}
+        loads = {}
+        for name, load in super().loads(call).items():
+            if (given := call.inputs.get(name)) and given.layout == "coo":
+                loads[f"{name}_values"] = load
+                parts = f"{self.load(f'{name}.indices', call)}, {name}_values, {given.shape}"
+                load = (
+                    f"torch.sparse_coo_tensor({parts}, check_invariants=True)"
+                    + ".coalesce()" * given.coalesced
+                )
+            loads[name] = load
+        return loads

@@ -7,27 +7,43 @@ import base64
 import math
 import textwrap
 import zlib
-from collections.abc import Collection
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from opconform.adapters.memory import Placed, place
+from opconform.adapters.memory import Placed, decoy_values, place
+from opconform.adapters.scope import Scope
 from opconform.reference import Call, Expectation
 from opconform.reference.model.dtypes import FLOATS, Array, dtype_name
-from opconform.reference.model.layouts import BLOCKS
+from opconform.reference.model.layouts import BLOCKS, element_strides
+from opconform.reference.spreading import is_spread, sampled_rows, spread_tensors
 from opconform.reports.folder import SCRIPT_MARK
 from opconform.reports.results import Failure, Result
 
 _LISTED = 400  # values, beyond which a list no longer helps a reader
 
-_SURROUND = '''
+_IN_BUFFER = '''
 def in_buffer(values, strides, offset, size, bits):
     """The values with these strides, in a buffer whose other elements hold these bits."""
     buffer = np.full(size, bits, f"u{values.itemsize}")
     strides = [stride * values.itemsize for stride in strides]
     array = np.ndarray(values.shape, values.dtype, buffer, offset * values.itemsize, strides)
     array[...] = values
+    watched.append(buffer)
+    return array
+'''
+_IN_PAGES = '''
+def in_pages(values, shape, rows, strides, offset, windows, bits):
+    """The values, as these rows, in virtual memory that is untouched but for windows that hold these bits."""
+    size, no_reserve = max(stop for _, stop in windows) * values.itemsize, 0x4000 * (sys.platform == "linux")
+    buffer = np.frombuffer(mmap.mmap(-1, size, mmap.MAP_PRIVATE | no_reserve), f"u{values.itemsize}")
+    for start, stop in windows:
+        buffer[start:stop] = bits
+        watched.append(buffer[start:stop])
+    strides = [stride * values.itemsize for stride in strides]
+    array = np.ndarray(shape, values.dtype, buffer, offset * values.itemsize, strides)
+    array[rows] = values
     return array
 '''
 _BUT_FOR = '''
@@ -41,39 +57,57 @@ _UNPACK = """
 def unpack(shape, dtype, packed):
     return np.frombuffer(bytearray(zlib.decompress(base64.b64decode(packed))), dtype).reshape(shape)
 """
-_HELPERS = {"in_buffer(": _SURROUND, "full_but(": _BUT_FOR, "unpack(": _UNPACK}
+_HELPERS = {"in_buffer(": _IN_BUFFER, "in_pages(": _IN_PAGES, "full_but(": _BUT_FOR, "unpack(": _UNPACK}
+_IMPORTS = {"unpack(": ("base64", "zlib"), "in_pages(": ("mmap", "sys")}
+_DAMAGE = ("input-changed", "out-of-bounds")
 
 
 def written_inputs(call: Call, failure: Failure, guarded: bool, limit: float) -> str | None:
     """Source that defines `arrays`, if it fits in `limit`. `guarded` keeps the poison around each."""
-    if failure.kind == "layout" and not (
-        "padding" in failure.message and call.out and call.out.layout in BLOCKS
-    ):
+    out = call.out
+    if failure.kind == "layout" and not ("padding" in failure.message and out and out.layout in BLOCKS):
         return None  # only the adapter can ask what the library reports
     if sum([tensor.values.size for tensor in call.inputs.values()]) > 256 * limit:
         return None
-    guarded = guarded or failure.kind == "out-of-bounds"
-    sources = {name: _placed(name, placed, guarded, limit) for name, placed in place(call).items()}
+    memory = place(replace(call, out=None) if out and out.input else call)
+    guarded = guarded or failure.kind in _DAMAGE
+    sources = {name: _placed(name, placed, guarded, limit) for name, placed in memory.items()}
     for name, tensor in call.inputs.items():
         if tensor.indices is not None:
             sources[f"{name}.indices"] = _array(tensor.indices, limit)
     if not all(sources.values()):
         return None
-    source = "".join(["arrays = {\n", *[f"    {name!r}: {text},\n" for name, text in sources.items()], "}"])
-    return source if len(source) <= limit else None
+    lines = ["arrays = {", *[f"    {name!r}: {text}," for name, text in sources.items()], "}"]
+    if any(str(text).startswith("in_") for text in sources.values()):
+        lines.insert(0, "watched = []  # the memory in and around the arrays")
+    if call.spread and call.result:
+        lines.insert(0, f"rows = {sampled_rows(call).tolist()}  # the others hold zeros")
+    if out and out.input:
+        lines.append(f"arrays['out'] = arrays[{out.input!r}]")
+    return source if len(source := "\n".join(lines)) <= limit else None
 
 
 def _placed(name: str, placed: Placed, guarded: bool, limit: float) -> str | None:
-    stored = placed.stored
-    bits = int(placed.buffer.view(f"u{stored.itemsize}")[0])
+    stored, strides = placed.stored, placed.strides
+    bits = int(placed.watched()[0].view(f"u{stored.itemsize}")[0])
     if name == "out":
-        values: str | None = f"np.full({stored.shape}, {bits:#x}, 'u{stored.itemsize}')"
-        values = f"{values}.view({_dtype(stored)})"
+        values: str | None = (
+            f"np.full({stored.shape}, {bits:#x}, 'u{stored.itemsize}').view({_dtype(stored)})"
+        )
     else:
-        values = _array(stored, limit)
-    if not values or (not guarded and stored.size and placed.layout in ("contiguous", "nchw", "coo")):
+        values = _array(stored[placed.rows], limit)
+    if values and placed.windows:
+        rows, windows = (
+            "..." if placed.rows is ... else "rows",
+            [(one.start, one.stop) for one in placed.windows],
+        )
+        return f"in_pages({values}, {stored.shape}, {rows}, {strides}, {placed.offset}, {windows}, {bits:#x})"
+    plain = (
+        stored.size and placed.layout != "offset" and strides == element_strides(stored.shape, "contiguous")
+    )
+    if not values or (plain and not guarded):
         return values
-    return f"in_buffer({values}, {placed.strides}, {placed.offset}, {placed.buffer.size}, {bits:#x})"
+    return f"in_buffer({values}, {strides}, {placed.offset}, {placed.buffer.size}, {bits:#x})"
 
 
 def _dtype(array: Array) -> str:
@@ -120,12 +154,7 @@ def _number(value: Any) -> str:
 
 
 def assemble(
-    result: Result,
-    expectation: Expectation,
-    library: str,
-    inputs: str,
-    body: str,
-    overwrites: Collection[str] = (),
+    result: Result, expectation: Expectation, library: str, inputs: str, body: str, scope: Scope
 ) -> str:
     """`inputs` is from `written_inputs`, and `body` from the adapter."""
     failure, call = result.failure, expectation.call
@@ -133,14 +162,14 @@ def assemble(
     about = [f"{result.call} on {library}:", failure.message.strip().partition("\n")[0]]
     about += [SCRIPT_MARK]
     comment = "\n".join(f"# {line if line.isprintable() else ascii(line)}" for line in about)
-    imports = (
-        "import base64\nimport zlib\n\n" * ("unpack(" in inputs) + "import ml_dtypes\nimport numpy as np"
-    )
+    modules = sorted(module for name, needed in _IMPORTS.items() if name in inputs for module in needed)
+    imports = "".join(f"import {module}\n" for module in modules) + "\n" * bool(modules)
+    imports += "import ml_dtypes\nimport numpy as np"
     helpers = [source.rstrip() for name, source in _HELPERS.items() if name in inputs]
     setup, _, body = body.strip().rpartition("\n\n\n")
     if call.repeat:
         body = _after_other_values(call, body)
-    checked = _checked(body, failure, expectation, overwrites)
+    checked = _checked(body, failure, expectation, scope)
     return "\n\n".join(
         [
             comment,
@@ -155,7 +184,7 @@ def assemble(
 
 
 def _after_other_values(call: Call, body: str) -> str:
-    names = [name for name in call.inputs if name != "index"]
+    names = list(decoy_values(call))
     return (
         "# The same memory is used twice: first with other values.\n"
         f"real = {{name: arrays[name].copy() for name in {names}}}\n"
@@ -165,8 +194,8 @@ def _after_other_values(call: Call, body: str) -> str:
     )
 
 
-def _checked(body: str, failure: Failure, expectation: Expectation, overwrites: Collection[str]) -> str:
-    kind, name = failure.kind, failure.output
+def _checked(body: str, failure: Failure, expectation: Expectation, scope: Scope) -> str:
+    kind, name, call = failure.kind, failure.output, expectation.call
     if kind == "missing-error":
         return (
             f"try:\n{textwrap.indent(body, '    ')}\n"
@@ -174,18 +203,17 @@ def _checked(body: str, failure: Failure, expectation: Expectation, overwrites: 
             "except Exception as error:\n    print('Refused:', error)\n"
             f"else:\n    raise SystemExit({failure.message!r})"
         )
-    if kind in ("input-changed", "out-of-bounds"):
-        whole = "array.base" if kind == "out-of-bounds" else "array"
-        memory = f"{{name: {whole}.tobytes() for name, array in arrays.items() if '.' not in name}}"
-        call = expectation.call
-        named = [*call.inputs, *["grad"] * bool(call.grad)]
-        written = [name for name in named if name.partition("[")[0] in overwrites] + ["out"] * bool(call.out)
-        keep = f"kept = {{name: arrays[name].copy() for name in {written}}}\n" * bool(written)
-        restore = "for name in kept:  # what the call may write\n    arrays[name][...] = kept[name]\n" * bool(
-            written
-        )
-        return f"{keep}before = {memory}\n\n{body}\n\n{restore}assert before == {memory}, {failure.message!r}"
-    if kind == "layout" and (out := expectation.call.out) and out.shape:
+    if kind in _DAMAGE:
+        memory = "[part.tobytes() for part in watched]"
+        written = [*filter(scope.may_write, call.tensors), *["out"] * bool(call.out)]
+        before, after = f"before = {memory}", f"assert before == {memory}, {failure.message!r}"
+        if written:
+            at = {name: "rows" if call.spread and name in spread_tensors(call) else "..." for name in written}
+            kept = "".join(f"{name!r}: arrays[{name!r}][{at[name]}].copy(), " for name in written)
+            before = f"kept = {{{kept}}}  # what the call may write\n{before}"
+            after = "".join(f"arrays[{name!r}][{at[name]}] = kept[{name!r}]\n" for name in written) + after
+        return f"{before}\n\n{body}\n\n{after}"
+    if kind == "layout" and (out := call.out) and out.shape:
         padding = f"arrays['out'][:, -1, ..., {out.shape[1] % BLOCKS[out.layout]}:]"
         return f"{body}\n\nassert not {padding}.astype(float).any(), {failure.message!r}"
     if kind == "unwritten":
@@ -196,7 +224,8 @@ def _checked(body: str, failure: Failure, expectation: Expectation, overwrites: 
         return body
     expected = expectation.outputs[name]
     index = list(failure.worst.index) if failure.worst else []
-    lines = [f"got = np.asarray(outputs[{name!r}]){index or '[()]' * bool(failure.worst)}"]
+    sample = "[rows]" * bool(call.spread and is_spread(call, name))
+    lines = [f"got = np.asarray(outputs[{name!r}]){sample}{index or '[()]' * bool(failure.worst)}"]
     if kind == "shape":
         lines += [
             f'assert got.shape == {expected.shape}, f"the shape is {{got.shape}}, not {expected.shape}"'

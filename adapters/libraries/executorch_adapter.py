@@ -173,16 +173,16 @@ def _other_dim_order(call: Call, result: TensorType) -> str | None:
 
 def _plausible_result(call: Call) -> TensorType:
     """A destination for an invalid call, such that the destination is not why the call is refused."""
-    x, structure = call.x, call.declaration.traits.structure
+    x = call.x
     dtype = {"argmax": "int64", "argmin": "int64", "any": "bool"}.get(call.op, x.dtype)
     if call.op == "mean" and dtype not in FLOATS:
         dtype = "float32"
     shape = x.shape
-    if structure == "reduction":
+    if call.op == "matmul":
+        shape = (*shape[:-1], call.inputs["y"].shape[-1])
+    elif call.declaration.signature.reduces:
         named = axis_list(call.args["axis"]) or range(x.ndim)
         shape = reduced_shape(shape, tuple(axis % max(x.ndim, 1) for axis in named), call.args["keepdims"])
-    elif structure == "matmul":
-        shape = (*shape[:-1], call.inputs["y"].shape[-1])
     return TensorType(call.args.get("dtype") or dtype, shape)
 
 

@@ -13,7 +13,7 @@ from opconform.reference.model.layouts import LAYOUTS
 
 class ReferenceAdapter(Adapter):
     def __init__(self, device: str) -> None:
-        scopes = [Scope(op.name, layouts=LAYOUTS, grad=bool(op.gradient), out=True) for op in OPS.values()]
+        scopes = [Scope(op.name, layouts=LAYOUTS, grad=op.differentiable, out=True) for op in OPS.values()]
         self.declaration = Declaration("numpy", np.__version__, scopes, adopts_dialect=True)
 
     def run(self, call: Call, memory: dict[str, Placed]) -> Answer:

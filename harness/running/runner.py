@@ -242,7 +242,7 @@ class Runner:
         for ((result, expectation, _, route), inputs, _), reply in zip(wanted, replies, strict=True):
             if reply.kind == "answer" and reply.message:
                 result.script = assemble(
-                    result, expectation, library, inputs, reply.message, route.scope.overwrites
+                    result, expectation, library, inputs, reply.message, route.scope
                 )
 
     def _ask(

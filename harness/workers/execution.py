@@ -3,6 +3,7 @@
 import functools
 import traceback
 from collections.abc import Collection, Mapping
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,9 +15,10 @@ from opconform.adapters.memory import Placed, decoy_values, place, unwritten_bit
 from opconform.reference import Call
 from opconform.reference.model.dtypes import NUMPY, dtype_name
 from opconform.reference.model.layouts import BLOCKS, from_blocks
+from opconform.reference.spreading import is_spread, sampled_rows, widened
 from opconform.simulator import errors as simulator
 from opconform.simulator import simulate
-from opconform.workers.headroom import within_available_memory
+from opconform.workers.headroom import Timeout, is_huge, one_at_a_time, too_slow, within_available_memory
 from opconform.workers.wire import LARGE, Reply
 
 # A launch can go on after one of these, so its values are judged too.
@@ -25,16 +27,33 @@ _SURVIVABLE: Mapping[type[simulator.KernelFault], str] = {
     simulator.Race: "race",
     simulator.UndefinedValue: "undefined-value",
 }
+_USUAL_TIMEOUT = Timeout()
 
 
-def execute(adapter: Adapter, call: Call) -> Reply:
+def execute(adapter: Adapter, call: Call, timeout: Timeout = _USUAL_TIMEOUT) -> Reply:
     """Run one call, in each of the backend's variants. Only a crash or a hang gets past this."""
     try:
+        if call.spread and call.result:
+            return _execute_spread(adapter, call, timeout)
         if reason := adapter.lacks(call):
             return Reply("unsupported", reason)
-        outcomes = adapter.each_way(call, functools.partial(_attempt, adapter, call))
+        return _in_each_variant(adapter, call)
     except Exception as error:
         return _reply_to(error, adapter)
+
+
+def _execute_spread(adapter: Adapter, call: Call, timeout: Timeout) -> Reply:
+    with within_available_memory(call):
+        if reason := adapter.lacks(widened(call)):
+            return Reply("unsupported", reason)
+    if too_slow(call, lambda rows: _in_each_variant(adapter, replace(call, spread=rows)), timeout):
+        return Reply("unsupported", f"would take too long on {call.spread:,} rows")
+    with one_at_a_time(timeout) if is_huge(call) else nullcontext():
+        return _in_each_variant(adapter, call)
+
+
+def _in_each_variant(adapter: Adapter, call: Call) -> Reply:
+    outcomes = adapter.each_way(call, functools.partial(_attempt, adapter, call))
     if len(outcomes) == 1 and not outcomes[0][0]:
         return outcomes[0][1]
     first, *others = {_essence(one): replace(one, variant=way) for way, one in reversed(outcomes)}.values()
@@ -54,7 +73,7 @@ def _attempt(adapter: Adapter, call: Call, strict: bool = True) -> Reply:
     try:
         if not any(placed.windows for placed in memory.values()):
             return _answer(adapter, call, memory)
-        with within_available_memory():
+        with within_available_memory(call):
             return _answer(adapter, call, memory)
     except simulator.KernelFault as fault:
         cause = f"{fault.cause} at {Path(fault.file).name}:{fault.line}"
@@ -88,11 +107,18 @@ def _answer(adapter: Adapter, call: Call, memory: dict[str, Placed]) -> Reply:
     if call.repeat:
         _call_on_other_values(adapter, call, memory)
     checksums = {name: placed.checksum() for name, placed in memory.items() if name != "out"}
-    answer = adapter.run(call, memory)
+    spread = call.spread if call.result else 0
+    answer = adapter.run(
+        widened(call, {n: one.stored for n, one in memory.items()}) if spread else call, memory
+    )
     outputs = {}
     for name, output in answer.outputs.items():
         if (dtype := dtype_name(output)) not in NUMPY:
             return Reply("dtype", f"{name} has dtype {dtype}")
+        if spread and is_spread(call, name):
+            if output.shape[:1] != (spread,):
+                return Reply("shape", f"{name} has shape {list(output.shape)}, and not {spread:,} rows")
+            output = output[sampled_rows(call)]
         # A copy, since the library may use that memory again before the reply is sent.
         shared = output.nbytes < LARGE or "out" in memory or name in memory or answer.overwritten
         outputs[name] = np.array(output) if shared else np.asarray(output)
@@ -137,7 +163,7 @@ def _call_on_other_values(adapter: Adapter, call: Call, memory: dict[str, Placed
 def _damage(call: Call, answer: Answer, memory: dict[str, Placed], checksums: dict[str, int]) -> Reply | None:
     for name, checksum in checksums.items():
         if memory[name].checksum() != checksum:
-            if memory[name].read().tobytes() != call.tensors[name].values.tobytes():
+            if memory[name].read()[memory[name].rows].tobytes() != call.tensors[name].values.tobytes():
                 return Reply("input-changed", f"the call changed its input {name}")
             return Reply("out-of-bounds", f"the call wrote to memory beside its input {name}", spent=True)
     for name, layout in answer.layouts.items():
