@@ -41,7 +41,7 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 def op_row(op: Op) -> tuple[str, ...]:
     outputs = f" Its outputs are {', '.join(f'`{name}`' for name in op.outputs)}." if op.outputs[1:] else ""
-    dtypes = GROUPS.get(op.traits.dtypes, ", ".join(op.traits.dtypes))
+    dtypes = GROUPS.get(op.signature.dtypes, ", ".join(op.signature.dtypes))
     meaning = op.summary.replace("*", r"\*") + outputs
     return f"`{op.name}{op.signature}`", meaning, dtypes, "yes" if op.gradient else "no"
 

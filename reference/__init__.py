@@ -3,7 +3,7 @@
 import sys
 
 from opconform.reference.bounds import intervals, summation
-from opconform.reference.bounds.intervals import Expected
+from opconform.reference.bounds.intervals import Enclosure, Expected
 from opconform.reference.engine import Expectation, expect
 from opconform.reference.model import dialects, dtypes
 from opconform.reference.model.call import (
@@ -34,6 +34,7 @@ __all__ = [
     "Call",
     "Catalogue",
     "Destination",
+    "Enclosure",
     "Expectation",
     "Expected",
     "InvalidCall",

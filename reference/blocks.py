@@ -8,7 +8,7 @@ from typing import cast
 
 import numpy as np
 
-from opconform.reference.bounds.intervals import Accepts, Bounded, Expected
+from opconform.reference.bounds.intervals import Accepts, Enclosure, Expected
 from opconform.reference.model.call import Shape
 from opconform.reference.model.dtypes import Array
 
@@ -49,13 +49,15 @@ def stretches(count: int, length: int, size: int = BLOCK) -> list[slice]:
 
 @dataclass(frozen=True)
 class Blockwise:
-    """What an op gives in place of a large `Bounded`: a way to make it, one block after another."""
+    """What an op gives in place of a large `Enclosure`: a way to make it, one block after another."""
 
     shape: Shape
-    parts: Callable[[], Iterator[tuple[Index, Bounded]]]
+    parts: Callable[[], Iterator[tuple[Index, Enclosure]]]
 
 
-def blockwise(shape: Shape, compute: Callable[[Index], Bounded], size: int = BLOCK) -> Bounded | Blockwise:
+def blockwise(
+    shape: Shape, compute: Callable[[Index], Enclosure], size: int = BLOCK
+) -> Enclosure | Blockwise:
     """An output of which `compute` gives any block."""
     if math.prod(shape) <= size:
         return compute((_ALL,) * len(shape))
@@ -109,9 +111,9 @@ class Streamed(Expected):
         return self._whole.accepts
 
 
-def finished(found: Bounded | Blockwise, finish: Callable[[Bounded], Expected]) -> Expected:
+def finished(found: Enclosure | Blockwise, finish: Callable[[Enclosure], Expected]) -> Expected:
     """Apply `finish`, which works element by element, to an output."""
-    if isinstance(found, Bounded):
+    if isinstance(found, Enclosure):
         return finish(found)
 
     def parts() -> Iterator[tuple[Index, Expected]]:

@@ -13,24 +13,24 @@ import numpy as np
 from opconform.reference.blocks import Streamed
 from opconform.reference.bounds.arithmetic import arithmetic_for
 from opconform.reference.bounds.integers import INT_ACCUMULATOR
-from opconform.reference.bounds.intervals import OPEN, Bounded, Expected, rounded
-from opconform.reference.engine import Expectation
+from opconform.reference.bounds.intervals import OPEN, Enclosure, Expected, rounded
+from opconform.reference.expectation import Expectation
 from opconform.reference.model.axes import checked_axes
 from opconform.reference.model.call import Call
-from opconform.reference.model.dialects import FLUSH_SUBNORMALS, Dialect, flushes
-from opconform.reference.model.dtypes import FLOATS, FORMATS, HALVES, Array
-from opconform.reference.ops.matmul import FLOAT32_MATMUL
+from opconform.reference.model.dialects import FLOAT32_MATMUL, FLUSH_SUBNORMALS, Dialect, flushes
+from opconform.reference.model.dimensions import group_of, parse
+from opconform.reference.model.dtypes import FLOATS, FORMATS, TYPES, Array
+from opconform.reference.model.signature import Signature
 
 _ROUNDINGS = 1536  # of the accumulator: four digits in float32, which leaves room for mild cancellation
 _SIX_DIGITS = 2.0**-20  # a written value says no more, even in float64
 _WIDEST = 2.0**-4  # the relative error that no length of row excuses
 _BESIDE_LARGER = 2.0**-6  # the relative error of an element that is small beside the rest of its row
 _TF32 = 2.0**-10
-_LOGARITHMS = ("log_softmax", "logsumexp", "logcumsumexp")
 
 # A relative error that is close in any call. As arrays, since NumPy is slower with Python's numbers.
 SURELY_CLOSE = {
-    name: np.array(max(form.unit * (4 if name in HALVES else _ROUNDINGS), _SIX_DIGITS))
+    name: np.array(max(form.unit * (4 if TYPES[name].is_narrow else _ROUNDINGS), _SIX_DIGITS))
     for name, form in FORMATS.items()
 }
 
@@ -62,15 +62,29 @@ def _relative_error(call: Call, name: str, expected: Expected) -> float:
 
 def _row_axes(call: Call, name: str, ndim: int) -> tuple[int, ...]:
     """The axes along which an output's elements come from the same terms, and so have like errors."""
-    op = call.declaration
-    if op.traits.structure in ("scan", "rowwise") or (
-        op.traits.structure == "reduction" and name == "grad.x"
-    ):
-        return checked_axes(call.args["axis"], ndim, Dialect(call.dialect))
-    mixes = op.traits.structure == "matmul" or (
-        op.traits.structure == "weighted" and op.traits.algebra != "add"
+    signature, args = call.declaration.signature, call.args
+    if signature.sparse or _scatters(signature):
+        return ()
+    if signature.reduces and sum([one.is_data for one in signature.inputs]) > 1:  # as in a matrix product
+        return (-1,) if ndim else ()
+    if signature.axis and args[signature.axis.name] == () and not checked_axes((), 1, Dialect(call.dialect)):
+        return ()
+    axes = signature.axes(call.shapes, args)
+    if name.startswith("grad."):
+        dims = axes[name.removeprefix("grad.")]
+    else:
+        dims = (
+            signature.output_axes(signature.outputs[call.declaration.outputs.index(name)], axes, args) or ()
+        )
+    return tuple(
+        [at for at, dim in enumerate(dims) if any(group_of(n) in signature.along for n in dim.names)]
     )
-    return (-1,) if mixes and ndim else ()
+
+
+def _scatters(signature: Signature) -> bool:
+    """Whether indices say where in the result each term goes, so that neighbours have none in common."""
+    places = {name for term in parse(signature.outputs[0].dims or "", "") for name in term.dim.names}
+    return any(one.below and not places.isdisjoint(one.limit.names) for one in signature.inputs)
 
 
 def reaches(
@@ -86,7 +100,7 @@ def reaches(
     size = np.where(np.isfinite(size), size, 0)
     row = size.max(_row_axes(call, name, size.ndim), keepdims=True, initial=0)
     size = np.where(zero, 1, size)
-    if logarithms and call.op in _LOGARITHMS and not name.startswith("grad."):
+    if logarithms and call.declaration.logarithmic and not name.startswith("grad."):
         size = np.maximum(size, 1)
     least: Array | float = 1
     if form := FORMATS.get(expected.dtype):
@@ -106,7 +120,7 @@ def within(expected: Expected, reach: Array) -> Expected:
     """The answers within `reach` of the exact value, whatever the interval says."""
     exact = expected.exact
     if expected.dtype in FLOATS:
-        return rounded(Bounded(exact, exact - reach, exact + reach), expected.dtype)
+        return rounded(Enclosure(exact, exact - reach, exact + reach), expected.dtype)
     nearest = expected.nearest
     below, above = (
         np.minimum(np.abs(end.astype(np.longdouble) - nearest), reach).astype(nearest.dtype)
@@ -116,12 +130,12 @@ def within(expected: Expected, reach: Array) -> Expected:
 
 
 def has_allowances(call: Call, expected: Expected) -> bool:
-    """Among integers only a scaled sum has any. What else widens their intervals is a dialect."""
-    if expected.low is expected.high and expected.also is None:
+    """An estimated interval has none. Nor has an integer, unless it is a real value that was rounded."""
+    if call.declaration.estimate or (expected.low is expected.high and expected.also is None):
         return False
     if expected.dtype in FLOATS:
         return True
-    return call.op == "scaled_sum" and call.dialect.get(INT_ACCUMULATOR.name, "exact") == "exact"
+    return call.declaration.rounds_to_integers and call.dialect.get(INT_ACCUMULATOR.name, "exact") == "exact"
 
 
 def written_reach(
@@ -171,4 +185,4 @@ def bind_written(expectation: Expectation, written: Mapping[str, Array]) -> Expe
         bound[name] = values.reshape(expected.shape)
         if has_allowances(call, expected):
             outputs[name] = _bound(call, name, expected, bound[name])
-    return Expectation(call, outputs, expectation.error, expectation.undefined, expectation.stacked, bound)
+    return replace(expectation, outputs=outputs, written=bound)

@@ -9,15 +9,17 @@ import numpy as np
 
 from opconform.reference.blocks import Blockwise, combined, finished
 from opconform.reference.bounds.allowances import Allowance
+from opconform.reference.bounds.context import Context
 from opconform.reference.bounds.integers import INT_ACCUMULATOR, nearest_integers
-from opconform.reference.bounds.intervals import Bounded, Expected, either_reading, flushed, hull, rounded
-from opconform.reference.context import Context
+from opconform.reference.bounds.intervals import Enclosure, Expected, either_reading, flushed, hull, rounded
 from opconform.reference.expectation import Expectation
 from opconform.reference.model.call import Call, Destination, InvalidCall, Tensor, TensorType, UndefinedCall
 from opconform.reference.model.dialects import DESTINATION_DTYPE, WRONG_DESTINATION, Dialect
 from opconform.reference.model.dtypes import FLOATS, FORMATS, INTS, NUMPY, convert, dtype_name
-from opconform.reference.model.layouts import FOUR_DIMENSIONAL, allocated_shape
+from opconform.reference.model.layouts import allocated_shape
+from opconform.reference.model.placement import check_layouts, check_result_layouts
 from opconform.reference.op import Op
+from opconform.reference.spreading import check_spread
 
 
 def expect(
@@ -38,18 +40,22 @@ def expect(
         with np.errstate(all="ignore"):
             result = result_type(call, answers)
             if op.estimate:
-                return op.estimate(_completed(call, result, result, answers), answers, returns)
-            stored = returns if returns and not call.out else result.dtype
-            if call.grad:
-                call = replace(call, grad=_fit_upstream(op, call.grad, call, result, stored))
-            outputs = _all_readings(op, Context(call, answers, result, stored, without, narrow))
+                expectation = op.estimate(completed(call, result, result, answers), answers, returns)
+            else:
+                stored = returns if returns and not call.out else result.dtype
+                if call.grad:
+                    call = replace(call, grad=_fit_upstream(op, call.grad, call, result, stored))
+                outputs = _all_readings(op, Context(call, answers, result, stored, without, narrow))
+                if stored != result.dtype:
+                    result = TensorType(stored, result.shape)
+                expectation = Expectation(completed(call, result, result, answers), outputs)
+            if call.spread:
+                check_spread(expectation, lambda other: expect(other, dialect, returns=returns))
     except InvalidCall as error:
-        return Expectation(_completed(call, _guess_result(op, call), None, answers), error=error)
+        return Expectation(completed(call, _guess_result(op, call), None, answers), error=error)
     except UndefinedCall as reason:
         return Expectation(replace(call, dialect=answers.asked), undefined=str(reason))
-    if stored != result.dtype:
-        result = TensorType(stored, result.shape)
-    return Expectation(_completed(call, result, result, answers), outputs)
+    return expectation
 
 
 def result_type(call: Call, dialect: Dialect) -> TensorType:
@@ -57,6 +63,8 @@ def result_type(call: Call, dialect: Dialect) -> TensorType:
     op = call.declaration
     _check_inputs(op, call)
     result = op.result(call, dialect)
+    if call.out or call.grad:
+        check_result_layouts(call, result)
     if call.out:
         _check_destination(call.out, result, dialect, op.strict_destination)
     return result
@@ -68,18 +76,15 @@ def _check_inputs(op: Op, call: Call) -> None:
             raise InvalidCall("shape", f"{name} has a negative dimension")
         if tensor.layout == "any":
             raise InvalidCall("layout", f"{name} is an input, so its layout cannot be left open")
-        if tensor.layout == "coo" and op.traits.structure != "sparse":
+        if tensor.layout == "coo" and not op.signature.input(name).sparse:
             raise UndefinedCall(f"{op.name} is not defined here for sparse tensors")
+    check_layouts(call)
 
 
 def _check_destination(out: Destination, result: TensorType, dialect: Dialect, strict: bool) -> None:
     shape = result.shape if out.shape is None else out.shape
     if shape and min(shape) < 0:
         raise InvalidCall("shape", "the destination has a negative dimension")
-    if out.layout in FOUR_DIMENSIONAL and len(shape) != 4:
-        raise UndefinedCall(f"a destination in layout {out.layout} needs 4 dimensions")
-    if out.layout in ("broadcast", "coo"):
-        raise UndefinedCall(f"a destination in layout {out.layout} has no place for each element")
     fits = shape == result.shape or out.dynamic == "unbounded"
     fits = fits or (out.dynamic == "bounded" and math.prod(shape) >= math.prod(result.shape))
     if not fits and dialect[WRONG_DESTINATION] == "error":
@@ -102,7 +107,7 @@ def _fit_upstream(op: Op, upstream: Tensor, call: Call, result: TensorType, dtyp
     if upstream.shape not in ((), shape):
         raise UndefinedCall(f"the upstream has shape {list(upstream.shape)}, but the result {list(shape)}")
     values = np.asarray(np.broadcast_to(convert(upstream.values, dtype), shape), order="C")
-    return Tensor(values, dtype, shape, upstream.layout)
+    return Tensor(values, dtype, shape, upstream.layout, strides=upstream.strides)
 
 
 def _all_readings(op: Op, context: Context) -> dict[str, Expected]:
@@ -127,21 +132,21 @@ def _evaluate(op: Op, context: Context) -> dict[str, Expected]:
     may_round = (
         stored in INTS
         and NUMPY[stored].itemsize <= 4
-        and op.traits.algebra != "logic"
-        and op.traits.structure != "sparse"
+        and op.algebra != "logic"
+        and not op.signature.sparse
         and context.dialect[INT_ACCUMULATOR] != "exact"
     )
     if may_round and (context.dialect[INT_ACCUMULATOR] == "float32" or call.x.dtype in FLOATS):
         context = replace(context, result=TensorType("float32", context.result.shape))
 
-    def first(bounded: Bounded) -> Expected:
+    def first(bounded: Enclosure) -> Expected:
         if may_round:
-            single, (low, high) = rounded(bounded, "float32"), bounded.ends
-            either = replace(bounded, low=np.minimum(low, single.low), high=np.maximum(high, single.high))
+            single, (low, high) = rounded(bounded, "float32"), (bounded.low, bounded.high)
+            either = bounded.but(low=np.minimum(low, single.low), high=np.maximum(high, single.high))
             bounded = nearest_integers(either, stored)
         return _stored(bounded, stored, context)
 
-    def later(bounded: Bounded) -> Expected:
+    def later(bounded: Enclosure) -> Expected:
         return rounded(bounded, dtype_name(bounded.exact))
 
     outputs = {
@@ -154,20 +159,20 @@ def _evaluate(op: Op, context: Context) -> dict[str, Expected]:
     return outputs
 
 
-def _stored(bounded: Bounded, dtype: str, context: Context) -> Expected:
+def _stored(bounded: Enclosure, dtype: str, context: Context) -> Expected:
     expected = rounded(bounded, dtype)
     return flushed(expected) if context.flushes(dtype) else expected
 
 
-def _gradient(found: Bounded | Blockwise, dtype: str, context: Context) -> Expected:
+def _gradient(found: Enclosure | Blockwise, dtype: str, context: Context) -> Expected:
     """A gradient in its input's dtype. On its way back through a cast it may be rounded to the result's."""
 
-    def finish(bounded: Bounded) -> Expected:
+    def finish(bounded: Enclosure) -> Expected:
         direct = _stored(bounded, dtype, context)
         if dtype == context.result.dtype:
             return direct
         before = _stored(bounded, context.result.dtype, context)
-        return hull(direct, _stored(Bounded(before.exact, before.low, before.high), dtype, context))
+        return hull(direct, _stored(Enclosure(before.exact, before.low, before.high), dtype, context))
 
     return finished(found, finish)
 
@@ -202,19 +207,33 @@ def _cast_upstream(call: Call) -> Call | None:
 def _guess_result(op: Op, call: Call) -> TensorType:
     """A destination for a call that has no result, such that the destination is not why it is refused."""
     if call.out and all(min(tensor.shape, default=0) >= 0 for tensor in call.inputs.values()):
-        for args in (call.args, {**call.args, "axis": 0}):
+        axis = op.signature.axis
+        for args in (call.args, {**call.args, axis.name: 0}) if axis else (call.args,):
             with contextlib.suppress(InvalidCall, UndefinedCall):
                 return op.result(replace(call, out=None, args=args), Dialect({}))
-    return TensorType(call.args.get("dtype") or call.x.dtype, allocated_shape(call.x.shape))
+    requested = next((call.args[arg.name] for arg in op.args if arg.kind == "dtype"), None)
+    return TensorType(requested or call.x.dtype, allocated_shape(call.x.shape))
 
 
-def _completed(call: Call, like: TensorType, result: TensorType | None, dialect: Dialect) -> Call:
+def completed(call: Call, like: TensorType, result: TensorType | None, dialect: Dialect) -> Call:
+    """The call as an adapter gets it. What its destination leaves open is taken from `like`."""
     out = call.out
     if out:
         out = replace(
             out, dtype=out.dtype or like.dtype, shape=like.shape if out.shape is None else out.shape
         )
     grad = call.grad if result else None
+    # `replace` would take a tenth of the time of a small call.
     return Call(
-        call.op, call.inputs, call.args, out, grad, call.repeat, result, dialect.asked, call.declaration
+        call.op,
+        call.inputs,
+        call.args,
+        out,
+        grad,
+        call.repeat,
+        result,
+        dialect.asked,
+        call.declaration,
+        call.later_grads,
+        call.spread,
     )

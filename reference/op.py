@@ -1,4 +1,4 @@
-"""The declaration of an operator: signature, traits, result type, exact result, bound and gradient."""
+"""The declaration of an operator: signature, result type, exact result, bound and gradient."""
 
 import functools
 import math
@@ -9,8 +9,8 @@ from typing import Any, Literal, SupportsIndex
 import numpy as np
 
 from opconform.reference.blocks import Blockwise
-from opconform.reference.bounds.intervals import Bounded
-from opconform.reference.context import Context
+from opconform.reference.bounds.context import Context
+from opconform.reference.bounds.intervals import Enclosure
 from opconform.reference.expectation import Expectation
 from opconform.reference.model.axes import checked_axes
 from opconform.reference.model.call import (
@@ -49,7 +49,7 @@ class Traits:
     stray: Stray = "large"
 
 
-Evaluate = Callable[[Call, Context], Mapping[str, Bounded | Blockwise]]
+Evaluate = Callable[[Call, Context], Mapping[str, Enclosure | Blockwise]]
 
 
 @dataclass(frozen=True)
@@ -84,6 +84,11 @@ class Op:
     strict_destination: bool = False
     # Whether it works along `axis` on rows of one input, none of which can change the interval of another.
     rows_apart: bool = False
+    # For an op that bounds its own memory: how many elements of its output the engine may ask for at once.
+    # Its gradient is then never cut. With 0 the engine chooses.
+    tile: int = 0
+    logarithmic: bool = False  # its result is a logarithm, so an error near 0 counts as absolute
+    rounds_to_integers: bool = False  # an integer result is a real one, rounded, and so has allowances
     origin: str = "user"  # what tells it from other ops of its name; empty for a bundled one
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
@@ -153,15 +158,19 @@ class Op:
 
     def describe(self, call: Call) -> str:
         """The call in one line, without the arguments that are at their defaults."""
-        parts = [_describe(tensor.dtype, tensor.shape, tensor.layout) for tensor in call.inputs.values()]
+        parts = [_describe(one.dtype, one.shape, one.layout, one.strides) for one in call.inputs.values()]
         for arg in self.args:
             if (value := call.args[arg.name]) != arg.default:
                 parts.append(f"{arg.name}={list(value) if isinstance(value, tuple) else value}")
         if out := call.out:
             dynamic = f" {out.dynamic}" if out.dynamic else ""
-            described = _describe(out.dtype or "", "[...]" if out.shape is None else out.shape, out.layout)
-            parts.append(f"out={described}{dynamic}")
-        return f"{self.name}({', '.join(parts)}){' with gradient' if call.grad else ''}"
+            shape = "[...]" if out.shape is None else out.shape
+            parts.append(
+                f"out={out.input or _describe(out.dtype or '', shape, out.layout, out.strides)}{dynamic}"
+            )
+        gradient = " with gradient" if call.grad else ""
+        spread = f", spread over {call.spread:,} rows" if call.spread else ""
+        return f"{self.name}({', '.join(parts)}){gradient}{spread}"
 
 
 def signature_result(call: Call, dialect: Dialect) -> TensorType:
@@ -196,6 +205,7 @@ def shared_dtype(first: Tensor, second: Tensor, dialect: Dialect) -> str:
 
 
 @functools.lru_cache(4096)
-def _describe(dtype: str, shape: Shape | str, layout: str) -> str:
+def _describe(dtype: str, shape: Shape | str, layout: str, strides: Shape | None) -> str:
     typed = f"{dtype}{shape if isinstance(shape, str) else list(shape)}"
-    return typed if layout == "contiguous" else f"{typed} {layout}"
+    laid_out = typed if layout == "contiguous" else f"{typed} {layout}"
+    return laid_out if strides is None else f"{laid_out} strides={list(strides)}"

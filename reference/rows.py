@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from opconform.reference.blocks import BLOCK, Blockwise, Index, block_indices
-from opconform.reference.bounds.intervals import Bounded
-from opconform.reference.context import Context
+from opconform.reference.bounds.context import Context
+from opconform.reference.bounds.intervals import Enclosure
 from opconform.reference.model.axes import checked_axes, from_rows, reduced_shape, span, to_rows
 from opconform.reference.model.call import Call, InvalidCall, MalformedCall, Shape, TensorType
 from opconform.reference.model.dialects import DESTINATION_DTYPE, EMPTY_AXIS, Dialect, Switch
@@ -18,11 +18,11 @@ from opconform.reference.op import AXES, KEEPDIMS, Op, Traits
 # The result's dtype when the call asks for none. It may raise InvalidCall, also for other reasons.
 DtypeRule = Callable[[Call, Dialect], str]
 # An op that keeps the shape may answer for long rows a range of columns at a time.
-Stretches = Iterable[tuple[slice, Bounded]]
+Stretches = Iterable[tuple[slice, Enclosure]]
 # Rows of shape [count, length] to one value for each row (a reduction) or each element (other ops).
-OnRows = Callable[[Array, Context], Bounded | Mapping[str, Bounded] | Stretches]
+OnRows = Callable[[Array, Context], Enclosure | Mapping[str, Enclosure] | Stretches]
 # Rows, and the upstream gradient shaped as the result of `OnRows`, to a gradient for each element.
-RowGradient = Callable[[Array, Array, Context], Bounded | Stretches]
+RowGradient = Callable[[Array, Array, Context], Enclosure | Stretches]
 
 SCAN_AXIS = Arg("axis", "axis", None, meaning="The axis to run along. It is needed if x has several.")
 
@@ -62,7 +62,7 @@ def row_blocks(shape: Shape, axes: tuple[int, ...]) -> Iterator[Index]:
     return block_indices(reduced_shape(shape, axes, True), count)
 
 
-def _as_tensor(rows: Bounded, shape: Shape, axes: tuple[int, ...], keepdims: bool | None) -> Bounded:
+def _as_tensor(rows: Enclosure, shape: Shape, axes: tuple[int, ...], keepdims: bool | None) -> Enclosure:
     """What was found for the rows of a tensor of `shape`. `keepdims` is None unless they were reduced."""
     if keepdims is None:
         return rows.map(lambda array: from_rows(array, shape, axes), lambda got: to_rows(got, axes))
@@ -77,22 +77,22 @@ def _over_rows(
     axes: tuple[int, ...],
     keepdims: bool | None,
     names: tuple[str, ...],
-    compute: Callable[[Any], Bounded | Mapping[str, Bounded] | Stretches],
-) -> Mapping[str, Bounded | Blockwise]:
+    compute: Callable[[Any], Enclosure | Mapping[str, Enclosure] | Stretches],
+) -> Mapping[str, Enclosure | Blockwise]:
     """Each output of `compute`, which takes an index into `x`: at once if `x` is small, else in blocks."""
     if x.size <= BLOCK:
         found = compute(...)
-        if isinstance(found, Bounded):
+        if isinstance(found, Enclosure):
             return {names[0]: _as_tensor(found, x.shape, axes, keepdims)}
         named = found if isinstance(found, Mapping) else {names[0]: next(iter(found))[1]}
         return {name: _as_tensor(rows, x.shape, axes, keepdims) for name, rows in named.items()}
 
     def blockwise(name: str) -> Blockwise:
-        def parts() -> Iterator[tuple[Index, Bounded]]:
+        def parts() -> Iterator[tuple[Index, Enclosure]]:
             for index in row_blocks(x.shape, axes):
                 found = compute(index)
-                if isinstance(found, Bounded | Mapping):
-                    rows = found if isinstance(found, Bounded) else found[name]
+                if isinstance(found, Enclosure | Mapping):
+                    rows = found if isinstance(found, Enclosure) else found[name]
                     place = [
                         part for axis, part in enumerate(index) if keepdims is not False or axis not in axes
                     ]
@@ -122,6 +122,7 @@ def row_op(
     strict_destination: bool = False,
     empty_axis: Switch = EMPTY_AXIS,
     rows_apart: bool = True,
+    logarithmic: bool = False,
 ) -> Op:
     """An op of one input: a reduction, or one that keeps the shape, as `traits.structure` says.
 
@@ -150,7 +151,7 @@ def row_op(
             return context.cast(rows, requested)
         return rows
 
-    def evaluate(call: Call, context: Context) -> Mapping[str, Bounded | Blockwise]:
+    def evaluate(call: Call, context: Context) -> Mapping[str, Enclosure | Blockwise]:
         axes = axes_of(call, context.dialect)
         keepdims = bool(call.args["keepdims"]) if reduces else None
         return _over_rows(
@@ -161,12 +162,12 @@ def row_op(
             lambda index: on_rows(rows_of(call, index, axes, context), context),
         )
 
-    def differentiate(call: Call, context: Context) -> Mapping[str, Bounded | Blockwise]:
+    def differentiate(call: Call, context: Context) -> Mapping[str, Enclosure | Blockwise]:
         assert gradient and call.grad
         axes = axes_of(call, context.dialect)
         upstream = call.grad.values.reshape(reduced_shape(call.x.shape, axes if reduces else (), True))
 
-        def compute(index: Any) -> Bounded | Stretches:
+        def compute(index: Any) -> Enclosure | Stretches:
             above = upstream[index].reshape(-1) if reduces else to_rows(upstream[index], axes)
             return gradient(rows_of(call, index, axes, context), above, context)
 
@@ -189,4 +190,5 @@ def row_op(
         complete=_complete_scan_axis if scans else None,
         strict_destination=strict_destination,
         rows_apart=rows_apart,
+        logarithmic=logarithmic,
     )

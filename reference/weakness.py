@@ -58,6 +58,8 @@ def withheld_allowance(
     call: Call, name: str, got: Array, dialect: Mapping[str, str], returns: str | None = None
 ) -> Allowance | None:
     """The allowance that would admit a failed output, but for a written value or a tolerance."""
+    if call.declaration.estimate:
+        return None
     unbound = expect(call, dialect, returns=returns)
     if outside(unbound.outputs[name], got) is not None:
         return None

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from opconform.reference.bounds.arithmetic import Arithmetic
-from opconform.reference.bounds.intervals import ALSO_ANY, OPEN, Bounded
-from opconform.reference.context import Context
+from opconform.reference.bounds.context import Context
+from opconform.reference.bounds.intervals import ALSO_ANY, OPEN, Enclosure
 from opconform.reference.model.dtypes import FORMATS, Array
 
 # The relative error of an approximate operation, in roundings. One ulp is at most two.
@@ -42,7 +42,7 @@ class Ball:
     def __neg__(self) -> "Ball":
         return Ball(-self.centre, self.radius)
 
-    def bounded(self, lost: Any = False, undefined: Any = False, otherwise: int = ALSO_ANY) -> Bounded:
+    def bounded(self, lost: Any = False, undefined: Any = False, otherwise: int = ALSO_ANY) -> Enclosure:
         """Any answer will do where the radius is not finite, and where either mask is set.
 
         `lost` is an allowance: a step may leave the range, or cancel to zero. `undefined` is not.
@@ -52,13 +52,13 @@ class Ball:
         centre, radius, anything = self.centre, self.radius, lost | undefined
         low, high = centre - radius, centre + radius
         if np.isfinite(high).all() and not np.any(anything):
-            return Bounded(centre, low, high)
+            return Enclosure(centre, low, high)
         finite = np.isfinite(centre)
         free = anything | (finite & ~np.isfinite(radius))
         low = np.where(free, -np.inf, np.where(finite, low, centre))
         high = np.where(free, np.inf, np.where(finite, high, centre))
         also = free * NOT_FINITE | ~finite * np.uint8(otherwise | OPEN) | undefined * np.uint8(OPEN)
-        return Bounded(centre, low, high, also)
+        return Enclosure(centre, low, high, also)
 
 
 @dataclass(frozen=True)

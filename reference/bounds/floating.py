@@ -3,13 +3,13 @@
 import numpy as np
 
 from opconform.reference.bounds.balls import NOT_FINITE
+from opconform.reference.bounds.context import Context
 from opconform.reference.bounds.integers import float_dtype
-from opconform.reference.bounds.intervals import OPEN, Bounded
-from opconform.reference.context import Context
+from opconform.reference.bounds.intervals import OPEN, Enclosure
+from opconform.reference.bounds.pieces import Pieces, column_pieces
 from opconform.reference.model.call import Call, InvalidCall
 from opconform.reference.model.dialects import Dialect, Switch
 from opconform.reference.model.dtypes import FLOATS, Array
-from opconform.reference.pieces import Pieces, column_pieces
 
 INT_STATISTICS = Switch(
     "int_statistics",
@@ -42,7 +42,9 @@ def widened(rows: Array, context: Context) -> Pieces[Array]:
     return column_pieces(rows, lambda part: arithmetic.widen(context.cast(part, dtype)), whole)
 
 
-def at_kinks(gradient: Bounded, kinks: Array, limit: Array, context: Context, noise: bool = False) -> Bounded:
+def at_kinks(
+    gradient: Enclosure, kinks: Array, limit: Array, context: Context, noise: bool = False
+) -> Enclosure:
     """Where `kinks` is set there is no derivative, and the subgradients lie within ±`limit`.
 
     With `noise`, only 0 is a convention, and a finite limit is an allowance for cancellation.
@@ -56,5 +58,8 @@ def at_kinks(gradient: Bounded, kinks: Array, limit: Array, context: Context, no
     flags = free * NOT_FINITE | (free | (not noise)) * np.uint8(OPEN)
     also = np.where(kinks, flags, np.uint8(0) if gradient.also is None else gradient.also)
     exact = np.where(kinks, 0, gradient.exact)
-    low, high = (np.where(kinks, side * limit, end) for side, end in zip((-1, 1), gradient.ends, strict=True))
-    return Bounded(exact, low, high, np.broadcast_to(also, exact.shape))
+    low, high = (
+        np.where(kinks, side * limit, end)
+        for side, end in zip((-1, 1), (gradient.low, gradient.high), strict=True)
+    )
+    return Enclosure(exact, low, high, np.broadcast_to(also, exact.shape))

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from opconform.reference.bounds.intervals import Bounded
-from opconform.reference.context import Context
+from opconform.reference.bounds.context import Context
+from opconform.reference.bounds.intervals import Enclosure
 from opconform.reference.model.call import Call, UndefinedCall
 from opconform.reference.model.dialects import Dialect, Switch
 from opconform.reference.model.dtypes import FLOATS, NUMPY, RANGES, SIGNED, UNSIGNED, Array
@@ -87,19 +87,19 @@ def has_wrapped(wrapped: Array, estimate: Array) -> Array:
     return np.abs(estimate - wrapped) > 2.0 ** (8 * wrapped.itemsize - 1)
 
 
-def overflowed(wrapped: Array, estimate: Array, context: Context) -> Bounded:
+def overflowed(wrapped: Array, estimate: Array, context: Context) -> Enclosure:
     """An integer result that was computed with wrapping, or its saturated form if the dialect has that."""
     dtype = context.result.dtype
     if dtype == "bool":
-        return Bounded(wrapped)
+        return Enclosure(wrapped)
     beyond = has_wrapped(wrapped, estimate)
     if not beyond.any() or context.dialect[INT_OVERFLOW] == "wrap":
-        return Bounded(wrapped)
+        return Enclosure(wrapped)
     least, most = np.array(RANGES[dtype], dtype)
-    return Bounded(np.where(beyond, np.where(estimate > 0, most, least), wrapped))
+    return Enclosure(np.where(beyond, np.where(estimate > 0, most, least), wrapped))
 
 
-def nearest_integers(bounded: Bounded, dtype: str) -> Bounded:
+def nearest_integers(bounded: Enclosure, dtype: str) -> Enclosure:
     """An interval of reals, rounded half to even and saturated."""
     if not np.isfinite(bounded.exact).all() or (bounded.also is not None and bounded.also.any()):
         raise UndefinedCall(f"storing NaN, an infinity or an overflow as {dtype} is undefined")
@@ -112,5 +112,5 @@ def nearest_integers(bounded: Bounded, dtype: str) -> Bounded:
             whole >= float(most + 1), np.array(most, dtype), np.maximum(whole, least).astype(dtype)
         )
 
-    low, high = bounded.ends
-    return Bounded(nearest(bounded.exact), nearest(low), nearest(high))
+    low, high = bounded.low, bounded.high
+    return Enclosure(nearest(bounded.exact), nearest(low), nearest(high))

@@ -1,5 +1,6 @@
 """Acceptance intervals: as an op derives them, and rounded to the result's dtype for the judge."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from opconform.reference.model.call import Shape
-from opconform.reference.model.dtypes import FLOATS, FORMATS, HALVES, NUMPY, Array, convert
+from opconform.reference.model.dtypes import FLOATS, FORMATS, HALVES, NUMPY, TYPES, Array, convert
 from opconform.reference.model.records import record
 
 # Bits of `also`: answers outside the interval that a sound method can give once it overflows.
@@ -16,6 +17,7 @@ ALSO_ANY = ALSO_NAN | ALSO_INF | ALSO_MINUS_INF
 # One more bit: the element has several valid answers by convention, or no defined value. What its interval
 # and the other bits admit is then no allowance, and a written value does not take it away.
 OPEN = 8
+NOT_FINITE = np.uint8(ALSO_ANY)
 
 _MANY = 2048  # elements
 
@@ -23,40 +25,136 @@ _MANY = 2048  # elements
 Accepts = Callable[[Array], Array]
 
 
-@record
-class Bounded:
-    """One output: its exact value, and the reals between which every sound method's answer lies.
+Reshape = Callable[[Array], Array]
+_FIELDS = ("exact", "low", "high", "also", "accepts")
 
-    Where `exact` is NaN the answer must be NaN, and `low` and `high` are NaN too.
+
+class Enclosure:
+    """An exact value, and the reals between which every sound method's answer lies.
+
+    An op gives one for each output, and each step of a formula takes and gives them. `Enclosure(exact)`
+    admits that value alone. Where `exact` is NaN the answer must be NaN, and `low` and `high` are NaN too.
     """
 
-    exact: Array
-    low: Array | None = None  # None: only `exact` will do
-    high: Array | None = None
-    also: Array | None = None  # uint8
-    accepts: Accepts | None = None  # replaces the interval where valid answers form a set, as for ties
+    def __init__(
+        self,
+        exact: Array,
+        low: Array | None = None,
+        high: Array | None = None,
+        also: Array | None = None,
+        accepts: Accepts | None = None,
+    ) -> None:
+        self.exact = exact
+        self.low, self.high = (exact, exact) if low is None or high is None else (low, high)
+        self.also = also  # uint8: the answers that are not finite and still valid
+        self.accepts = accepts  # replaces the interval where valid answers form a set, as for ties
 
     @property
-    def ends(self) -> tuple[Array, Array]:
-        return (self.exact, self.exact) if self.low is None or self.high is None else (self.low, self.high)
+    def shape(self) -> Shape:
+        return self.exact.shape
 
-    def map(
-        self, function: Callable[[Array], Array], inverse: Callable[[Array], Array] = np.asarray
-    ) -> "Bounded":
+    @property
+    def is_exact(self) -> bool:
+        return self.low is self.exact and self.high is self.exact
+
+    @functools.cached_property
+    def radius(self) -> Any:
+        """How far from the exact value an answer can be. It is infinite where one may overflow."""
+        radius = 0.0 if self.is_exact else np.maximum(self.exact - self.low, self.high - self.exact)
+        if self.also is None:
+            return radius
+        return np.where((self.also & NOT_FINITE != 0) & np.isfinite(self.exact), np.inf, radius)
+
+    @functools.cached_property
+    def reach(self) -> Array:
+        """The largest magnitude that an answer can have."""
+        return np.asarray(np.abs(self.exact) + self.radius)
+
+    def but(self, **changes: Any) -> "Enclosure":
+        """A copy with some fields changed."""
+        return Enclosure(**{name: getattr(self, name) for name in _FIELDS} | changes)
+
+    def map(self, function: Reshape, inverse: Reshape = np.asarray) -> "Enclosure":
         """Apply a change of shape to each array. `inverse` undoes it, for the answers that `accepts` gets."""
-        accepts = self.accepts
-        return Bounded(
+        accepts, exact = self.accepts, self.is_exact
+        return Enclosure(
             function(self.exact),
-            None if self.low is None else function(self.low),
-            None if self.high is None else function(self.high),
+            None if exact else function(self.low),
+            None if exact else function(self.high),
             None if self.also is None else function(self.also),
             accepts and (lambda got: function(accepts(inverse(got)))),
         )
 
+    def __neg__(self) -> "Enclosure":
+        also, accepts = self.also, self.accepts
+        if also is not None:
+            also = also & np.uint8(ALSO_NAN | OPEN) | (also & ALSO_INF) << 1 | (also & ALSO_MINUS_INF) >> 1
+        low, high = (None, None) if self.is_exact else (-self.high, -self.low)
+        return Enclosure(-self.exact, low, high, also, accepts and (lambda got: accepts(-got)))
+
+    def widened(self, error: Any) -> "Enclosure":
+        return ball(self.exact, self.radius + error)
+
+    def allowing(self, lost: Any = False, undefined: Any = False, otherwise: int = ALSO_ANY) -> "Enclosure":
+        """Within its radius; but anything will do where that is not finite, and where either mask is set.
+
+        `lost` is an allowance: a step may leave the range, or cancel to zero. `undefined` is not.
+        Elsewhere an exact value that is not finite also admits `otherwise`, by default NaN and both
+        infinities: which of them a formula gives on such data depends on how it is bracketed.
+        """
+        exact, radius, anything = self.exact, self.radius, lost | undefined
+        low, high = exact - radius, exact + radius
+        if np.isfinite(high).all() and not np.any(anything):
+            return Enclosure(exact, low, high)
+        finite = np.isfinite(exact)
+        free = anything | (finite & ~np.isfinite(radius))
+        low = np.where(free, -np.inf, np.where(finite, low, exact))
+        high = np.where(free, np.inf, np.where(finite, high, exact))
+        also = free * NOT_FINITE | ~finite * np.uint8(otherwise | OPEN) | undefined * np.uint8(OPEN)
+        return Enclosure(exact, low, high, also)
+
+
+Bounded = Enclosure  # its name in the manual of release 0.1
+
+
+class Deferred(Enclosure):
+    """An enclosure whose fields are worked out when one of them is first read."""
+
+    def make(self) -> Enclosure:
+        raise NotImplementedError
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in _FIELDS:
+            raise AttributeError(name)
+        made = self.make()
+        vars(self).update({field: getattr(made, field) for field in _FIELDS})
+        return vars(self)[name]
+
+
+class _Ball(Deferred):
+    """It keeps its radius, which the difference of two ends would give only to a few digits."""
+
+    def __init__(self, exact: Array, radius: Any) -> None:
+        self.exact, self.radius = exact, radius
+
+    def make(self) -> Enclosure:
+        return self.allowing()
+
+    def map(self, function: Reshape, inverse: Reshape = np.asarray) -> Enclosure:
+        return _Ball(function(self.exact), function(np.broadcast_to(self.radius, self.shape)))
+
+    def __neg__(self) -> Enclosure:
+        return _Ball(-self.exact, self.radius)
+
+
+def ball(exact: Array, radius: Any) -> Enclosure:
+    """`exact` ± `radius`, as a step of a formula gives it. `Enclosure.allowing` says what that admits."""
+    return _Ball(exact, radius)
+
 
 def around(
     exact: Array, bound: Any, *, at_least: Any = None, at_most: Any = None, also: Array | None = None
-) -> Bounded:
+) -> Enclosure:
     """The interval `exact` ± `bound`, clamped to what is possible. NaN and infinities must match."""
     bound = np.where(np.isfinite(exact), bound, 0)
     low, high = exact - bound, exact + bound
@@ -64,31 +162,30 @@ def around(
         low = np.maximum(low, at_least)
     if at_most is not None:
         high = np.minimum(high, at_most)
-    return Bounded(exact, low, high, also)
+    return Enclosure(exact, low, high, also)
 
 
-def flagged(bounded: Bounded, where: Array, bits: int) -> Bounded:
+def flagged(found: Enclosure, where: Array, bits: int) -> Enclosure:
     """With these bits of `also` set where the mask is."""
     if not np.count_nonzero(where):
-        return bounded
-    flags = np.broadcast_to(where * np.uint8(bits), bounded.exact.shape)
-    return replace(bounded, also=flags if bounded.also is None else flags | bounded.also)
+        return found
+    flags = np.broadcast_to(where * np.uint8(bits), found.exact.shape)
+    return found.but(also=flags if found.also is None else flags | found.also)
 
 
-def unconstrained(bounded: Bounded, free: Array) -> Bounded:
+def unconstrained(found: Enclosure, free: Array) -> Enclosure:
     """Accept anything where `free` holds, as for a gradient at a point with no derivative.
 
     The exact value there becomes NaN.
     """
     if not free.any():
-        return bounded
-    low, high = bounded.ends
-    accepts = bounded.accepts
-    return Bounded(
-        np.where(free, np.nan, bounded.exact),
-        np.where(free, -np.inf, low),
-        np.where(free, np.inf, high),
-        flagged(bounded, free, ALSO_ANY | OPEN).also,
+        return found
+    accepts = found.accepts
+    return Enclosure(
+        np.where(free, np.nan, found.exact),
+        np.where(free, -np.inf, found.low),
+        np.where(free, np.inf, found.high),
+        flagged(found, free, ALSO_ANY | OPEN).also,
         accepts and (lambda got: accepts(got) | free),
     )
 
@@ -152,13 +249,13 @@ def _between_halves(low: Array, got: Array, high: Array) -> Array:
     return (rank >= least) & (rank <= most) & (least >= -infinity) & (most <= infinity)
 
 
-def rounded(bounded: Bounded, dtype: str) -> Expected:
-    exact = np.asarray(bounded.exact)
-    if bounded.low is None or bounded.high is None:
+def rounded(found: Enclosure, dtype: str) -> Expected:
+    exact = np.asarray(found.exact)
+    if found.is_exact:
         low = high = convert(exact, dtype)
     else:
-        low, high = _round_end(bounded.low, dtype, -np.inf), _round_end(bounded.high, dtype, np.inf)
-    return Expected(dtype, exact, low, high, bounded.also, bounded.accepts)
+        low, high = _round_end(found.low, dtype, -np.inf), _round_end(found.high, dtype, np.inf)
+    return Expected(dtype, exact, low, high, found.also, found.accepts)
 
 
 def _round_end(end: Array, dtype: str, outward: float) -> Array:
@@ -167,9 +264,9 @@ def _round_end(end: Array, dtype: str, outward: float) -> Array:
         # A broadcast end, such as that of a mean's gradient, stays one.
         once = end[tuple([slice(None) if stride else slice(1) for stride in end.strides])]
         return np.broadcast_to(_round_end(once.copy(), dtype, outward), end.shape)
-    if dtype not in HALVES:
+    if not TYPES[dtype].is_narrow:
         return end.astype(NUMPY[dtype])
-    # A sound method may round to a half dtype directly, or through float32. Going outward covers both.
+    # A sound method may round to a narrow dtype directly, or through float32. Going outward covers both.
     single = end.astype(np.float32)
     np.nextafter(single, outward, out=single, where=single > end if outward < 0 else single < end)
     return single.astype(NUMPY[dtype])

@@ -7,9 +7,9 @@ import numpy as np
 
 from opconform.reference.bounds.arithmetic import Arithmetic
 from opconform.reference.bounds.balls import DIVISION, Ball, Steps
+from opconform.reference.bounds.pieces import Pieces
 from opconform.reference.bounds.summation import quantum
 from opconform.reference.model.dtypes import Array
-from opconform.reference.pieces import Pieces
 
 # Beside the additions: a division, a subtraction and a few products.
 _OTHER_ROUNDINGS = DIVISION + 6

@@ -1,15 +1,13 @@
 """Gradients that go to some elements only, and the sets of them that are valid where elements tie."""
 
-from dataclasses import replace
-
 import numpy as np
 
-from opconform.reference.bounds.intervals import ALSO_NAN, OPEN, Bounded, flagged, flushed, rounded
-from opconform.reference.context import Context
+from opconform.reference.bounds.context import Context
+from opconform.reference.bounds.intervals import ALSO_NAN, OPEN, Enclosure, flagged, flushed, rounded
 from opconform.reference.model.dtypes import FORMATS, Array
 
 
-def only_at(chosen: Array, share: Bounded) -> Bounded:
+def only_at(chosen: Array, share: Enclosure) -> Enclosure:
     """`share` where `chosen` holds, and zero elsewhere.
 
     Multiplying by a mask is a sound way to choose, so beside a share that is not finite NaN is valid too.
@@ -20,8 +18,8 @@ def only_at(chosen: Array, share: Bounded) -> Bounded:
 
 
 def shared_out(
-    each: Bounded, groups: Array, totals: Array, slack: Array | float, context: Context
-) -> Bounded:
+    each: Enclosure, groups: Array, totals: Array, slack: Array | float, context: Context
+) -> Enclosure:
     """Accept any gradient within `each` whose sum over group `g` is `totals[g]`, to within `slack[g]`.
 
     `groups` numbers the elements that tie. Those of group -1, and of a total that is not finite, are only
@@ -44,4 +42,4 @@ def shared_out(
         valid[tied] &= ~(np.abs(found - totals) > allowed)[members]
         return valid
 
-    return replace(flagged(each, tied, OPEN), accepts=accepts)
+    return flagged(each, tied, OPEN).but(accepts=accepts)

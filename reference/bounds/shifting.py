@@ -2,17 +2,17 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from opconform.reference.bounds.balls import DIVISION, FUNCTION
+from opconform.reference.bounds.context import Context
 from opconform.reference.bounds.floating import widened
-from opconform.reference.bounds.intervals import ALSO_NAN, OPEN, Bounded, around
-from opconform.reference.context import Context
+from opconform.reference.bounds.intervals import ALSO_NAN, OPEN, Enclosure, around
+from opconform.reference.bounds.pieces import Pieces, Running
 from opconform.reference.model.dtypes import Array
-from opconform.reference.pieces import Pieces, Running
 
 # The absolute error of one logaddexp, in roundings, beside the rounding of its result.
 LOGADDEXP = 12
@@ -72,25 +72,27 @@ def shifted_rows(rows: Array, context: Context) -> Shifted:
     return Shifted(terms, peak, total, np.log1p(below + (ties - 1)), np.log(most / total) + np.log1p(growth))
 
 
-def _beside_infinity(bounded: Bounded, terms: _Terms, peak: Array, limit: float) -> Bounded:
+def _beside_infinity(bounded: Enclosure, terms: _Terms, peak: Array, limit: float) -> Enclosure:
     """In a row that holds +inf, the other elements may be NaN, as in PyTorch, or their limit."""
     if not np.count_nonzero(infinite := peak == np.inf):
         return bounded
     others = infinite & (terms.gaps == -np.inf)
-    low, high = (np.where(others, limit, end) for end in bounded.ends)
-    return replace(bounded, low=low, high=high, also=others * np.uint8(ALSO_NAN | OPEN))
+    low, high = (np.where(others, limit, end) for end in (bounded.low, bounded.high))
+    return bounded.but(low=low, high=high, also=others * np.uint8(ALSO_NAN | OPEN))
 
 
-def softmax_of(found: Shifted, context: Context) -> Pieces[Bounded]:
+def softmax_of(found: Shifted, context: Context) -> Pieces[Enclosure]:
     arithmetic = context.arithmetic()
     at_peak, below = (found.total_error + arithmetic.growth(own + DIVISION) for own in (FUNCTION, _TERM))
 
-    def shares(terms: _Terms) -> Bounded:
+    def shares(terms: _Terms) -> Enclosure:
         exact, error = terms.exact / found.total, np.where(terms.gaps == 0, at_peak, terms.gap_errors + below)
         # An approximate exp or division flushes a subnormal result in any dialect.
         tiny = (terms.gaps > -np.inf) * arithmetic.smallest_normal
         low, high = exact * np.exp(-error) - tiny, np.exp(terms.gaps + error) / found.total + tiny
-        return _beside_infinity(Bounded(exact, np.maximum(low, 0), np.minimum(high, 1)), terms, found.peak, 0)
+        return _beside_infinity(
+            Enclosure(exact, np.maximum(low, 0), np.minimum(high, 1)), terms, found.peak, 0
+        )
 
     return found.terms.map(shares)
 
@@ -100,10 +102,10 @@ def log_error(found: Shifted, context: Context) -> Array:
     return found.total_error + context.arithmetic().growth(FUNCTION + 2) * (found.logarithm + 0.5)
 
 
-def log_softmax_of(found: Shifted, context: Context) -> Pieces[Bounded]:
+def log_softmax_of(found: Shifted, context: Context) -> Pieces[Enclosure]:
     growth, shared_error = context.arithmetic().growth(3), log_error(found, context)
 
-    def logarithms(terms: _Terms) -> Bounded:
+    def logarithms(terms: _Terms) -> Enclosure:
         exact = terms.gaps - found.logarithm
         bounded = around(exact, terms.gap_errors + shared_error - growth * exact, at_most=0)
         return _beside_infinity(bounded, terms, found.peak, -np.inf)
@@ -111,13 +113,13 @@ def log_softmax_of(found: Shifted, context: Context) -> Pieces[Bounded]:
     return found.terms.map(logarithms)
 
 
-def _finite(exact: Array, error: Array, context: Context) -> Bounded:
+def _finite(exact: Array, error: Array, context: Context) -> Enclosure:
     """A logarithm of a sum of exponentials does not overflow the accumulator."""
     largest = np.fmax(np.abs(exact), context.arithmetic().largest)
     return around(exact, error, at_least=-largest, at_most=largest)
 
 
-def log_total(found: Shifted, length: int, context: Context) -> Bounded:
+def log_total(found: Shifted, length: int, context: Context) -> Enclosure:
     arithmetic = context.arithmetic()
     exact = np.where(np.isfinite(found.peak), found.peak + found.logarithm, found.peak)
     # The results of chunks may be merged by logaddexp, in a tree.
@@ -127,7 +129,7 @@ def log_total(found: Shifted, length: int, context: Context) -> Bounded:
     return _finite(exact, error, context)
 
 
-def running_log_totals(rows: Array, context: Context) -> Iterator[tuple[slice, Bounded]]:
+def running_log_totals(rows: Array, context: Context) -> Iterator[tuple[slice, Enclosure]]:
     """The bound is that of a chain or a tree of logaddexp, which is above that of an online sum."""
     arithmetic, running = context.arithmetic(), Running()
     for columns, values in widened(rows, context):

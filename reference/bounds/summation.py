@@ -12,7 +12,7 @@ import numpy as np
 
 from opconform.reference.blocks import BLOCK, stretches
 from opconform.reference.bounds.arithmetic import Arithmetic
-from opconform.reference.bounds.intervals import Bounded, around, overflow_flags
+from opconform.reference.bounds.intervals import Enclosure, around, overflow_flags
 from opconform.reference.model.dtypes import FORMATS, NUMPY, Array
 
 # Combines terms along the last axis with a ufunc: all of them, each prefix, or each segment.
@@ -141,7 +141,7 @@ class Totals(NamedTuple):
             None if self.error is None else self.error + other.error,
         )
 
-    def bounded(self, arithmetic: Arithmetic, accurate: Accurate | None = None) -> Bounded:
+    def bounded(self, arithmetic: Arithmetic, accurate: Accurate | None = None) -> Enclosure:
         return bound_sum(
             self.positive, self.negative, self.nonzero, self.step, arithmetic, self.error, accurate
         )
@@ -179,7 +179,7 @@ def bound_sum(
     arithmetic: Arithmetic,
     error: Array | None = None,
     accurate: Accurate | None = None,
-) -> Bounded:
+) -> Enclosure:
     """The interval of a sum, from the totals of its positive and of its negative terms.
 
     `count` terms are not zero, and all are multiples of `step`.
@@ -216,7 +216,7 @@ def bound_sum(
             np.where(negative == 0, np.maximum(low, 0), low),
             np.where(positive == 0, np.minimum(high, 0), high),
         )
-    return Bounded(total, low, high, also)
+    return Enclosure(total, low, high, also)
 
 
 def accurate_sums(values: Array, fold: Fold = whole) -> Array:
@@ -244,7 +244,7 @@ def _accurate(terms: Terms, fold: Fold, arithmetic: Arithmetic) -> Accurate:
     return accurate
 
 
-def add_up(terms: Terms, fold: Fold, arithmetic: Arithmetic) -> Bounded:
+def add_up(terms: Terms, fold: Fold, arithmetic: Arithmetic) -> Enclosure:
     return totals_of(terms, fold, arithmetic).bounded(arithmetic, _accurate(terms, fold, arithmetic))
 
 
@@ -285,13 +285,13 @@ def row_totals(rows: Array, arithmetic: Arithmetic, skip_nan: bool = False) -> t
     return totals, lambda mask: accurate_sums(clean(rows[mask]).astype(totals.positive.dtype))
 
 
-def sum_rows(rows: Array, arithmetic: Arithmetic, skip_nan: bool = False) -> Bounded:
+def sum_rows(rows: Array, arithmetic: Arithmetic, skip_nan: bool = False) -> Enclosure:
     """The sum of each row."""
     totals, accurate = row_totals(rows, arithmetic, skip_nan)
     return totals.bounded(arithmetic, accurate)
 
 
-def running_sums(rows: Array, arithmetic: Arithmetic) -> Iterator[tuple[slice, Bounded]]:
+def running_sums(rows: Array, arithmetic: Arithmetic) -> Iterator[tuple[slice, Enclosure]]:
     """The sum of each prefix of each row, a range of columns at a time."""
     if rows.size < 2048:
         yield slice(None), add_up(plain_terms(rows, arithmetic), prefixes, arithmetic)
@@ -313,7 +313,7 @@ def _division_roundings(divisor: Any) -> Any:
     return ((divisor & (divisor - 1) != 0) | (divisor > _SHORTEST_CHUNK)) * DIVISION_ROUNDINGS
 
 
-def mean_rows(rows: Array, divisor: Any, arithmetic: Arithmetic, skip_nan: bool = False) -> Bounded:
+def mean_rows(rows: Array, divisor: Any, arithmetic: Arithmetic, skip_nan: bool = False) -> Enclosure:
     """Each row's sum over a whole number, whether the terms or their sum are divided."""
     totals, accurate = row_totals(rows, arithmetic, skip_nan)
     positive, negative, nonzero, step, error = totals
@@ -329,11 +329,11 @@ def mean_rows(rows: Array, divisor: Any, arithmetic: Arithmetic, skip_nan: bool 
         step = np.where(roundings == 0, step, 0)
     error = scaling if error is None else scaling + error * (1 + arithmetic.growth(DIVISION_ROUNDINGS))
     total = bound_sum(positive, negative, nonzero, step, arithmetic, error, accurate)
-    low, high = total.ends
-    return Bounded(total.exact / divisor, low / divisor, high / divisor, total.also)
+    low, high = total.low, total.high
+    return Enclosure(total.exact / divisor, low / divisor, high / divisor, total.also)
 
 
-def divided(values: Array, divisor: Any, arithmetic: Arithmetic) -> Bounded:
+def divided(values: Array, divisor: Any, arithmetic: Arithmetic) -> Enclosure:
     """Each value over a whole number."""
     exact = values.astype(arithmetic.work) / divisor
     return around(exact, np.abs(exact) * arithmetic.growth(_division_roundings(divisor)))

@@ -81,6 +81,12 @@ MIXED_DTYPES = Switch(
     "matmul(float32 [2], float64 [3])",
     {"error": "an error", "promote": "6, promoted by the library's own rules, which are not judged"},
 )
+FLOAT32_MATMUL = Switch(
+    "float32_matmul",
+    "May a float32 matmul cut its inputs to the 11 significant bits of TF32?",
+    "matmul([2049], [1])",
+    {"full": "2049", "tf32": "2048, or anything as near"},
+)
 FLUSH_SUBNORMALS = Switch(
     "flush_subnormals",
     "Which dtypes may flush subnormal numbers to zero?",

@@ -1,25 +1,14 @@
-"""The thirteen dtypes, by name, and conversion between them."""
+"""The dtypes: one table of what each is, and conversion between them. Elsewhere a dtype is its name."""
 
+import functools
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import ml_dtypes
 import numpy as np
 
 Array = np.ndarray[Any, Any]
-
-HALVES = ("float16", "bfloat16")
-FLOATS = (*HALVES, "float32", "float64")
-SIGNED = ("int8", "int16", "int32", "int64")
-UNSIGNED = ("uint8", "uint16", "uint32", "uint64")
-INTS = SIGNED + UNSIGNED
-REALS = FLOATS + INTS
-DTYPES = (*REALS, "bool")
-
-NUMPY: dict[str, np.dtype[Any]] = {
-    name: np.dtype(ml_dtypes.bfloat16 if name == "bfloat16" else name) for name in DTYPES
-}
-_NAMES = {dtype: name for name, dtype in NUMPY.items()}
+Kind = Literal["float", "complex", "signed", "unsigned", "bool"]
 
 
 @dataclass(frozen=True)
@@ -35,15 +24,78 @@ class FloatFormat:
         return 2.0**-self.precision
 
 
-def _format(name: str) -> FloatFormat:
-    info = ml_dtypes.finfo(NUMPY[name])
-    return FloatFormat(
-        info.nmant + 1, float(info.max), float(info.smallest_normal), float(info.smallest_subnormal)
+@dataclass(frozen=True)
+class DType:
+    name: str  # as NumPy or ml_dtypes has it
+    kind: Kind
+    # The bits of an element that nothing has written. Those of a float are a NaN that no arithmetic makes.
+    poison: int
+    has_infinities: bool = False
+
+    @functools.cached_property
+    def numpy(self) -> np.dtype[Any]:
+        return np.dtype(getattr(ml_dtypes, self.name, self.name))
+
+    @functools.cached_property
+    def parts(self) -> tuple[str, ...]:
+        """The real dtypes in which an element is stored: its own, or those of a complex number's halves."""
+        return (np.finfo(self.numpy).dtype.name,) * 2 if self.kind == "complex" else (self.name,)
+
+    @functools.cached_property
+    def format(self) -> FloatFormat | None:
+        """That of each part, unless it holds whole numbers."""
+        if self.kind not in ("float", "complex"):
+            return None
+        info = ml_dtypes.finfo(self.numpy)
+        limits = (info.max, info.smallest_normal, info.smallest_subnormal)
+        return FloatFormat(info.nmant + 1, *map(float, limits))
+
+    @functools.cached_property
+    def range(self) -> tuple[int, int] | None:
+        """The least and the greatest value, if it holds whole numbers."""
+        if self.format:
+            return None
+        return (0, 1) if self.kind == "bool" else (int(np.iinfo(self.name).min), int(np.iinfo(self.name).max))
+
+    @functools.cached_property
+    def is_narrow(self) -> bool:
+        """Whether it is a float that is computed in float32, and so may be rounded to through that."""
+        return self.kind == "float" and self.numpy.itemsize < 4
+
+
+TYPES = {
+    one.name: one
+    for one in (
+        DType("float16", "float", 0x7E5A, has_infinities=True),
+        DType("bfloat16", "float", 0x7FDA, has_infinities=True),
+        DType("float32", "float", 0x7FDA5A5A, has_infinities=True),
+        DType("float64", "float", 0x7FFA5A5A5A5A5A5A, has_infinities=True),
+        DType("int8", "signed", 0x5A),
+        DType("int16", "signed", 0x5A5A),
+        DType("int32", "signed", 0x5A5A5A5A),
+        DType("int64", "signed", 0x5A5A5A5A5A5A5A5A),
+        DType("uint8", "unsigned", 0x5A),
+        DType("uint16", "unsigned", 0x5A5A),
+        DType("uint32", "unsigned", 0x5A5A5A5A),
+        DType("uint64", "unsigned", 0x5A5A5A5A5A5A5A5A),
+        DType("bool", "bool", 0x5A),
     )
+}
 
 
-FORMATS = {name: _format(name) for name in FLOATS}
-RANGES = {name: (int(np.iinfo(name).min), int(np.iinfo(name).max)) for name in INTS} | {"bool": (0, 1)}
+def of_kind(*kinds: Kind) -> tuple[str, ...]:
+    return tuple([name for name, one in TYPES.items() if one.kind in kinds])
+
+
+DTYPES = tuple(TYPES)
+FLOATS, SIGNED, UNSIGNED = of_kind("float"), of_kind("signed"), of_kind("unsigned")
+INTS = SIGNED + UNSIGNED
+REALS = FLOATS + INTS
+NUMPY = {name: one.numpy for name, one in TYPES.items()}
+HALVES = tuple([name for name in FLOATS if NUMPY[name].itemsize == 2])
+FORMATS = {name: one.format for name, one in TYPES.items() if one.format}
+RANGES = {name: one.range for name, one in TYPES.items() if one.range}
+_NAMES = {dtype: name for name, dtype in NUMPY.items()}
 
 
 def dtype_name(array: Array) -> str:
@@ -54,14 +106,14 @@ def convert(values: Array, dtype: str) -> Array:
     """Cast as C does, rounding once. Floats must be in range where `dtype` is an integer."""
     if values.dtype == NUMPY[dtype]:
         return np.asarray(values)
-    if dtype in HALVES and values.dtype.itemsize >= 4 and values.dtype != np.float32:
+    if TYPES[dtype].is_narrow and values.dtype.itemsize >= 4 and values.dtype != np.float32:
         values = _round_to_odd(values)
     with np.errstate(over="ignore", invalid="ignore"):
         return np.asarray(values).astype(NUMPY[dtype], copy=False)
 
 
 def _round_to_odd(values: Array) -> Array:
-    """To float32, such that a second rounding to a half dtype gives what one direct rounding would."""
+    """To float32, such that a second rounding to a narrow dtype gives what one direct rounding would."""
     wide = values.astype(np.longdouble) if values.dtype.kind in "iu" else values
     with np.errstate(over="ignore", invalid="ignore"):
         nearest = wide.astype(np.float32)

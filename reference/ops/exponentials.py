@@ -3,9 +3,11 @@
 import numpy as np
 
 from opconform.reference.bounds.balls import FUNCTION, Ball, Steps
+from opconform.reference.bounds.context import Context
 from opconform.reference.bounds.floating import statistic_dtype
 from opconform.reference.bounds.integers import float_dtype
-from opconform.reference.bounds.intervals import ALSO_ANY, Bounded, flagged
+from opconform.reference.bounds.intervals import ALSO_ANY, Enclosure, flagged
+from opconform.reference.bounds.pieces import Pieces
 from opconform.reference.bounds.shifting import (
     LOGADDEXP,
     Shifted,
@@ -16,13 +18,11 @@ from opconform.reference.bounds.shifting import (
     shifted_rows,
     softmax_of,
 )
-from opconform.reference.context import Context
 from opconform.reference.model.call import Call
 from opconform.reference.model.dialects import Dialect, Switch
 from opconform.reference.model.dtypes import FLOATS, Array
 from opconform.reference.model.signature import Arg
 from opconform.reference.op import Traits
-from opconform.reference.pieces import Pieces
 from opconform.reference.rows import SCAN_AXIS, row_op
 
 INT_LOGSUMEXP = Switch(
@@ -33,21 +33,21 @@ INT_LOGSUMEXP = Switch(
 )
 
 
-def _softmax(rows: Array, context: Context) -> Pieces[Bounded]:
+def _softmax(rows: Array, context: Context) -> Pieces[Enclosure]:
     return softmax_of(shifted_rows(rows, context), context)
 
 
-def _log_softmax(rows: Array, context: Context) -> Pieces[Bounded]:
+def _log_softmax(rows: Array, context: Context) -> Pieces[Enclosure]:
     return log_softmax_of(shifted_rows(rows, context), context)
 
 
-def _logsumexp(rows: Array, context: Context) -> Bounded:
+def _logsumexp(rows: Array, context: Context) -> Enclosure:
     return log_total(shifted_rows(rows, context), rows.shape[1], context).map(np.ravel)
 
 
-def _saved(forward: Bounded, steps: Steps) -> Ball:
+def _saved(forward: Enclosure, steps: Steps) -> Ball:
     """A forward result, as a backward pass finds it."""
-    return steps.store(Ball.spanning(forward.exact, *forward.ends))
+    return steps.store(Ball.spanning(forward.exact, forward.low, forward.high))
 
 
 def _logarithm_rounding(shifted: Shifted, context: Context) -> Array:
@@ -73,7 +73,7 @@ def _recentred(ball: Ball, centre: Array) -> Ball:
     return Ball(np.where(np.isfinite(centre) & np.isfinite(ball.centre), centre, ball.centre), ball.radius)
 
 
-def _softmax_gradient(rows: Array, upstream: Array, context: Context) -> Bounded:
+def _softmax_gradient(rows: Array, upstream: Array, context: Context) -> Enclosure:
     """y (g - sum(g y))."""
     steps, shifted = Steps.backward(context), shifted_rows(rows, context)
     shares, gradient = _saved(softmax_of(shifted, context).only, steps), steps.exact(upstream)
@@ -90,7 +90,7 @@ def _softmax_gradient(rows: Array, upstream: Array, context: Context) -> Bounded
     return steps.through_peak(found, shares.centre, terms.reach.sum(-1, keepdims=True)).bounded()
 
 
-def _log_softmax_gradient(rows: Array, upstream: Array, context: Context) -> Bounded:
+def _log_softmax_gradient(rows: Array, upstream: Array, context: Context) -> Enclosure:
     """g - exp(y) sum(g)."""
     steps, shifted = Steps.backward(context), shifted_rows(rows, context)
     forward = log_softmax_of(shifted, context).only
@@ -106,10 +106,10 @@ def _log_softmax_gradient(rows: Array, upstream: Array, context: Context) -> Bou
     found = _recentred(found, np.where(peaks, at_peaks, found.centre))
     found = steps.through_peak(found, saved.centre, gradient.reach.sum(-1, keepdims=True))
     # Beside +inf the result may be NaN or -inf, and the gradient so NaN or finite.
-    return found.bounded(undefined=np.isnan(forward.exact) & (forward.ends[0] == -np.inf))
+    return found.bounded(undefined=np.isnan(forward.exact) & (forward.low == -np.inf))
 
 
-def _logsumexp_gradient(rows: Array, upstream: Array, context: Context) -> Bounded:
+def _logsumexp_gradient(rows: Array, upstream: Array, context: Context) -> Enclosure:
     """g exp(x - y)."""
     steps, shifted = Steps.backward(context), shifted_rows(rows, context)
     saved = _saved(log_total(shifted, rows.shape[1], context), steps)
@@ -144,7 +144,7 @@ def _running_gradient(values: Array, upstream: Array) -> Array:
     return np.asarray(terms * sums[:, ::-1])
 
 
-def _logcumsumexp_gradient(rows: Array, upstream: Array, context: Context) -> Bounded:
+def _logcumsumexp_gradient(rows: Array, upstream: Array, context: Context) -> Enclosure:
     """The sum of g[j] exp(x[i] - y[j]) over j >= i, which may be taken as a scan in logarithms."""
     steps = Steps.backward(context)
     values, upstream = steps.wide.widen(rows), steps.wide.widen(upstream)
@@ -202,6 +202,7 @@ OPS = (
         args=(_LAST_AXIS,),
         dtype=statistic_dtype,
         gradient=_log_softmax_gradient,
+        logarithmic=True,
     ),
     row_op(
         "logsumexp",
@@ -210,6 +211,7 @@ OPS = (
         _logsumexp,
         dtype=_logsumexp_dtype,
         gradient=_logsumexp_gradient,
+        logarithmic=True,
     ),
     row_op(
         "logcumsumexp",
@@ -219,5 +221,6 @@ OPS = (
         args=(SCAN_AXIS,),
         dtype=statistic_dtype,
         gradient=_logcumsumexp_gradient,
+        logarithmic=True,
     ),
 )

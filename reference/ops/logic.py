@@ -5,7 +5,7 @@ from typing import Literal
 
 import numpy as np
 
-from opconform.reference.bounds.intervals import Bounded
+from opconform.reference.bounds.intervals import Enclosure
 from opconform.reference.model.call import Call
 from opconform.reference.model.dialects import Dialect, Switch
 from opconform.reference.model.dtypes import Array
@@ -37,7 +37,7 @@ def _truth_op(name: str, summary: str, reduce: Callable[..., Array], stray: Lite
         name,
         summary,
         Traits("reduction", "logic", stray=stray),
-        lambda rows, context: Bounded(reduce(rows != 0, -1)),
+        lambda rows, context: Enclosure(reduce(rows != 0, -1)),
         dtype=_truth_dtype,
         strict_destination=True,
         empty_axis=ANY_EMPTY_AXIS,
@@ -51,7 +51,7 @@ OPS = (
         "count_nonzero",
         "How many elements along the given axes are not zero.",
         Traits("reduction", "logic"),
-        lambda rows, context: Bounded((rows != 0).sum(-1, dtype=np.int64)),
+        lambda rows, context: Enclosure((rows != 0).sum(-1, dtype=np.int64)),
         dtype=lambda call, dialect: "int64",
         strict_destination=True,
     ),

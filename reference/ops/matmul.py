@@ -3,29 +3,21 @@
 import functools
 import math
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from opconform.reference.blocks import BLOCK, Blockwise, Index, blockwise, stretches
 from opconform.reference.bounds.arithmetic import Arithmetic
+from opconform.reference.bounds.context import Context
 from opconform.reference.bounds.integers import overflowed
-from opconform.reference.bounds.intervals import Bounded, overflow_flags
+from opconform.reference.bounds.intervals import Enclosure, overflow_flags
 from opconform.reference.bounds.summation import Totals, accurate_sums, quantum
-from opconform.reference.context import Context
 from opconform.reference.model.call import Call, Shape, TensorType
-from opconform.reference.model.dialects import Dialect, Switch
+from opconform.reference.model.dialects import FLOAT32_MATMUL, Dialect
 from opconform.reference.model.dtypes import FLOATS, HALVES, REALS, Array, dtype_name
 from opconform.reference.model.signature import Input, Output, Signature
 from opconform.reference.op import Op, shared_dtype
-
-FLOAT32_MATMUL = Switch(
-    "float32_matmul",
-    "May a float32 matmul cut its inputs to the 11 significant bits of TF32?",
-    "matmul([2049], [1])",
-    {"full": "2049", "tf32": "2048, or anything as near"},
-)
 
 _TILE = 16 * BLOCK  # elements: a product is compute-bound, so its blocks can be larger
 _TF32_ERROR = (1 + 2.0**-10) ** 2 - 1  # of a product of two truncated factors
@@ -105,7 +97,7 @@ def _product_totals(x: Array, y: Array, context: Context) -> Totals:
     return functools.reduce(Totals.plus, parts)
 
 
-def _product(x: Array, y: Array, context: Context) -> Bounded:
+def _product(x: Array, y: Array, context: Context) -> Enclosure:
     if context.result.dtype not in FLOATS:
         return overflowed(x @ y, x.astype(np.float64) @ y.astype(np.float64), context)
     arithmetic = context.arithmetic()
@@ -121,14 +113,14 @@ def _product(x: Array, y: Array, context: Context) -> Bounded:
     return _product_totals(x, y, context).bounded(arithmetic, accurate if small else None)
 
 
-def _matmul(call: Call, context: Context) -> Mapping[str, Bounded | Blockwise]:
+def _matmul(call: Call, context: Context) -> Mapping[str, Enclosure | Blockwise]:
     x, y = _matrices(call)
     # A 1-D operand gives the product an axis of size 1, which the result lacks.
     lacks_rows, lacks_columns = (tensor.ndim == 1 for tensor in call.inputs.values())
     lacking = tuple([axis for axis, lacks in ((-2, lacks_rows), (-1, lacks_columns)) if lacks])
     everything = slice(None)
 
-    def compute(index: Index) -> Bounded:
+    def compute(index: Index) -> Enclosure:
         batch = index[: x.ndim - 2]
         rows = everything if lacks_rows else index[x.ndim - 2]
         columns = everything if lacks_columns else index[-1]
@@ -145,7 +137,7 @@ def _matmul(call: Call, context: Context) -> Mapping[str, Bounded | Blockwise]:
     return {"values": blockwise(context.result.shape, compute, _TILE)}
 
 
-def _summed_to(shape: Shape, x: Array, y: Array, context: Context) -> Bounded:
+def _summed_to(shape: Shape, x: Array, y: Array, context: Context) -> Enclosure:
     """x @ y, added up over the batch axes along which an operand of `shape` was broadcast."""
     axes = tuple([axis for axis, size in enumerate(_product_shape(x, y)) if size != shape[axis]])
     if not axes:
@@ -165,15 +157,16 @@ def _summed_to(shape: Shape, x: Array, y: Array, context: Context) -> Bounded:
     total = Totals(positive, negative, nonzero, step, error).bounded(arithmetic)
     if not np.count_nonzero(stored > form.largest):
         return total
-    low, high = totals.bounded(arithmetic).ends
+    each = totals.bounded(arithmetic)
+    low, high = each.low, each.high
     up, down = (
         np.asarray(beyond.any(axes, keepdims=True)) for beyond in (high > form.largest, low < -form.largest)
     )
     also = overflow_flags(up, down, np.isfinite(total.exact))
-    return replace(total, also=also if total.also is None else also | total.also)
+    return total.but(also=also if total.also is None else also | total.also)
 
 
-def _gradient(call: Call, context: Context) -> Mapping[str, Bounded]:
+def _gradient(call: Call, context: Context) -> Mapping[str, Enclosure]:
     assert call.grad
     x, y = _matrices(call)
     upstream = call.grad.values.reshape(_product_shape(x, y))

@@ -10,17 +10,17 @@ import numpy as np
 
 from opconform.reference.blocks import Blockwise, Index
 from opconform.reference.bounds.balls import DIVISION, FUNCTION, Ball, Steps
+from opconform.reference.bounds.context import Context
 from opconform.reference.bounds.floating import widened
-from opconform.reference.bounds.intervals import ALSO_ANY, Bounded, flagged
+from opconform.reference.bounds.intervals import ALSO_ANY, Enclosure, flagged
 from opconform.reference.bounds.moments import moments, squares_about_zero
+from opconform.reference.bounds.pieces import Pieces
 from opconform.reference.bounds.summation import sum_rows
-from opconform.reference.context import Context
 from opconform.reference.model.call import Call, InvalidCall, Shape, Tensor, TensorType, UndefinedCall
 from opconform.reference.model.dialects import Dialect, Switch
 from opconform.reference.model.dtypes import FLOATS, FORMATS, HALVES, Array
 from opconform.reference.model.signature import Arg, Input, Output, Signature, T
 from opconform.reference.op import Op
-from opconform.reference.pieces import Pieces
 from opconform.reference.rows import row_blocks
 
 EPS_PRECISION = Switch(
@@ -111,7 +111,7 @@ def _unfused_error(call: Call, reach: Array, weight: list[Ball], context: Contex
     return error
 
 
-def _values(found: _Normalised, columns: slice, centred: Ball, steps: Steps, context: Context) -> Bounded:
+def _values(found: _Normalised, columns: slice, centred: Ball, steps: Steps, context: Context) -> Enclosure:
     call = context.call
     weight = _parameter(call, "weight", steps, columns)
     result = steps.multiply(centred, found.inverse, *weight)
@@ -131,12 +131,12 @@ def _blocks(x: Tensor) -> Iterator[Index]:
     return row_blocks(x.shape, (x.ndim - 1,))
 
 
-def _evaluate(call: Call, context: Context) -> Mapping[str, Bounded | Blockwise]:
+def _evaluate(call: Call, context: Context) -> Mapping[str, Enclosure | Blockwise]:
     x = call.x
     if x.size == 0:
-        return {"values": Bounded(np.zeros(x.shape))}
+        return {"values": Enclosure(np.zeros(x.shape))}
 
-    def parts() -> Iterator[tuple[Index, Bounded]]:
+    def parts() -> Iterator[tuple[Index, Enclosure]]:
         steps = Steps(context.arithmetic(), context.arithmetic())
         for index in _blocks(x):
             block = x.values[index]
@@ -161,7 +161,7 @@ def _expanded_error(found: _Normalised, weighted: Ball, steps: Steps) -> Array:
     return np.where(overflows, np.inf, error)
 
 
-def _x_gradient(call: Call, found: _Normalised, upstream: Ball, steps: Steps) -> Bounded:
+def _x_gradient(call: Call, found: _Normalised, upstream: Ball, steps: Steps) -> Enclosure:
     """inverse (h - mean(h) - z mean(h z)), where z is the normalised x and h = g w."""
     length, inverse = call.x.shape[-1], found.inverse
     normalised = steps.scale(found.centred.only, inverse)
@@ -177,18 +177,18 @@ def _x_gradient(call: Call, found: _Normalised, upstream: Ball, steps: Steps) ->
     return Ball(of_x.centre, of_x.radius + _expanded_error(found, weighted, steps)).bounded(*found.unsure)
 
 
-def _gradient(call: Call, context: Context) -> Mapping[str, Bounded | Blockwise]:
+def _gradient(call: Call, context: Context) -> Mapping[str, Enclosure | Blockwise]:
     assert call.grad
     x, steps = call.x, Steps.backward(context)
     if x.size == 0:
-        return {name: Bounded(np.zeros(tensor.shape)) for name, tensor in call.inputs.items()}
+        return {name: Enclosure(np.zeros(tensor.shape)) for name, tensor in call.inputs.items()}
     above = call.grad.values
     blocks = Pieces(
         list(_blocks(x)),
         lambda index: (_normalised(x.values[index], steps, context), steps.exact(_rows(above[index]))),
     )
 
-    def of_x() -> Iterator[tuple[Index, Bounded]]:
+    def of_x() -> Iterator[tuple[Index, Enclosure]]:
         for index, (found, upstream) in blocks:
             reshape = methodcaller("reshape", above[index].shape)
             yield index, _x_gradient(call, found, upstream, steps).map(reshape)
@@ -198,7 +198,7 @@ def _gradient(call: Call, context: Context) -> Mapping[str, Bounded | Blockwise]
             unsure.append([rows.any() for rows in found.unsure])
             yield steps.multiply(upstream, found.centred.only, steps.store(found.inverse))
 
-    gradients: dict[str, Bounded | Blockwise] = {"x": Blockwise(x.shape, of_x)}
+    gradients: dict[str, Enclosure | Blockwise] = {"x": Blockwise(x.shape, of_x)}
     if "weight" in call.inputs:
         unsure: list[list[np.bool_]] = []
         total = steps.total(weight_terms(), axis=0)

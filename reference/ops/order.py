@@ -4,16 +4,15 @@ NaN wins every comparison here, for the least as for the greatest, and the two z
 """
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Literal
 
 import numpy as np
 
+from opconform.reference.bounds.context import Context
 from opconform.reference.bounds.integers import float_dtype
-from opconform.reference.bounds.intervals import ALSO_NAN, Bounded, unconstrained
+from opconform.reference.bounds.intervals import ALSO_NAN, Enclosure, unconstrained
 from opconform.reference.bounds.selection import only_at, shared_out
 from opconform.reference.bounds.summation import add_up, divided, mean_rows, plain_terms, segments
-from opconform.reference.context import Context
 from opconform.reference.model.axes import reduced_shape, span
 from opconform.reference.model.call import Call, InvalidCall, UndefinedCall
 from opconform.reference.model.dialects import Dialect, Switch
@@ -69,7 +68,7 @@ def _refuse_nothing(call: Call, axes: tuple[int, ...], switch: str = "") -> Inva
 
 def _gradient_to(
     rows: Array, lower: Array, upper: Array, upstream: Array, even: bool, context: Context
-) -> Bounded:
+) -> Enclosure:
     """The gradient of the mean of two chosen elements of each row, which mostly are the same one."""
     arithmetic = context.arithmetic()
     at_lower, two = rows == lower[:, None], (lower < upper)[:, None]
@@ -80,9 +79,8 @@ def _gradient_to(
     owed = arithmetic.widen(upstream)[:, None] / (1 + two)
     gradient = only_at(chosen, divided(owed, ties, arithmetic))
     if not even and (tied := chosen & (ties > 1)).any():
-        low, high = gradient.ends
-        each = replace(
-            gradient,
+        low, high = gradient.low, gradient.high
+        each = gradient.but(
             low=np.where(tied, np.minimum(owed, 0), low),
             high=np.where(tied, np.maximum(owed, 0), high),
         )
@@ -98,13 +96,13 @@ def _extreme_op(name: str, summary: str, pick: np.ufunc, stray: Literal["large",
         if span(call.x.shape, axes) == 0 and dialect[EMPTY_MAX] == "error":
             raise _refuse_nothing(call, axes, EMPTY_MAX.name)
 
-    def extreme(rows: Array, context: Context) -> Bounded:
+    def extreme(rows: Array, context: Context) -> Enclosure:
         if rows.shape[1] == 0:
             identity = RANGES.get(context.call.x.dtype, (-np.inf, np.inf))[pick is np.minimum]
-            return Bounded(np.full(len(rows), identity, rows.dtype))
-        return Bounded(pick.reduce(_comparable(rows), -1))
+            return Enclosure(np.full(len(rows), identity, rows.dtype))
+        return Enclosure(pick.reduce(_comparable(rows), -1))
 
-    def gradient(rows: Array, upstream: Array, context: Context) -> Bounded:
+    def gradient(rows: Array, upstream: Array, context: Context) -> Enclosure:
         rows = _comparable(rows)
         top = extreme(rows, context).exact
         return _gradient_to(rows, top, top, upstream, context.dialect[TIE_GRADIENT] == "even", context)
@@ -125,15 +123,15 @@ def _position_op(name: str, summary: str, stray: Literal["large", "small"]) -> O
         if span(call.x.shape, axes) == 0:
             raise _refuse_nothing(call, axes)
 
-    def position(rows: Array, context: Context) -> Bounded:
+    def position(rows: Array, context: Context) -> Enclosure:
         rows = _comparable(rows)
         first = getattr(rows, name)(-1).astype(np.int64, copy=False)
         top = rows[np.arange(len(rows)), first]
         # No library says which of several NaNs is the extreme.
         free = (top != top) | (context.dialect[ARG_TIES] == "any")
         if not free.any():
-            return Bounded(first)
-        return Bounded(
+            return Enclosure(first)
+        return Enclosure(
             first,
             accepts=lambda got: np.where(
                 free, _points_at(rows, got[:, None], top[:, None])[:, 0], got == first
@@ -162,7 +160,7 @@ def _records(rows: Array, pick: np.ufunc) -> tuple[Array, Array, Array]:
     return running, reached, tied
 
 
-def _running_gradient(rows: Array, upstream: Array, pick: np.ufunc, context: Context) -> Bounded:
+def _running_gradient(rows: Array, upstream: Array, pick: np.ufunc, context: Context) -> Enclosure:
     """Each upstream element goes to where its extreme stands, or is shared among the ties up to it."""
     arithmetic = context.arithmetic()
     _, reached, tied = _records(rows, pick)
@@ -177,7 +175,7 @@ def _running_gradient(rows: Array, upstream: Array, pick: np.ufunc, context: Con
     if gradient.also is not None:
         # A scan may choose by multiplying with masks, and a partial sum that overflowed times zero is NaN.
         overflows = gradient.also.any(-1, keepdims=True)
-        gradient = replace(gradient, also=gradient.also | overflows * np.uint8(ALSO_NAN))
+        gradient = gradient.but(also=gradient.also | overflows * np.uint8(ALSO_NAN))
     no_derivative = ((rows != rows) | ~np.isfinite(upstream)).any(-1, keepdims=True)
     if tied.any():
         # Shares that can overflow have no total to check.
@@ -199,24 +197,24 @@ def _running_gradient(rows: Array, upstream: Array, pick: np.ufunc, context: Con
             return through - so_far + part + through * (rows.shape[1] * np.finfo(part.dtype).eps)
 
         shared = reached & (np.bincount(run[tied], minlength=starts.size) > 0)[run]
-        low, high = gradient.ends
+        low, high = gradient.low, gradient.high
         low = np.where(shared, rest_of_run(np.minimum(values, 0)) - slack[run], low)
         high = np.where(shared, rest_of_run(np.maximum(values, 0)) + slack[run], high)
         gradient = shared_out(
-            replace(gradient, low=low, high=high), np.where(shared, run, -1), totals, slack, context
+            gradient.but(low=low, high=high), np.where(shared, run, -1), totals, slack, context
         )
     return unconstrained(gradient, no_derivative)
 
 
 def _running_op(name: str, summary: str, pick: np.ufunc, stray: Literal["large", "small"]) -> Op:
-    def running(rows: Array, context: Context) -> Mapping[str, Bounded]:
+    def running(rows: Array, context: Context) -> Mapping[str, Enclosure]:
         rows = _comparable(rows)
         values, reached, tied = _records(rows, pick)
         here = np.arange(rows.shape[1], dtype=np.int64)
-        indices = Bounded(np.maximum.accumulate(here * reached, -1))
+        indices = Enclosure(np.maximum.accumulate(here * reached, -1))
         if tied.any():
-            indices = replace(indices, accepts=lambda got: (got <= here) & _points_at(rows, got, values))
-        return {"values": Bounded(values), "indices": indices}
+            indices = indices.but(accepts=lambda got: (got <= here) & _points_at(rows, got, values))
+        return {"values": Enclosure(values), "indices": indices}
 
     return row_op(
         name,
@@ -263,15 +261,15 @@ def _middle(rows: Array, skips_nan: bool, context: Context) -> tuple[Array, Arra
 
 
 def _median_op(name: str, summary: str, skips_nan: bool) -> Op:
-    def median(rows: Array, context: Context) -> Bounded:
+    def median(rows: Array, context: Context) -> Enclosure:
         lower, upper = _middle(_comparable(rows), skips_nan, context)
         two = lower < upper
         if not two.any():
-            return Bounded(lower)
+            return Enclosure(lower)
         pairs = np.stack([lower, np.where(two, upper, lower.dtype.type(0))], -1)
         return mean_rows(pairs, 1 + two, context.arithmetic())
 
-    def gradient(rows: Array, upstream: Array, context: Context) -> Bounded:
+    def gradient(rows: Array, upstream: Array, context: Context) -> Enclosure:
         rows = _comparable(rows)
         lower, upper = _middle(rows, skips_nan, context)
         return _gradient_to(rows, lower, upper, upstream, False, context)

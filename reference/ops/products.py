@@ -7,13 +7,13 @@ import numpy as np
 
 from opconform.reference.bounds.arithmetic import Arithmetic
 from opconform.reference.bounds.balls import DIVISION, Ball, Steps
+from opconform.reference.bounds.context import Context
 from opconform.reference.bounds.integers import overflowed, running_dtype, total_dtype
-from opconform.reference.bounds.intervals import ALSO_INF, ALSO_MINUS_INF, ALSO_NAN, Bounded
+from opconform.reference.bounds.intervals import ALSO_INF, ALSO_MINUS_INF, ALSO_NAN, Enclosure
+from opconform.reference.bounds.pieces import Running, column_pieces
 from opconform.reference.bounds.summation import quantum
-from opconform.reference.context import Context
 from opconform.reference.model.dtypes import FLOATS, Array
 from opconform.reference.op import AXES, DTYPE, KEEPDIMS, Traits
-from opconform.reference.pieces import Running, column_pieces
 from opconform.reference.rows import SCAN_AXIS, Stretches, row_op
 
 _WIDEST_EXPONENT = 1 << 15
@@ -76,7 +76,7 @@ def _float_products(rows: Array, each_prefix: bool, arithmetic: Arithmetic) -> S
         yield columns, _float_product(values, _factors(values, fold, products, arithmetic), fold, arithmetic)
 
 
-def _float_product(values: Array, found: _Factors, fold: Running, arithmetic: Arithmetic) -> Bounded:
+def _float_product(values: Array, found: _Factors, fold: Running, arithmetic: Arithmetic) -> Enclosure:
     size, several = np.abs(found.product), found.count > 1
     growth = arithmetic.growth(found.roundings)
     # A partial product that underflows errs by an absolute amount, which the other factors then scale.
@@ -97,7 +97,7 @@ def _float_product(values: Array, found: _Factors, fold: Running, arithmetic: Ar
         overflows = overflows & ~decided
     negative = fold("negative", np.signbit(values), np.logical_xor)
     also = overflows * np.where(negative, ALSO_MINUS_INF, ALSO_INF) + makes_nan * ALSO_NAN
-    return Bounded(
+    return Enclosure(
         np.where(negative, -size, size),
         np.where(negative, -high, low),
         np.where(negative, -low, high),
@@ -105,18 +105,18 @@ def _float_product(values: Array, found: _Factors, fold: Running, arithmetic: Ar
     )
 
 
-def _prod(rows: Array, context: Context) -> Bounded:
+def _prod(rows: Array, context: Context) -> Enclosure:
     dtype = context.result.dtype
     if dtype not in FLOATS:
         estimate = np.where(rows.all(-1), rows.prod(-1, dtype=np.float64), 0)
         return overflowed(rows.prod(-1, dtype=dtype), estimate, context)
     if rows.shape[1] == 0:
-        return Bounded(np.ones(len(rows)))
+        return Enclosure(np.ones(len(rows)))
     _, product = deque(_float_products(rows, False, context.arithmetic()), maxlen=1).pop()
     return product.map(np.ravel)
 
 
-def _cumprod(rows: Array, context: Context) -> Bounded | Stretches:
+def _cumprod(rows: Array, context: Context) -> Enclosure | Stretches:
     dtype = context.result.dtype
     if dtype not in FLOATS:
         estimate = np.where(_prefixes(rows == 0) > 0, 0, rows.cumprod(-1, dtype=np.float64))
@@ -126,7 +126,7 @@ def _cumprod(rows: Array, context: Context) -> Bounded | Stretches:
 
 def _gradient_bounds(
     values: Array, upstream: Array, found: _Factors, sums: tuple[Array, Array], blocked: Array, steps: Steps
-) -> Bounded:
+) -> Enclosure:
     """For a sum of terms, each an upstream value times other elements.
 
     `sums` has the sum and that of the terms' sizes. Where `blocked`, every term holds a zero element.
@@ -148,9 +148,9 @@ def _gradient_bounds(
     return Ball(exact, radius).bounded(ceiling > stored.largest, undefined=special)
 
 
-def _prod_gradient(rows: Array, upstream: Array, context: Context) -> Bounded:
+def _prod_gradient(rows: Array, upstream: Array, context: Context) -> Enclosure:
     if rows.size == 0:
-        return Bounded(np.zeros(rows.shape))
+        return Enclosure(np.zeros(rows.shape))
     steps = Steps.backward(context)
     values, upstream = steps.wide.widen(rows), steps.wide.widen(upstream[:, None])
     found, zeros = _row_factors(values, steps.wide), values == 0
@@ -159,10 +159,10 @@ def _prod_gradient(rows: Array, upstream: Array, context: Context) -> Bounded:
     return _gradient_bounds(values, upstream, found, (exact, np.abs(exact)), blocked, steps)
 
 
-def _cumprod_gradient(rows: Array, upstream: Array, context: Context) -> Bounded:
+def _cumprod_gradient(rows: Array, upstream: Array, context: Context) -> Enclosure:
     """Before the first zero, the sum of g[j] y[j] / x[i] over j >= i. At it, the same with it read as 1."""
     if rows.size == 0:
-        return Bounded(np.zeros(rows.shape))
+        return Enclosure(np.zeros(rows.shape))
     steps = Steps.backward(context)
     values, upstream = steps.wide.widen(rows), steps.wide.widen(upstream)
     zeros = values == 0

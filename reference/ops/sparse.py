@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from opconform.reference.bounds.intervals import Bounded
+from opconform.reference.bounds.context import Context
+from opconform.reference.bounds.intervals import Enclosure
 from opconform.reference.bounds.summation import add_up, plain_terms, segments
-from opconform.reference.context import Context
 from opconform.reference.model.call import Call, InvalidCall, Tensor, TensorType, UndefinedCall
 from opconform.reference.model.dialects import Dialect, Switch
 from opconform.reference.model.dtypes import FLOATS, Array
@@ -59,14 +59,14 @@ def _merge(x: Tensor) -> _Merge:
     return _Merge(order, np.flatnonzero(new), ordered[:, new])
 
 
-def _merged_values(x: Tensor, merge: _Merge, context: Context) -> Bounded:
+def _merged_values(x: Tensor, merge: _Merge, context: Context) -> Enclosure:
     dense = x.values.shape[1:]
     rows = x.values[merge.order].reshape(merge.order.size, math.prod(dense)).T
     if x.dtype in FLOATS:
         arithmetic = context.arithmetic()
         total = add_up(plain_terms(rows, arithmetic), segments(merge.starts), arithmetic)
     else:
-        total = Bounded(np.add.reduceat(rows, merge.starts, -1, rows.dtype))
+        total = Enclosure(np.add.reduceat(rows, merge.starts, -1, rows.dtype))
     return total.map(lambda array: array.T.reshape(merge.starts.size, *dense))
 
 
@@ -74,20 +74,20 @@ def _coalesce_result(call: Call, dialect: Dialect) -> TensorType:
     return TensorType(call.x.dtype, (_merge(call.x).starts.size, *call.x.values.shape[1:]))
 
 
-def _coalesce(call: Call, context: Context) -> Mapping[str, Bounded]:
+def _coalesce(call: Call, context: Context) -> Mapping[str, Enclosure]:
     merge = _merge(call.x)
     indices = merge.indices
     if indices.dtype != np.int64 and context.dialect[SPARSE_INDEX_DTYPE] == "int64":
         indices = indices.astype(np.int64)
     values = _merged_values(call.x, merge, context)
-    return {"values": values, "indices": Bounded(indices), "coalesced": Bounded(np.array(True))}
+    return {"values": values, "indices": Enclosure(indices), "coalesced": Enclosure(np.array(True))}
 
 
-def _coalesce_gradient(call: Call, context: Context) -> Mapping[str, Bounded]:
+def _coalesce_gradient(call: Call, context: Context) -> Mapping[str, Enclosure]:
     """With respect to the values as they were given: each gets the upstream of the entry it went into."""
     assert call.grad
     merge = _merge(call.x)
-    return {"x": Bounded(call.grad.values.repeat(merge.sizes, 0)[merge.order.argsort()])}
+    return {"x": Enclosure(call.grad.values.repeat(merge.sizes, 0)[merge.order.argsort()])}
 
 
 def _is_coalesced_result(call: Call, dialect: Dialect) -> TensorType:
@@ -95,10 +95,10 @@ def _is_coalesced_result(call: Call, dialect: Dialect) -> TensorType:
     return TensorType("bool", ())
 
 
-def _is_coalesced(call: Call, context: Context) -> Mapping[str, Bounded]:
+def _is_coalesced(call: Call, context: Context) -> Mapping[str, Enclosure]:
     x = call.x
     flag = x.coalesced or (len(x.values) < 2 and context.dialect[SHORT_IS_COALESCED] == "yes")
-    return {"values": Bounded(np.array(flag))}
+    return {"values": Enclosure(np.array(flag))}
 
 
 def _to_dense_result(call: Call, dialect: Dialect) -> TensorType:
@@ -115,7 +115,7 @@ def _entries(indices: Array) -> tuple[Array, ...]:
     return (np.zeros(indices.shape[1], np.intp), *indices)
 
 
-def _to_dense(call: Call, context: Context) -> Mapping[str, Bounded]:
+def _to_dense(call: Call, context: Context) -> Mapping[str, Enclosure]:
     merge = _merge(call.x)
 
     def scattered(values: Array) -> Array:
@@ -126,9 +126,9 @@ def _to_dense(call: Call, context: Context) -> Mapping[str, Bounded]:
     return {"values": _merged_values(call.x, merge, context).map(scattered)}
 
 
-def _to_dense_gradient(call: Call, context: Context) -> Mapping[str, Bounded]:
+def _to_dense_gradient(call: Call, context: Context) -> Mapping[str, Enclosure]:
     assert call.grad
-    return {"x": Bounded(call.grad.values[None][_entries(_indices(call.x))])}
+    return {"x": Enclosure(call.grad.values[None][_entries(_indices(call.x))])}
 
 
 def _most_duplicates(call: Call) -> int:

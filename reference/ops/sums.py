@@ -3,6 +3,7 @@
 import numpy as np
 
 from opconform.reference.blocks import stretches
+from opconform.reference.bounds.context import Context
 from opconform.reference.bounds.integers import (
     INT_ACCUMULATOR,
     INT_MEAN,
@@ -13,7 +14,7 @@ from opconform.reference.bounds.integers import (
     running_dtype,
     total_dtype,
 )
-from opconform.reference.bounds.intervals import Bounded, around
+from opconform.reference.bounds.intervals import Enclosure, around
 from opconform.reference.bounds.selection import only_at
 from opconform.reference.bounds.summation import (
     DIVISION_ROUNDINGS,
@@ -23,7 +24,6 @@ from opconform.reference.bounds.summation import (
     sum_rows,
     without_nan,
 )
-from opconform.reference.context import Context
 from opconform.reference.model.call import Call, InvalidCall, UndefinedCall
 from opconform.reference.model.dialects import Dialect, Switch
 from opconform.reference.model.dtypes import FLOATS, HALVES, NUMPY, Array, dtype_name
@@ -38,26 +38,26 @@ MEAN_CAST = Switch(
 )
 
 
-def _sum(rows: Array, context: Context) -> Bounded:
+def _sum(rows: Array, context: Context) -> Enclosure:
     dtype = context.result.dtype
     if dtype in FLOATS:
         return sum_rows(rows, context.arithmetic())
     return overflowed(rows.sum(-1, dtype=dtype), rows.sum(-1, dtype=np.float64), context)
 
 
-def _sum_gradient(rows: Array, upstream: Array, context: Context) -> Bounded:
-    return Bounded(np.broadcast_to(upstream[:, None], rows.shape))
+def _sum_gradient(rows: Array, upstream: Array, context: Context) -> Enclosure:
+    return Enclosure(np.broadcast_to(upstream[:, None], rows.shape))
 
 
-def _nansum(rows: Array, context: Context) -> Bounded:
+def _nansum(rows: Array, context: Context) -> Enclosure:
     if context.result.dtype in FLOATS:
         return sum_rows(rows, context.arithmetic(), skip_nan=True)
     # NaN is dropped before the cast, which could not express it.
     return _sum(context.cast(without_nan(rows), context.result.dtype), context)
 
 
-def _nansum_gradient(rows: Array, upstream: Array, context: Context) -> Bounded:
-    return only_at(rows == rows, Bounded(upstream[:, None]))
+def _nansum_gradient(rows: Array, upstream: Array, context: Context) -> Enclosure:
+    return only_at(rows == rows, Enclosure(upstream[:, None]))
 
 
 def _mean_dtype(call: Call, dialect: Dialect) -> str:
@@ -89,7 +89,7 @@ def _mean_casts_first(call: Call, context: Context) -> bool:
     return dtype not in HALVES or lossless or context.dialect[MEAN_CAST] == "first"
 
 
-def _integer_mean(rows: Array, context: Context) -> Bounded:
+def _integer_mean(rows: Array, context: Context) -> Enclosure:
     dtype, length = context.result.dtype, rows.shape[1]
     if length == 0 and len(rows):
         raise UndefinedCall("the mean of no integers is undefined")
@@ -104,27 +104,27 @@ def _integer_mean(rows: Array, context: Context) -> Bounded:
     if has_wrapped(total, rows.sum(-1, dtype=np.float64)).any():
         raise UndefinedCall(f"the mean of integers whose sum overflows {dtype} is left to each library")
     quotient, remainder = np.divmod(total.astype("uint64" if dtype == "uint64" else "int64"), length or 1)
-    return Bounded(quotient + ((total < 0) & (remainder != 0)))
+    return Enclosure(quotient + ((total < 0) & (remainder != 0)))
 
 
-def _mean(rows: Array, context: Context) -> Bounded:
+def _mean(rows: Array, context: Context) -> Enclosure:
     if context.result.dtype not in FLOATS:
         return _integer_mean(rows, context)
     return mean_rows(rows, rows.shape[1], context.arithmetic())
 
 
-def _mean_gradient(rows: Array, upstream: Array, context: Context) -> Bounded:
+def _mean_gradient(rows: Array, upstream: Array, context: Context) -> Enclosure:
     share = divided(upstream[:, None], rows.shape[1], context.gradient_arithmetic())
     return share.map(lambda array: np.broadcast_to(array, rows.shape))
 
 
-def _nanmean(rows: Array, context: Context) -> Bounded:
+def _nanmean(rows: Array, context: Context) -> Enclosure:
     if dtype_name(rows) not in FLOATS:
         return _mean(rows, context)
     return mean_rows(rows, (rows == rows).sum(-1), context.arithmetic(), skip_nan=True)
 
 
-def _nanmean_gradient(rows: Array, upstream: Array, context: Context) -> Bounded:
+def _nanmean_gradient(rows: Array, upstream: Array, context: Context) -> Enclosure:
     present = rows == rows
     count = present.sum(-1, keepdims=True)
     return only_at(present, divided(upstream[:, None], count, context.gradient_arithmetic()))

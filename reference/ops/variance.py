@@ -5,10 +5,10 @@ import math
 import numpy as np
 
 from opconform.reference.bounds.balls import FUNCTION, Ball, Steps
+from opconform.reference.bounds.context import Context
 from opconform.reference.bounds.floating import at_kinks, statistic_dtype, widened
-from opconform.reference.bounds.intervals import ALSO_INF, ALSO_MINUS_INF, ALSO_NAN, Bounded
+from opconform.reference.bounds.intervals import ALSO_INF, ALSO_MINUS_INF, ALSO_NAN, Enclosure
 from opconform.reference.bounds.moments import Moments, moments
-from opconform.reference.context import Context
 from opconform.reference.model.axes import checked_axes, span
 from opconform.reference.model.call import Call, UndefinedCall
 from opconform.reference.model.dialects import Dialect, Switch
@@ -50,7 +50,7 @@ def _freedom(length: int, context: Context) -> tuple[float, float]:
     return freedom, 2 * arithmetic.unit * abs(correction) / freedom if rounds else 0
 
 
-def _variance(found: Moments, context: Context) -> Bounded:
+def _variance(found: Moments, context: Context) -> Enclosure:
     length, squares = found.length, found.squares
     freedom, slack = _freedom(length, context)
     also = squares.overflows * np.uint8(ALSO_INF | ALSO_NAN)
@@ -58,37 +58,37 @@ def _variance(found: Moments, context: Context) -> Bounded:
     also |= (np.sqrt(2 * squares.exact) > context.arithmetic().largest) * np.uint8(ALSO_MINUS_INF)
     if length == 1:  # the mean is the element itself
         exact = squares.exact / max(freedom, 0)
-        return Bounded(exact, exact, exact, also)
+        return Enclosure(exact, exact, exact, also)
     if freedom <= 0:
         if context.dialect[NO_FREEDOM] == "nan":
-            return Bounded(squares.exact * np.nan)
+            return Enclosure(squares.exact * np.nan)
         exact = squares.exact / 0
         # Rounding decides between 0/0 and x/0.
         also |= (squares.low == 0) * np.uint8(ALSO_INF | ALSO_NAN)
-        return Bounded(exact, exact, exact, also)
+        return Enclosure(exact, exact, exact, also)
     arithmetic = context.arithmetic()
     tiny = arithmetic.smallest_normal  # approximate division and square root flush in any dialect
     low = np.maximum(squares.low * ((1 - slack) / freedom) - tiny, 0)
     high = squares.high * ((1 + slack) / freedom) + tiny
     also |= (high > arithmetic.largest) * np.uint8(ALSO_INF)
-    return Bounded(squares.exact / freedom, low, high, also)
+    return Enclosure(squares.exact / freedom, low, high, also)
 
 
-def _deviation(found: Moments, context: Context) -> Bounded:
+def _deviation(found: Moments, context: Context) -> Enclosure:
     variance, growth = _variance(found, context), context.arithmetic().growth(FUNCTION)
-    low, high = variance.ends
+    low, high = variance.low, variance.high
     also = None if variance.also is None else variance.also & np.uint8(ALSO_INF | ALSO_NAN)
-    return Bounded(np.sqrt(variance.exact), np.sqrt(low) * (1 - growth), np.sqrt(high) * (1 + growth), also)
+    return Enclosure(np.sqrt(variance.exact), np.sqrt(low) * (1 - growth), np.sqrt(high) * (1 + growth), also)
 
 
-def _values(rows: Array, context: Context) -> Bounded:
+def _values(rows: Array, context: Context) -> Enclosure:
     if rows.shape[1] == 0:
-        return Bounded(np.full(len(rows), np.nan))
+        return Enclosure(np.full(len(rows), np.nan))
     statistic = _variance if context.call.op == "var" else _deviation
     return statistic(_moments(rows, context), context).map(np.ravel)
 
 
-def _gradient(rows: Array, upstream: Array, context: Context) -> Bounded:
+def _gradient(rows: Array, upstream: Array, context: Context) -> Enclosure:
     """2 g (x - mean) / freedom for var, and g (x - mean) / (freedom std) for std."""
     freedom, slack = _freedom(rows.shape[1], context)
     if rows.size == 0 or freedom <= 0:
@@ -102,7 +102,9 @@ def _gradient(rows: Array, upstream: Array, context: Context) -> Bounded:
         most = 4 * rows.shape[1] * found.scale * np.maximum(np.abs(upstream) * scale, 1)
         return steps.multiply(*factors).bounded(most > steps.wide.largest)
     deviation = _deviation(found, context)
-    doubled = steps.store(Ball.spanning(*[2 * part for part in (deviation.exact, *deviation.ends)]))
+    doubled = steps.store(
+        Ball.spanning(*[2 * part for part in (deviation.exact, deviation.low, deviation.high)])
+    )
     least = np.maximum(doubled.centre - doubled.radius, 0)
     inverse = Ball(1 / doubled.centre, 1 / least - 1 / doubled.centre)
     overflows = found.squares.overflows

@@ -1,24 +1,23 @@
 """vector_norm."""
 
 import math
-from dataclasses import replace
 
 import numpy as np
 
 from opconform.reference.bounds.arithmetic import Arithmetic
 from opconform.reference.bounds.balls import DIVISION, FUNCTION, Ball, Steps
+from opconform.reference.bounds.context import Context
 from opconform.reference.bounds.floating import at_kinks, statistic_dtype, widened
-from opconform.reference.bounds.intervals import ALSO_INF, OPEN, Bounded, flagged
+from opconform.reference.bounds.intervals import ALSO_INF, OPEN, Enclosure, flagged
 from opconform.reference.bounds.moments import square_additions
+from opconform.reference.bounds.pieces import Pieces, column_pieces
 from opconform.reference.bounds.summation import sum_rows
-from opconform.reference.context import Context
 from opconform.reference.model.axes import span
 from opconform.reference.model.call import Call, InvalidCall, UndefinedCall
 from opconform.reference.model.dialects import Dialect, Switch
 from opconform.reference.model.dtypes import FLOATS, Array
 from opconform.reference.model.signature import Arg
 from opconform.reference.op import AXES, KEEPDIMS, Traits
-from opconform.reference.pieces import Pieces, column_pieces
 from opconform.reference.rows import row_op
 
 EMPTY_NORM = Switch(
@@ -80,19 +79,19 @@ def _power_norm(
     return exact, np.where(regular, low, exact), np.where(regular, high, exact), overflows
 
 
-def _values(rows: Array, context: Context) -> Bounded:
+def _values(rows: Array, context: Context) -> Enclosure:
     order, arithmetic = context.args["ord"], context.arithmetic()
     if order in (0, 1):
         rows = context.cast(rows, context.result.dtype)
         return sum_rows(np.abs(rows) if order else rows != 0, arithmetic)
     sizes, length = widened(rows, context).map(np.abs), rows.shape[1]
     if math.isinf(order) or length == 0:
-        return Bounded(_extreme(sizes, order)[:, 0])
+        return Enclosure(_extreme(sizes, order)[:, 0])
     exact, low, high, overflows = (part[:, 0] for part in _power_norm(sizes, length, order, arithmetic))
-    return Bounded(exact, low, high, overflows * np.uint8(ALSO_INF * (order > 0)))
+    return Enclosure(exact, low, high, overflows * np.uint8(ALSO_INF * (order > 0)))
 
 
-def _extreme_gradient(values: Array, upstream: Array, steps: Steps, context: Context) -> Bounded:
+def _extreme_gradient(values: Array, upstream: Array, steps: Steps, context: Context) -> Enclosure:
     """Elements that tie for the extreme share the upstream value in any way."""
     sizes = column_pieces(values, np.abs, whole=True)
     extreme = _extreme(sizes, context.args["ord"])
@@ -103,7 +102,7 @@ def _extreme_gradient(values: Array, upstream: Array, steps: Steps, context: Con
     middle = signed * np.where(count > 1, 0.5, 1) * ties
     free = ~np.isfinite(extreme) | ~np.isfinite(upstream)
     found = Ball(middle, ties * (np.abs(signed - middle) + slack)).bounded(undefined=free)
-    found = replace(found, exact=signed * ties / count)
+    found = found.but(exact=signed * ties / count)
     found = at_kinks(found, ties & (extreme == 0), np.abs(upstream), context)
     adds_up = ~free & (extreme != 0) & (count > 1)
     if not adds_up.any():
@@ -116,10 +115,10 @@ def _extreme_gradient(values: Array, upstream: Array, steps: Steps, context: Con
         total = (got * np.sign(values) * ties).sum(-1, keepdims=True)
         return np.asarray(inside & (~(adds_up & ties) | (np.abs(total - upstream) <= slack)))
 
-    return replace(flagged(found, adds_up & ties, OPEN), accepts=accepts)
+    return flagged(found, adds_up & ties, OPEN).but(accepts=accepts)
 
 
-def _power_gradient(values: Array, upstream: Array, steps: Steps, context: Context) -> Bounded:
+def _power_gradient(values: Array, upstream: Array, steps: Steps, context: Context) -> Enclosure:
     """g sign(x) |x|^(p-1) / norm^(p-1), with the two powers taken apart or of the ratio."""
     pieces = column_pieces(values, np.abs, whole=True)
     order, sizes = context.args["ord"], pieces.only
@@ -148,11 +147,11 @@ def _power_gradient(values: Array, upstream: Array, steps: Steps, context: Conte
     if order > 0:
         found = steps.through_peak(found, sizes, np.abs(upstream) * exact / _extreme(pieces, order))
     exact_gradient = upstream * np.sign(values) * np.where(sizes > 0, sizes / exact, 1) ** exponent
-    gradient = replace(found.bounded(lost, undefined), exact=exact_gradient)
+    gradient = found.bounded(lost, undefined).but(exact=exact_gradient)
     return at_kinks(gradient, exact == 0, np.abs(upstream) if order > 1 else upstream * np.inf, context)
 
 
-def _gradient(rows: Array, upstream: Array, context: Context) -> Bounded:
+def _gradient(rows: Array, upstream: Array, context: Context) -> Enclosure:
     order, steps = context.args["ord"], Steps.backward(context)
     values, upstream = steps.wide.widen(rows), steps.wide.widen(upstream[:, None])
     if order == 0 or rows.size == 0:

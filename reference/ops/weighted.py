@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import replace
 
 import numpy as np
 
 from opconform.reference.blocks import Blockwise, Index, blockwise
 from opconform.reference.bounds.arithmetic import Arithmetic
+from opconform.reference.bounds.context import Context
 from opconform.reference.bounds.integers import nearest_integers
-from opconform.reference.bounds.intervals import ALSO_NAN, Bounded
+from opconform.reference.bounds.intervals import ALSO_NAN, Enclosure
 from opconform.reference.bounds.summation import (
     Terms,
     add_up,
@@ -19,7 +19,6 @@ from opconform.reference.bounds.summation import (
     segments,
     whole,
 )
-from opconform.reference.context import Context
 from opconform.reference.model.axes import checked_axes, from_rows, to_rows
 from opconform.reference.model.call import Call, InvalidCall, Tensor, TensorType, UndefinedCall
 from opconform.reference.model.dialects import Dialect, Switch
@@ -55,7 +54,7 @@ def _scaled(values: Array, scale: float, arithmetic: Arithmetic, context: Contex
 
 def _weighted_sum(
     tensors: list[Array], scales: list[float], arithmetic: Arithmetic, context: Context
-) -> Bounded:
+) -> Enclosure:
     parts = [
         _scaled(x.reshape(-1), scale, arithmetic, context) for x, scale in zip(tensors, scales, strict=True)
     ]
@@ -65,7 +64,7 @@ def _weighted_sum(
 
 def _scaled_gradient(
     upstream: Array, scale: float, arithmetic: Arithmetic, context: Context
-) -> Bounded | Blockwise:
+) -> Enclosure | Blockwise:
     return blockwise(
         upstream.shape, lambda index: _weighted_sum([upstream[index]], [scale], arithmetic, context)
     )
@@ -94,10 +93,10 @@ def _scaled_sum_arithmetic(call: Call, context: Context) -> Arithmetic:
     return context.arithmetic("float64" if wide else "float32" if integral else None)
 
 
-def _scaled_sum(call: Call, context: Context) -> Mapping[str, Bounded | Blockwise]:
+def _scaled_sum(call: Call, context: Context) -> Mapping[str, Enclosure | Blockwise]:
     arithmetic, dtype = _scaled_sum_arithmetic(call, context), context.result.dtype
 
-    def compute(index: Index) -> Bounded:
+    def compute(index: Index) -> Enclosure:
         tensors = [tensor.values[index] for tensor in call.inputs.values()]
         total = _weighted_sum(tensors, call.args["scales"], arithmetic, context)
         return total if dtype in FLOATS else nearest_integers(total, dtype)
@@ -105,7 +104,7 @@ def _scaled_sum(call: Call, context: Context) -> Mapping[str, Bounded | Blockwis
     return {"values": blockwise(call.x.shape, compute)}
 
 
-def _scaled_sum_gradient(call: Call, context: Context) -> Mapping[str, Bounded | Blockwise]:
+def _scaled_sum_gradient(call: Call, context: Context) -> Mapping[str, Enclosure | Blockwise]:
     assert call.grad
     result = context.result.dtype
     return {
@@ -165,23 +164,23 @@ def _positions(call: Call) -> tuple[int, Array]:
 
 
 def _with_overflow_of(
-    total: Bounded, terms: Array, starts: Array, alpha: float, arithmetic: Arithmetic
-) -> Bounded:
+    total: Enclosure, terms: Array, starts: Array, alpha: float, arithmetic: Arithmetic
+) -> Enclosure:
     """Scaling last is sound, so the sum of the source may overflow before alpha shrinks it."""
     also = add_up(plain_terms(terms, arithmetic), segments(starts), arithmetic).also
     if also is None:
         return total
     also = also if alpha else (also != 0) * np.uint8(ALSO_NAN)
-    return replace(total, also=also if total.also is None else also | total.also)
+    return total.but(also=also if total.also is None else also | total.also)
 
 
-def _index_add(call: Call, context: Context) -> Mapping[str, Bounded | Blockwise]:
+def _index_add(call: Call, context: Context) -> Mapping[str, Enclosure | Blockwise]:
     x, source, alpha = call.x.values, call.inputs["source"].values, call.args["alpha"]
     axis, positions = _positions(call)
     by_position = positions.argsort()
     ascending = positions[by_position]
 
-    def compute(index: Index) -> Bounded:
+    def compute(index: Index) -> Enclosure:
         first, stop, _ = index[axis].indices(x.shape[axis])
         chosen = by_position[ascending.searchsorted(first) : ascending.searchsorted(stop)]
         own = to_rows(x[index], (axis,))
@@ -204,18 +203,18 @@ def _index_add(call: Call, context: Context) -> Mapping[str, Bounded | Blockwise
                 )
                 total = _with_overflow_of(total, unscaled, starts, alpha, arithmetic)
         else:
-            total = Bounded(np.add.reduceat(join([own, added * x.dtype.type(alpha)]), starts, -1, x.dtype))
+            total = Enclosure(np.add.reduceat(join([own, added * x.dtype.type(alpha)]), starts, -1, x.dtype))
         return total.map(lambda rows: from_rows(rows, x[index].shape, (axis,)))
 
     return {"values": blockwise(x.shape, compute)}
 
 
-def _index_add_gradient(call: Call, context: Context) -> Mapping[str, Bounded | Blockwise]:
+def _index_add_gradient(call: Call, context: Context) -> Mapping[str, Enclosure | Blockwise]:
     assert call.grad
     axis, positions = _positions(call)
     gathered = call.grad.values.take(positions, axis)
     return {
-        "x": Bounded(call.grad.values),
+        "x": Enclosure(call.grad.values),
         "source": _scaled_gradient(gathered, call.args["alpha"], context.arithmetic(), context),
     }
 
@@ -237,6 +236,7 @@ OPS = (
         algebra="add",
         infer=_scaled_sum_result,
         terms=lambda call: len(call.inputs),
+        rounds_to_integers=True,
     ),
     Op(
         "index_add",

@@ -10,7 +10,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 
-from opconform.reference.bounds.intervals import Bounded, around, rounded
+from opconform.reference.bounds.intervals import Enclosure, around, rounded
 from opconform.reference.expectation import Expectation
 from opconform.reference.model.call import Call, Tensor, TensorType, UndefinedCall, gather_lists
 from opconform.reference.model.dialects import Dialect
@@ -124,5 +124,5 @@ def estimate(formula: Formula, call: Call, dialect: Dialect, returns: str | None
             radius = 2 * np.max([np.abs(one[name] - values) for one in runs], axis=0)
             outputs[name] = rounded(around(values, radius), dtype)
         else:
-            outputs[name] = rounded(Bounded(values), dtype)
+            outputs[name] = rounded(Enclosure(values), dtype)
     return Expectation(replace(call, result=first), outputs)

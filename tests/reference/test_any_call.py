@@ -32,16 +32,16 @@ def draw_inputs(random, op, dtype, axis):
     if op.inputs[-1].optional:
         chosen = [one.name for one in op.inputs[1:] if random.random() < 0.5]
         return {"x": x} | {name: draw_values(random, shape[-1:], dtype) for name in chosen}
-    if op.traits.structure == "weighted":
+    if op.inputs[0].many:
         return {"xs[0]": x, "xs[1]": draw_values(random, shape, pick(random, (dtype, *DTYPES[:6])))}
-    if op.traits.structure == "matmul":
+    if op.name == "matmul":
         other = pick(random, [shape[-1:], (*shape[-1:], 2), (pick(random, [0, 1, 3]), *shape[-1:], 2)])
         return {"x": x, "y": draw_values(random, other, dtype)}
-    if op.traits.structure == "scatter":
+    if op.name == "index_add":
         index = random.integers(-1, 2, random.integers(4))
         sizes = [index.size if one in (axis, axis + len(shape)) else size for one, size in enumerate(shape)]
         return {"x": x, "index": index, "source": draw_values(random, sizes, dtype)}
-    if op.traits.structure == "sparse":
+    if op.signature.sparse:
         sparse, count = random.integers(len(shape) + 1), random.integers(5)
         entries = draw_values(random, (count, *shape[sparse:]), dtype)
         return {"x": coo(random.integers(0, 2, (sparse, count)), entries, shape)}

@@ -7,7 +7,8 @@ import pytest
 from nonlinear_trials import expectation, hard_rows
 from reference_calls import admits, ask, values
 
-from opconform.reference import Expected, blocks, pieces
+from opconform.reference import Expected, blocks
+from opconform.reference.bounds import pieces
 from opconform.reference.comparison import block_at, outside
 from opconform.reference.model.dtypes import HALVES, NUMPY
 from opconform.tolerance import Tolerance, apply_tolerance

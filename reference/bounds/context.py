@@ -10,7 +10,16 @@ from opconform.reference.bounds.allowances import Allowance
 from opconform.reference.bounds.arithmetic import Arithmetic, arithmetic_for
 from opconform.reference.model.call import Call, TensorType, UndefinedCall
 from opconform.reference.model.dialects import FLUSH_SUBNORMALS, Dialect, flushes
-from opconform.reference.model.dtypes import FLOATS, HALVES, INTS, NUMPY, RANGES, Array, convert, dtype_name
+from opconform.reference.model.dtypes import (
+    FLOATS,
+    INTS,
+    NUMPY,
+    RANGES,
+    TYPES,
+    Array,
+    convert,
+    dtype_name,
+)
 
 
 @dataclass
@@ -56,8 +65,8 @@ class Context:
                 raise UndefinedCall(f"casting NaN or a float out of range to {dtype} is undefined")
             return whole.astype(NUMPY[dtype])
         once = convert(values, dtype)
-        if dtype in HALVES and source != "float32" and values.dtype.itemsize >= 4:
-            twice = values.astype(np.float32).astype(NUMPY[dtype])
-            self.cast_matters |= not np.array_equal(once.view(np.uint16), twice.view(np.uint16))
+        if TYPES[dtype].is_narrow and source != "float32" and values.dtype.itemsize >= 4:
+            twice, bits = values.astype(np.float32).astype(once.dtype), f"u{once.itemsize}"
+            self.cast_matters |= not np.array_equal(once.view(bits), twice.view(bits))
             return twice if self.casts_twice else once
         return once
