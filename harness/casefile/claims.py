@@ -17,12 +17,11 @@ from opconform.generation.inputs import build_call, build_tensor
 from opconform.generation.outcome import outcome
 from opconform.reference import SWITCHES, Expectation, Expected, InvalidCall, TensorType, expect
 from opconform.reference.model.dtypes import FLOATS, NUMPY, Array, convert
+from opconform.reference.spreading import spread_problem
 
 DIGITS = 6
 # The reference works with 11 more bits than float64, so it errs by at most this share of a float64 bound.
 _OWN_ERROR = 2.0**-10
-
-_BESIDE_ONE = {"values": ("log_softmax", "logsumexp"), "grad.x": ("softmax", "log_softmax")}
 
 _Found = Iterator[tuple[str, str]]  # the key of `expect` at fault, or "" for the case itself; and the cause
 
@@ -61,12 +60,20 @@ def _check(case: Case) -> _Found:
     elif not isinstance(result, TensorType):
         if claimed:
             yield claimed, f"nothing can be expected: {result}"
+        elif case.out and (case.out.input or case.out.strides) and _is_defined(replace(case, out=None)):
+            yield "", f"out: {result}"
     elif cause := too_large(result.shape, result.dtype):
         yield "", f"the result {cause}"
     elif case.grad and case.declaration.gradient and case.grad.shape not in ((), result.shape):
         yield "", f"grad has shape {list(case.grad.shape)}, but the result {list(result.shape)}"
+    elif case.spread and (cause := spread_problem(build_call(case))):
+        yield "", f"spread: {cause}"
     elif claims:
         yield from _check_result(case, claims, result)
+
+
+def _is_defined(case: Case) -> bool:
+    return isinstance(outcome(case, case.dialect), TensorType)
 
 
 def _check_error(case: Case, kind: str, result: object) -> _Found:
@@ -148,11 +155,12 @@ def _mismatch(name: str, claim: Nested, reference: _Reference) -> str | None:
         if expected.dtype in FLOATS:
             claimed = np.array(claim.numbers, np.float64).reshape(shape)
             right = _agrees(claimed, expected, expected.exact, expected.exact)
-            if not right.all() and reference.case.op in _BESIDE_ONE.get(name, ()):
-                # Float64 arithmetic, from which many take their values, holds these as 1 + x.
-                plain = (1 + np.abs(expected.exact).astype(np.float64) - 1) * np.sign(expected.exact)
-                right |= _agrees(claimed, expected, plain, plain) & (np.abs(plain) < 1e-9)
             if not right.all() and (wide := reference.as_written.outputs.get(name)):
+                if reference.case.declaration.algebra == "exponential":
+                    # Float64 arithmetic, from which many take their values, may hold a small one as 1 + x.
+                    plain = (1 + np.abs(expected.exact).astype(np.float64) - 1) * np.sign(expected.exact)
+                    possible = (wide.low <= plain) & (plain <= wide.high) & (np.abs(plain) < 1e-9)
+                    right |= _agrees(claimed, expected, plain, plain) & possible
                 share = 1 if reference.has_decimals else _OWN_ERROR
                 reach = share * np.minimum(wide.exact - wide.low, wide.high - wide.exact).clip(0)
                 reach = np.where(np.isfinite(reach), reach, 0)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, TypeVar
 
-from opconform.adapters.names import nearest, shown, unknown
+from opconform.adapters.names import shown, unknown
 from opconform.case import Number
 from opconform.casefile.mistakes import Wrong
 from opconform.casefile.syntax import Map, Seq, scalar
@@ -13,7 +13,8 @@ _Value = TypeVar("_Value")
 
 DTYPE_GROUPS = {"floats": FLOATS, "ints": INTS, "reals": REALS}
 # A bare `float` or `int` is left out: NumPy and PyTorch mean different widths by them.
-DTYPE_ALIASES = {
+_DTYPE_ALIASES = {
+    **{name: name for name in DTYPES},
     **{f"{short}{bits}": f"float{bits}" for short in ("f", "fp") for bits in (16, 32, 64)},
     **{f"{short}{bits}": f"int{bits}" for short in ("i", "s") for bits in (8, 16, 32, 64)},
     **{f"u{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
@@ -24,14 +25,13 @@ DTYPE_ALIASES = {
     "bool_": "bool",
     "boolean": "bool",
 }
-DTYPE_PREFIXES = ("torch", "np", "numpy", "jnp", "paddle", "tl", "ml_dtypes")
 ARG_ALIASES = {"dim": "axis", "dims": "axis", "axes": "axis", "keepdim": "keepdims"}
 TRUTHS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
-_DTYPE_SPELLINGS = {
+DTYPE_SPELLINGS = {
     prefix + spelling: dtype
-    for spelling, dtype in ({name: name for name in DTYPES} | DTYPE_ALIASES).items()
-    for prefix in ("", *(f"{module}." for module in DTYPE_PREFIXES))
+    for spelling, dtype in _DTYPE_ALIASES.items()
+    for prefix in ("", "torch.", "np.", "numpy.", "jnp.", "paddle.", "tl.", "ml_dtypes.")
 } | {"torch.float": "float32", "torch.int": "int32"}
 
 
@@ -72,7 +72,7 @@ class Fields:
                 self.refuse(key, f"{key!r} is missing")
 
     def misspelt(self, key: str) -> bool:
-        return any(cause.endswith(f"did you mean {key!r}?") for _, cause in self.found)
+        return bool(self.found) and any(cause.endswith(f"did you mean {key!r}?") for _, cause in self.found)
 
     def refuse(self, key: str, cause: str) -> None:
         self.found.append((self.node.lines.get(key, self.node.line), cause))
@@ -88,46 +88,18 @@ def _unknown_key(kind: str, key: str, keys: Collection[str]) -> str:
     return unknown(kind, key, keys)
 
 
-def remembered(node: Any, reader: Callable[..., _Value], *more: Any) -> _Value:
-    """`reader(node, *more)`, read once for all the cases that share the node."""
-    if not isinstance(node, Map):
-        return reader(node, *more)
-    found: _Value | None = node.memo.get(key := (reader, more))
-    if found is None:
-        found = node.memo[key] = reader(node, *more)
-    return found
+def remembered(reader: Callable[..., _Value]) -> Callable[..., _Value]:
+    """A reader of mappings that reads each only once, however many cases share it."""
 
+    def read(node: Any, *more: Any) -> _Value:
+        if not isinstance(node, Map):
+            return reader(node, *more)
+        found: _Value | None = node.memo.get(key := (reader, more))
+        if found is None:
+            found = node.memo[key] = reader(node, *more)
+        return found
 
-def without_anchor_holders(document: Any, keys: Collection[str]) -> Any:
-    """A document without the top-level keys that are there only to hold anchors, and are no typo."""
-    if not isinstance(document, Map):
-        return document
-    kept = Map(document.line)
-    kept.lines = document.lines
-    for key, value in document.items():
-        if key in keys or not (
-            key.startswith("x-") or (_holds_anchor(value) and not nearest(key, keys, 0.8))
-        ):
-            kept[key] = value
-    return kept
-
-
-def _holds_anchor(value: Any) -> bool:
-    if not isinstance(value, Map | Seq):
-        return False
-    return value.shared or any(map(_holds_anchor, value.values() if isinstance(value, Map) else value))
-
-
-def with_defaults(node: Any, document: Map, keys: Collection[str]) -> Any:
-    """An entry of a document, with the document's value for each of `keys` that it leaves out."""
-    if not isinstance(node, Map):
-        return node
-    if "op" in node or "formula" in node:  # either replaces the other
-        keys = set(keys) - {"op", "formula"}
-    merged = Map(node.line)
-    merged.update({key: value for key, value in document.items() if key in keys} | node)
-    merged.lines = document.lines | node.lines
-    return merged
+    return read
 
 
 def each(value: Any, reader: Callable[..., _Value], *more: Any) -> tuple[_Value, ...]:
@@ -176,10 +148,10 @@ def whole(value: Any) -> int:
     return int(found)
 
 
-def seed(value: Any) -> int:
+def natural(value: Any) -> int:
     found = real(value)
     if not (0 <= found < 2**64 and found % 1 == 0):
-        raise Wrong(f"a seed is a whole number from 0 to 2^64 - 1, not {shown(value)}")
+        raise Wrong(f"expected a whole number from 0 to 2^64 - 1, not {shown(value)}")
     return int(found)
 
 
@@ -198,7 +170,7 @@ def choice(value: Any, what: str, valid: Collection[str]) -> Any:
 
 
 def spelt_dtype(value: Any) -> str | None:
-    return _DTYPE_SPELLINGS.get(value.lower()) if isinstance(value, str) else None
+    return DTYPE_SPELLINGS.get(value.lower()) if isinstance(value, str) else None
 
 
 def dtype(value: Any) -> str:

@@ -8,16 +8,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from opconform.adapters.names import shown
+from opconform.adapters.names import nearest, shown
 from opconform.case import Case
-from opconform.casefile import fields, limits
-from opconform.casefile.cases import CASE_KEYS, Ops, read_case
+from opconform.casefile import limits
+from opconform.casefile.cases import CASE, Ops, read_case, read_name, resolved
 from opconform.casefile.discovery import StrPath, origin_of
-from opconform.casefile.fields import ARG_ALIASES, Fields, with_defaults, without_anchor_holders
+from opconform.casefile.fields import ARG_ALIASES, Fields
 from opconform.casefile.matrix import Choice, Substitution, Variable, read_matrix
 from opconform.casefile.mistakes import CaseFileError, Mistake, Wrong
 from opconform.casefile.syntax import Map, Seq, as_node, read_documents
-from opconform.casefile.tensors import TENSOR_KEYS
+from opconform.casefile.tensors import TENSOR_TABLE
 from opconform.reference import OPS
 
 Check = Callable[[Case], list[Mistake]]
@@ -25,14 +25,6 @@ Check = Callable[[Case], list[Mistake]]
 _CHECKED_IN_FULL = 1000  # combinations; of a larger matrix, loading tries each value of each variable
 _GIVE_UP = 100  # wrong combinations, after which one case has shown all that it will
 _PER_LINE = 3  # mistakes that further combinations may add to one line
-
-# A variable with one of these names shows in the id as if it applied, so it must be used.
-_MEANINGFUL = {
-    *CASE_KEYS,
-    *TENSOR_KEYS,
-    *ARG_ALIASES,
-    *(arg.name for op in OPS.values() for arg in op.args),
-} - {"seed"}
 
 
 @dataclass(frozen=True)
@@ -69,7 +61,7 @@ class CaseFile:
         self._templates: list[_Template] = []
         self._count = 0
         self.kept: list[Case] | None = None
-        entries, self.mistakes = read_entries(path, "cases", CASE_KEYS)
+        entries, self.mistakes = read_entries(path, "cases", CASE.keys)
         seen: dict[tuple[str, str], int] = {}
         for line, node, own in entries:
             try:
@@ -101,9 +93,9 @@ class CaseFile:
                 yield from self._expand(template, choices, mistakes, check)
 
     def _add(self, node: Any, own: Collection[str], seen: dict[tuple[str, str], int]) -> None:
-        case = Fields(node, "case", CASE_KEYS)
+        case = Fields(node, "case", CASE.keys)
         case.require("name")
-        name = case.read("name", _name, default=f"line {node.line}")
+        name = case.read("name", read_name, default=f"line {node.line}")
         variables = case.read("matrix", read_matrix, default=None if case.has("matrix") else [])
         if variables is None or case.misspelt("matrix"):
             case.finish()
@@ -111,7 +103,7 @@ class CaseFile:
         case.found += substitution.found
         for position, variable in enumerate(variables):
             unused = position not in substitution.used and not substitution.found
-            if unused and "matrix" in own and variable.name in _MEANINGFUL:
+            if unused and "matrix" in own and self._seems_to_apply(variable.name, node):
                 cause = f"matrix: {variable.name} is never used; write ${variable.name} where it applies"
                 case.found.append((variable.line, cause))
         key = str(node.get("op") or node.get("formula")), name
@@ -124,6 +116,12 @@ class CaseFile:
             self._count += template.count
         seen.setdefault(key, node.lines.get("name", node.line))
         case.finish()
+
+    def _seems_to_apply(self, variable: str, node: Map) -> bool:
+        """A variable that is named like a key shows in the id as if it applied, so it must be used."""
+        ops = resolved(self._catalogue) if node.get("formula") else OPS
+        args = [arg.name for op in ops.values() for arg in op.args]
+        return variable != "seed" and variable in (*CASE.keys, *TENSOR_TABLE.keys, *ARG_ALIASES, *args)
 
     def _expand(
         self, template: _Template, choices: Iterable[Choice], mistakes: list[Mistake], check: Check | None
@@ -168,13 +166,6 @@ class CaseFile:
             mistakes.append(mistake)
 
 
-def _name(value: Any) -> str:
-    name = fields.text(value).strip("\n")
-    if any(character < " " and character != "\t" for character in name):
-        raise Wrong("a name must be one line of text")
-    return name
-
-
 def read_entries(
     path: Path, key: str, entry_keys: Collection[str]
 ) -> tuple[list[tuple[int, Any, Collection[str]]], list[Mistake]]:
@@ -184,18 +175,43 @@ def read_entries(
     keys = [key, *entry_keys]
     for line, node in documents:
         try:
-            document = Fields(without_anchor_holders(node, keys), "the top level", keys)
+            for holder in _anchor_holders(node, keys) if isinstance(node, Map) else ():
+                del node[holder]
+            document = Fields(node, "the top level", keys)
             document.require(key)
             listed = document.node.get(key)
             if isinstance(listed, Seq) and listed:
                 for own_line, entry in zip(listed.lines, listed, strict=True):
-                    entries.append((own_line, with_defaults(entry, document.node, entry_keys), entry))
+                    entries.append((own_line, _with_defaults(entry, document.node, entry_keys), entry))
             elif listed is not None:
                 document.refuse(key, f"{key} must be a list of at least one entry, each starting with '- '")
             document.finish()
         except Wrong as wrong:
             mistakes += wrong.mistakes(str(path), line)
     return entries, mistakes
+
+
+def _anchor_holders(document: Any, keys: Collection[str]) -> Iterator[str]:
+    """The top-level keys that are there only to hold anchors, and are no typo."""
+    for key in document.keys() - keys:
+        if key.startswith("x-") or (_holds_anchor(document[key]) and not nearest(key, keys, 0.8)):
+            yield key
+
+
+def _holds_anchor(value: Any) -> bool:
+    if not isinstance(value, Map | Seq):
+        return False
+    return value.shared or any(map(_holds_anchor, value.values() if isinstance(value, Map) else value))
+
+
+def _with_defaults(node: Any, document: Map, keys: Collection[str]) -> Any:
+    """An entry of a document, with the document's value for each of `keys` that it leaves out."""
+    if not isinstance(node, Map):
+        return node
+    if "op" in node or "formula" in node:  # either replaces the other
+        keys = set(keys) - {"op", "formula"}
+    defaults = {key: value for key, value in document.items() if key in keys}
+    return Map(node.line, defaults | node, document.lines | node.lines)
 
 
 def load_cases(path: StrPath, catalogue: Ops = OPS) -> CaseFile:
@@ -211,7 +227,7 @@ def load_cases(path: StrPath, catalogue: Ops = OPS) -> CaseFile:
 def case_from_document(document: Any, catalogue: Ops = OPS) -> Case:
     """The inverse of `case_document`. Raises CaseFileError."""
     try:
-        node = Fields(as_node(document), "case", CASE_KEYS).node
-        return read_case(node, None, _name(node.get("name")), "", Path("document"), catalogue)
+        node = Fields(as_node(document), "case", CASE.keys).node
+        return read_case(node, None, read_name(node.get("name")), "", Path("document"), catalogue)
     except Wrong as wrong:
         raise CaseFileError(wrong.mistakes("document", 0)) from None

@@ -12,6 +12,7 @@ from opconform.case import seed_for
 from opconform.casefile.fields import ARG_ALIASES, DTYPE_GROUPS, TRUTHS, Fields, spelt_dtype
 from opconform.casefile.mistakes import Wrong
 from opconform.casefile.syntax import Map, Seq, scalar
+from opconform.casefile.tables import Kind, Table
 
 Choice = tuple[int, ...]  # for each variable, the position of its value
 Fill = Callable[[Choice], Any]
@@ -42,7 +43,7 @@ def read_matrix(node: Any) -> list[Variable]:
         elif written is None or written == []:
             matrix.refuse(name, f"matrix: {name} has no values")
         elif values := matrix.read(name, _values):
-            labels = [f"{proper}={label}" for label in values]
+            labels = [f"{proper}={text}" for text in values]
             variables[proper] = Variable(name, node.lines[name], list(values.values()), labels)
     matrix.finish()
     return [variables[name] for name in sorted(variables)]
@@ -55,7 +56,7 @@ def _values(node: Any) -> dict[str, Any]:
     values = {}
     for item in node if isinstance(node, Seq) else [node]:
         for value in DTYPE_GROUPS.get(item, [item]) if isinstance(item, str) else [item]:
-            text = _label(value)
+            text = label(value)
             if len(text) > _LABEL_LENGTH:
                 text = f"{text[: _LABEL_LENGTH - 12]}...{seed_for(text):08x}"
             if text in values:
@@ -64,13 +65,18 @@ def _values(node: Any) -> dict[str, Any]:
     return values
 
 
-def _label(value: Any) -> str:
+_VALUES = Kind(_values, {"anyOf": [{"type": "array", "minItems": 1}, {"enum": list(DTYPE_GROUPS)}]})
+MATRIX = Kind(read_matrix, Table({}, others=_VALUES).schema, waits=True)
+
+
+def label(value: Any) -> str:
+    """The same text for every spelling of a value."""
     if isinstance(value, str):
         value = spelt_dtype(value) or TRUTHS.get(value.lower(), scalar(value))
-    if isinstance(value, Seq):
-        return f"[{','.join(map(_label, value))}]"
-    if isinstance(value, Map):
-        pairs = sorted(f"{ARG_ALIASES.get(key, key)}:{_label(item)}" for key, item in value.items())
+    if isinstance(value, list):
+        return f"[{','.join(map(label, value))}]"
+    if isinstance(value, dict):
+        pairs = sorted(f"{ARG_ALIASES.get(key, key)}:{label(item)}" for key, item in value.items())
         return f"{{{','.join(pairs)}}}"
     if value is None or isinstance(value, bool):
         return {None: "null", True: "true", False: "false"}[value]
@@ -114,13 +120,8 @@ class Substitution:
                     holes.append((key, fill))
                     used |= own
 
-        kind = type(node)
-        take: Any = dict.update if isinstance(node, Map) else list.extend
-
         def filled(choice: Choice) -> Any:
-            copy: Any = kind(node.line)
-            take(copy, node)
-            copy.lines = lines
+            copy: Any = type(node)(node.line, node, lines)
             for key, fill in holes:
                 copy[key] = fill(choice)
             return copy
@@ -146,7 +147,7 @@ class Substitution:
                 return (
                     match[0]
                     if position is None
-                    else _label(self._variables[position].values[choice[position]])
+                    else label(self._variables[position].values[choice[position]])
                 )
 
             return scalar(_VARIABLE.sub(value, text))

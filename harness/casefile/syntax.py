@@ -6,10 +6,11 @@ as 8 and `no` as false, keeps the last of two equal keys, and sets no limit on n
 
 import math
 import re
-from dataclasses import dataclass
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import yaml
 
 from opconform.adapters.names import shown
@@ -48,9 +49,9 @@ _NUMBER = re.compile(
 class Map(dict[str, Any]):
     __slots__ = ("line", "lines", "memo", "shared", "varies")
 
-    def __init__(self, line: int) -> None:
-        self.line = line
-        self.lines: dict[str, int] = {}
+    def __init__(self, line: int, items: Any = (), lines: dict[str, int] | None = None) -> None:
+        self.update(items)
+        self.line, self.lines = line, lines or {}
         self.memo: dict[Any, Any] = {}  # what it has been read as; a matrix reads one node many times
         self.shared = False  # an alias refers to it
         self.varies = False  # some text in it holds a $
@@ -59,9 +60,9 @@ class Map(dict[str, Any]):
 class Seq(list[Any]):
     __slots__ = ("line", "lines", "shared", "varies")
 
-    def __init__(self, line: int) -> None:
-        self.line = line
-        self.lines: list[int] = []
+    def __init__(self, line: int, items: Any = (), lines: list[int] | None = None) -> None:
+        self.extend(items)
+        self.line, self.lines = line, lines or []
         self.shared = self.varies = False
 
 
@@ -94,45 +95,56 @@ def scalar(text: str) -> Any:
     return text if math.isinf(value) else value
 
 
+def plain(value: Any) -> Any:
+    """A value as JSON can hold it. What it cannot becomes text, from which `scalar` gets numbers back."""
+    kind = type(value)
+    if kind is str or kind is bool or value is None:
+        return value
+    if kind is int:
+        return value if -(2**53) <= value <= 2**53 else str(value)
+    if kind is float:
+        if value != value:
+            return "-nan" if math.copysign(1, value) < 0 else "nan"
+        return str(value) if math.isinf(value) else value
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    return plain(value.item()) if isinstance(value, np.generic) else str(value)
+
+
 def as_node(value: Any) -> Any:
     """Decoded JSON, as if it had been read from a file of one line."""
     if isinstance(value, dict):
-        mapping = Map(1)
-        mapping.update({key: as_node(item) for key, item in value.items()})
-        mapping.lines = dict.fromkeys(value, 1)
-        return mapping
+        return Map(1, {key: as_node(item) for key, item in value.items()}, dict.fromkeys(value, 1))
     if isinstance(value, list):
-        sequence = Seq(1)
-        sequence.extend(map(as_node, value))
-        sequence.lines = [1] * len(value)
-        return sequence
+        return Seq(1, map(as_node, value), [1] * len(value))
     return value
 
 
 def read_documents(path: Path) -> tuple[list[tuple[int, Any]], list[Mistake]]:
     """Each document that holds anything, with its line, and the mistakes that did not stop the reading."""
-    builder, data = _Builder(), b""
+    found: list[tuple[int, str]] = []
     try:
         with path.open("rb") as file:
             data = file.read(limits.FILE_BYTES + 1)
         if len(data) > limits.FILE_BYTES:
             megabytes = limits.FILE_BYTES >> 20
             raise Wrong(f"the file is larger than the limit of {megabytes} MiB; put tensors in .npy files", 1)
-        builder.read(_Parser(data))
-        if not builder.documents:
+        if not (documents := list(_Builder(_Parser(data), found).documents())):
             raise Wrong("the file is empty", 1)
     except OSError as error:
-        builder.found.append((0, error.strerror or str(error)))
+        found.append((0, error.strerror or str(error)))
     except yaml.MarkedYAMLError as error:
-        builder.found.append(_syntax_error(error, data))
+        found.append(_syntax_error(error, data))
     except yaml.reader.ReaderError as error:
         line = data.count(b"\n", 0, error.position) + 1
-        builder.found.append((line, f"not UTF-8 text ({error.reason}); save the file as UTF-8"))
+        found.append((line, f"not UTF-8 text ({error.reason}); save the file as UTF-8"))
     except Wrong as wrong:
-        builder.found += wrong.found
+        found += wrong.found
     else:
-        return builder.documents, Wrong(found=builder.found).mistakes(str(path), 0)
-    raise CaseFileError(Wrong(found=builder.found).mistakes(str(path), 0))
+        return documents, Wrong(found=found).mistakes(str(path), 0)
+    raise CaseFileError(Wrong(found=found).mistakes(str(path), 0))
 
 
 def _syntax_error(error: yaml.MarkedYAMLError, data: bytes) -> tuple[int, str]:
@@ -154,121 +166,100 @@ def _syntax_error(error: yaml.MarkedYAMLError, data: bytes) -> tuple[int, str]:
     return line, cause
 
 
-@dataclass(slots=True)
-class _Open:
-    """A list or mapping whose end has not been read yet."""
-
-    node: Map | Seq
-    anchor: str | None
-    values_before: int
-    height: int = 1
-    key: str | None = None  # set while its value is awaited
-    key_line: int = 0
-    merged: tuple[Map, ...] = ()
-
-
 class _Builder:
-    def __init__(self) -> None:
-        self.documents: list[tuple[int, Any]] = []
-        self.found: list[tuple[int, str]] = []
-        self._open: list[_Open] = []
-        self._anchors: dict[str, tuple[Any, int, int]] = {}  # the node, its values and its height
-        self._values = 0
-        self._aliased = 0
+    """It may recurse, since it stops at the limit of nesting."""
 
-    def read(self, parser: Any) -> None:
-        while event := parser.get_event():
-            kind, line = type(event), event.start_mark.line + 1
-            if kind is yaml.ScalarEvent:
-                self._scalar(event, line)
-            elif kind is yaml.MappingStartEvent or kind is yaml.SequenceStartEvent:
-                self._check(event.tag, 1, line)
-                node = Map(line) if kind is yaml.MappingStartEvent else Seq(line)
-                self._open.append(_Open(node, event.anchor, self._values))
-                self._values += 1
-            elif kind is yaml.MappingEndEvent or kind is yaml.SequenceEndEvent:
-                self._close(self._open.pop())
-            elif kind is yaml.AliasEvent:
-                self._alias(event.anchor, line)
+    def __init__(self, parser: Any, found: list[tuple[int, str]]) -> None:
+        self._next, self._found = parser.get_event, found
+        # Each anchor's node, the values in it and its height; None until its end has been read.
+        self._anchors: dict[str, tuple[Any, int, int] | None] = {}
+        self._values = self._aliased = self._variables = self._deepest = 0
 
-    def _check(self, tag: str | None, height: int, line: int) -> None:
-        if tag not in _TAGS:
-            written = shown(str(tag).replace(_STANDARD, "!!"))
-            raise Wrong(f"the tag {written} is not allowed: the file holds only data", line)
-        if len(self._open) + height > limits.NESTING:
-            raise Wrong(_TOO_DEEP, line)
+    def documents(self) -> Iterator[tuple[int, Any]]:
+        while event := self._next():
+            if isinstance(event, yaml.NodeEvent) and (node := self._node(event, 0)) is not None:
+                yield _line(event), node
 
-    def _scalar(self, event: Any, line: int) -> None:
-        value, typed = event.value, not event.style
-        if event.tag:
-            self._check(event.tag, 0, line)
-            typed = event.tag not in ("!", _STANDARD + "str")
-        top = self._open[-1] if self._open else None
-        is_key = top and type(top.node) is Map and top.key is None
-        if top and top.key in TEXT_KEYS:
-            typed = typed and (not value or (value in ("null", "~") and top.key != "name"))
-        if typed and not is_key:
-            value = scalar(value)
+    def _node(self, event: Any, depth: int, key: str | None = "") -> Any:
+        """`key` is the one whose value it is, or None if it is a key itself."""
+        if not event.anchor:
+            return self._new(event, depth, key)
+        if type(event) is yaml.AliasEvent:
+            return self._alias(event.anchor, depth, _line(event))
+        self._anchors.setdefault(event.anchor)
+        values, deepest, self._deepest = self._values, self._deepest, depth
+        node = self._new(event, depth, key)
+        self._anchors[event.anchor] = node, self._values - values, self._deepest - depth
+        self._deepest = max(deepest, self._deepest)
+        return node
+
+    def _new(self, event: Any, depth: int, key: str | None) -> Any:
+        if event.tag not in _TAGS:
+            written = shown(event.tag.replace(_STANDARD, "!!"))
+            raise Wrong(f"the tag {written} is not allowed: the file holds only data", _line(event))
         self._values += 1
-        if event.anchor:
-            self._anchors[event.anchor] = value, 1, 0
-        self._add(value, line, 0)
+        if type(event) is yaml.ScalarEvent:
+            text = event.value
+            self._variables += "$" in text
+            typed = event.tag not in ("!", _STANDARD + "str") if event.tag else not event.style
+            if key in TEXT_KEYS:
+                typed = typed and (not text or (text in ("null", "~") and key != "name"))
+            return scalar(text) if typed and key is not None else text
+        line, variables = _line(event), self._variables
+        self._reach(depth + 1, line)
+        node = (self._mapping if type(event) is yaml.MappingStartEvent else self._sequence)(line, depth + 1)
+        node.varies = self._variables > variables
+        return node
 
-    def _alias(self, anchor: str, line: int) -> None:
-        if anchor not in self._anchors:
-            inside = any(anchor == one.anchor for one in self._open)
-            raise Wrong(
-                f"the alias *{anchor} {'refers to itself' if inside else 'has no anchor before it'}", line
-            )
-        node, values, height = self._anchors[anchor]
-        self._check(None, height, line)
+    def _sequence(self, line: int, depth: int) -> Seq:
+        node = Seq(line)
+        while type(event := self._next()) is not yaml.SequenceEndEvent:
+            node.append(self._node(event, depth))
+            node.lines.append(_line(event))
+        return node
+
+    def _mapping(self, line: int, depth: int) -> Map:
+        node, merged = Map(line), list[Any]()
+        while type(event := self._next()) is not yaml.MappingEndEvent:
+            key, line = self._node(event, depth, None), _line(event)
+            if isinstance(key, Map | Seq):
+                raise Wrong(f"a key must be a name, not {shown(key)}", line)
+            value = self._node(self._next(), depth, key := str(key))
+            if key == "<<":
+                merged += value if isinstance(value, Seq) else [value]
+                if not all(isinstance(other, Map) for other in merged):
+                    raise Wrong("<< merges a mapping or a list of mappings", line)
+            elif key in node:
+                self._found.append((line, f"duplicate key {shown(key)}, first on line {node.lines[key]}"))
+            else:
+                node[key], node.lines[key] = value, line
+        for other in merged:
+            for key in other:
+                if key not in node:
+                    node[key], node.lines[key] = other[key], other.lines[key]
+        return node
+
+    def _alias(self, anchor: str, depth: int, line: int) -> Any:
+        if not (known := self._anchors.get(anchor)):
+            cause = "refers to itself" if anchor in self._anchors else "has no anchor before it"
+            raise Wrong(f"the alias *{anchor} {cause}", line)
+        node, values, height = known
+        self._reach(depth + height, line)
         self._values += values
         self._aliased += values
         if self._aliased > limits.ALIAS_VALUES:
             raise Wrong(f"aliases expand to more than the limit of {limits.ALIAS_VALUES:,} values", line)
+        self._variables += node.varies if height else "$" in str(node)
         if height:
             node.shared = True
-        self._add(node, line, height)
+        return node
 
-    def _close(self, done: _Open) -> None:
-        node = done.node
-        if isinstance(node, Map):
-            for other in done.merged:
-                for key, value in other.items():
-                    if key not in node:
-                        node[key], node.lines[key] = value, other.lines[key]
-        if done.anchor:
-            self._anchors[done.anchor] = node, self._values - done.values_before, done.height
-        self._add(node, node.line, done.height)
+    def _reach(self, depth: int, line: int) -> None:
+        if depth > limits.NESTING:
+            raise Wrong(_TOO_DEEP, line)
+        self._deepest = max(depth, self._deepest)
 
-    def _add(self, value: Any, line: int, height: int) -> None:
-        if not self._open:
-            if value is not None:
-                self.documents.append((line, value))
-            return
-        top = self._open[-1]
-        node = top.node
-        if height >= top.height:
-            top.height = height + 1
-        if value.varies if height else type(value) is str and "$" in value:
-            node.varies = True
-        if isinstance(node, Seq):
-            node.append(value)
-            node.lines.append(line)
-        elif top.key is None:
-            if height:
-                raise Wrong(f"a key must be a name, not {shown(value)}", line)
-            top.key, top.key_line = str(value), line
-        else:
-            key, top.key = top.key, None
-            if key == "<<":
-                others = value if isinstance(value, Seq) else [value]
-                if not all(isinstance(other, Map) for other in others):
-                    raise Wrong("<< merges a mapping or a list of mappings", line)
-                top.merged += tuple(others)
-            elif key in node:
-                self.found.append(
-                    (top.key_line, f"duplicate key {shown(key)}, first on line {node.lines[key]}")
-                )
-            else:
-                node[key], node.lines[key] = value, top.key_line
+
+def _line(event: Any) -> int:
+    line: int = event.start_mark.line + 1
+    return line

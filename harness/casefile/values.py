@@ -1,8 +1,9 @@
-"""Nested lists of numbers, and whether they fit a dtype."""
+"""Numbers in nested lists or in a .npy file, and whether they fit a dtype."""
 
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,13 +11,14 @@ import numpy as np
 from opconform.adapters.names import shown
 from opconform.case import Number
 from opconform.casefile import limits
-from opconform.casefile.fields import number
+from opconform.casefile.fields import number, text
 from opconform.casefile.mistakes import Wrong
 from opconform.casefile.syntax import Seq
 from opconform.reference.model.call import Shape
-from opconform.reference.model.dtypes import FLOATS, FORMATS, NUMPY, RANGES, Array, convert
+from opconform.reference.model.dtypes import DTYPES, FLOATS, FORMATS, NUMPY, RANGES, Array, convert
 
 _NUMBERS = frozenset({bool, int, float})
+_CHUNK = 1 << 20  # elements of a .npy file that are checked at a time
 _LISTED = 5  # bad values named in one list
 
 
@@ -113,3 +115,36 @@ def typed(node: Any, dtype: str) -> tuple[Nested, Array]:
         return written, np.array([int(value) for value in numbers], NUMPY[dtype])
     causes = ((line, misfit(value, dtype)) for value, line in zip(numbers, _lines(node), strict=True))
     raise Wrong(found=[(line, cause) for line, cause in causes if cause][:_LISTED])
+
+
+def mapped_file(name: Any, folder: Path) -> Array:
+    """The file's array, mapped and not yet read."""
+    from tokenize import TokenError
+
+    path = folder / text(name)
+    try:
+        if not path.is_file():
+            raise Wrong(f"there is no file {shown(str(name))} in {folder}")
+        stored: Array = np.lib.format.open_memmap(path, mode="r")
+    except (OSError, ValueError, OverflowError, SyntaxError, TokenError) as error:
+        raise Wrong(f"{path} is not a .npy file of numbers: {error}") from None
+    if stored.dtype.name not in DTYPES:
+        raise Wrong(f"{path} holds {stored.dtype.name}; save bfloat16 as float32, and add `dtype: bfloat16`")
+    return stored
+
+
+def checked_file(stored: Array, shape: Shape, dtype: str) -> Array:
+    if stored.shape != shape and (stored.ndim > 1 or stored.size != math.prod(shape)):
+        raise Wrong(f"it holds shape {list(stored.shape)}, not {list(shape)}")
+    if stored.dtype.name != dtype:
+        flat = stored.ravel("K")
+        for start in range(0, flat.size, _CHUNK):
+            part = flat[start : start + _CHUNK]
+            if stored.dtype.kind == "f" and dtype in FLOATS:
+                part = part[np.isfinite(part)]
+            elif stored.dtype.kind == "f" and (broken := part[part != np.trunc(part)]).size:
+                part = broken
+            for value in (part.min().item(), part.max().item()) if part.size else ():
+                if cause := misfit(value, dtype):
+                    raise Wrong(cause)
+    return stored.reshape(shape)

@@ -8,11 +8,14 @@ import numpy as np
 import yaml
 
 from opconform.case import Case, Claims, Number, TensorSpec
-from opconform.casefile.syntax import TEXT_KEYS, scalar
+from opconform.casefile.cases import CASE
+from opconform.casefile.signatures import arguments_table, expect_table
+from opconform.casefile.syntax import TEXT_KEYS, plain, scalar
+from opconform.casefile.tensors import DESTINATION_TABLE, TENSOR_TABLE
 from opconform.casefile.validity import refused_by_all
 from opconform.reference import InvalidCall
 from opconform.reference.model.call import Shape, gather_lists
-from opconform.reference.model.dtypes import FLOATS, Array, convert
+from opconform.reference.model.dtypes import Array, convert
 
 _DIGITS = {"float16": 5, "bfloat16": 4, "float32": 9}  # always enough to give the same bits back
 
@@ -22,110 +25,60 @@ def case_document(case: Case, error: InvalidCall | None = None) -> dict[str, Any
 
     `error` is the reference's refusal of the call, if any, which a valid case file has to expect.
     """
-    claims = case.claims
+    op, out, grad, claims = case.declaration, case.out, case.grad, case.claims
+    if not claims and error and not error.switch:
+        claims = Claims(error.kind)
     written = claims.written if claims else {}
     inputs = {name: _tensor(spec, "float32", written.get(name)) for name, spec in case.inputs.items()}
-    document: dict[str, Any] = {"name": case.id.removeprefix(f"{case.op}/")}
-    document["formula" if case.declaration.origin else "op"] = case.op
-    if case.note:
-        document["note"] = case.note
-    document["inputs"] = gather_lists(inputs)
-    args = {
-        arg.name: plain(value)
-        for arg in case.declaration.args
-        if (value := case.args[arg.name]) != arg.default
+    upstream = grad and _tensor(grad, "", None)
+    ones = grad and upstream == {"dtype": grad.dtype, "shape": (), "fill": 1}
+    keys = vars(case) | {
+        "name": case.id.removeprefix(f"{case.op}/"),
+        "op": None if op.origin else case.op,
+        "formula": case.op if op.origin else None,
+        "inputs": gather_lists(inputs),
+        "args": arguments_table(op.signature).write(case.args) or None,
+        "out": out and (out.input or DESTINATION_TABLE.write(vars(out))),
+        "grad": ones or upstream,
+        "tolerance": case.tolerance and case.tolerance.written(),
+        "dialect": dict(case.dialect),
+        "expect": claims and _expect(claims),
     }
-    if args:
-        document["args"] = args
-    if case.out and case.out.input:
-        document["out"] = case.out.input
-    elif out := case.out:
-        parts = {"dtype": out.dtype, "shape": plain(out.shape), "layout": out.layout, "dynamic": out.dynamic}
-        parts["strides"] = plain(out.strides)
-        document["out"] = {key: value for key, value in parts.items() if value not in (None, "contiguous")}
-    if grad := case.grad:
-        ones = grad.shape == () and grad.fill == 1 and grad.layout == "contiguous" and not grad.set
-        document["grad"] = True if ones else _tensor(grad, "", None)
-    if case.repeat:
-        document["repeat"] = True
-    if case.tolerance:
-        document["tolerance"] = case.tolerance.written()
-    if case.dialect:
-        document["dialect"] = dict(case.dialect)
-    if claims:
-        document["expect"] = _expect(claims)
-    elif error and not error.switch:
-        document["expect"] = {"error": error.kind}
+    document: dict[str, Any] = plain(CASE.write(keys))
     return document
 
 
 def _tensor(spec: TensorSpec, default_dtype: str, written: list[Number] | None) -> dict[str, Any]:
-    tensor: dict[str, Any] = {}
-    if spec.dtype != default_dtype or spec.file:
-        tensor["dtype"] = spec.dtype
-    values = spec.values
-    if values is None or values.shape != spec.shape or not values.size or spec.indices is not None:
-        tensor["shape"] = plain(spec.shape)
-    if spec.layout != "contiguous":
-        tensor["layout"] = spec.layout
-    if spec.strides is not None:
-        tensor["strides"] = plain(spec.strides)
-    if spec.indices is not None:
-        tensor["indices"] = _values(spec.indices, "int64")
-        if spec.indices.dtype != np.int64:
-            tensor["index_dtype"] = spec.indices.dtype.name
-        if spec.coalesced:
-            tensor["coalesced"] = True
+    keys, values = dict(vars(spec)), spec.values
+    if spec.dtype == default_dtype and not spec.file:
+        del keys["dtype"]
+    if not isinstance(spec.fill, str):
+        del keys["seed"], keys["along"], keys["scale"], keys["offset"]
     if values is not None:
-        tensor["values"] = _nest(plain(written), values.shape) if written else _values(values, spec.dtype)
-    elif spec.file is not None:
-        tensor["file"] = spec.file
-    elif isinstance(spec.fill, str):
-        tensor["fill"], tensor["seed"] = spec.fill, plain(spec.seed)
-        if spec.along is not None:
-            tensor["along"] = list(spec.along)
-        if spec.scale != 1:
-            tensor["scale"] = plain(spec.scale)
-        if spec.offset:
-            tensor["offset"] = plain(spec.offset)
-    else:
-        tensor["fill"] = plain(spec.fill)
-    if spec.set:
-        tensor["set"] = [{"at": plain(index), "value": plain(value)} for index, value in spec.set]
-    return tensor
+        keys["values"] = _nest(written or _numbers(values.ravel(), spec.dtype), values.shape)
+        if values.size and values.shape == spec.shape and spec.indices is None:
+            del keys["shape"]
+    if spec.indices is not None:
+        keys["indices"], keys["index_dtype"] = spec.indices.tolist(), spec.indices.dtype.name
+    keys["set"] = tuple([{"at": index, "value": value} for index, value in spec.set])
+    return TENSOR_TABLE.write(keys)
 
 
-def plain(value: Any) -> Any:
-    """What JSON cannot hold becomes text."""
-    kind = type(value)
-    if kind is int:
-        return value if -(2**53) <= value <= 2**53 else str(value)
-    if kind is float:
-        if value != value:
-            return "-nan" if math.copysign(1, value) < 0 else "nan"
-        return str(value) if math.isinf(value) else value
-    if kind is tuple or kind is list:
-        return [plain(item) for item in value]
-    if value is None or kind is bool or kind is str:
-        return value
-    return plain(value.item()) if isinstance(value, np.generic) else str(value)
-
-
-def _values(values: Array, dtype: str) -> Any:
-    if dtype not in FLOATS:
-        return plain(values.tolist())
+def _numbers(flat: Array, dtype: str) -> list[Any]:
+    """With no more digits than give the same bits back."""
+    if dtype not in _DIGITS:
+        return list(flat.tolist())
     with np.errstate(invalid="ignore"):
-        wide = values.astype(np.float64).ravel()
-    numbers = wide.tolist()
-    if dtype in _DIGITS and not all(map(_is_short, numbers)):
-        digits = _DIGITS[dtype]
-        short = [number if _is_short(number) else float(f"{number:.{digits - 2}g}") for number in numbers]
-        same = (convert(np.array(short), dtype) == values.ravel()).tolist()
-        numbers = [
-            brief if enough or not math.isfinite(number) else float(f"{number:.{digits}g}")
-            for number, brief, enough in zip(numbers, short, same, strict=True)
-        ]
-    return _nest(plain(numbers), values.shape)
+        numbers: list[float] = flat.astype(np.float64).tolist()
+    if all(map(_is_short, numbers)):
+        return numbers
+    digits = _DIGITS[dtype]
+    short = [number if _is_short(number) else float(f"{number:.{digits - 2}g}") for number in numbers]
+    same = (convert(np.array(short), dtype) == flat).tolist()
+    return [
+        brief if enough or not math.isfinite(number) else float(f"{number:.{digits}g}")
+        for number, brief, enough in zip(numbers, short, same, strict=True)
+    ]
 
 
 def _is_short(number: float) -> bool:
@@ -134,19 +87,13 @@ def _is_short(number: float) -> bool:
 
 
 def _nest(flat: list[Any], shape: Shape) -> Any:
-    if not shape:
-        return flat[0]
-    for axis in range(len(shape) - 1, 0, -1):
-        size = shape[axis]
-        flat = [flat[row * size : (row + 1) * size] for row in range(math.prod(shape[:axis]))]
-    return flat
+    return np.array(flat, object).reshape(shape).tolist()
 
 
 def _expect(claims: Claims) -> dict[str, Any]:
-    parts = {"error": claims.error, "dtype": claims.dtype, "shape": plain(claims.shape)}
-    expect = {key: value for key, value in parts.items() if value is not None}
+    expect = expect_table(None).write(vars(claims))
     for name, claim in claims.outputs.items():
-        values = _nest(plain(claim.numbers), claim.shape)
+        values = _nest(claim.numbers, claim.shape)
         if not name.startswith("grad."):
             expect[name] = values
             continue

@@ -90,7 +90,7 @@ def test_a_wrong_tensor(tmp_path, tensor, cause):
         ("dialect: {empty_axis: non}", "did you mean 'none'?"),
         ("expect: {error: axes}", "did you mean 'axis'?"),
         ("expect: {error: axis, values: 1}", "expect one or the other"),
-        ("expect: {indices: 1}", "sum has no output 'indices'"),
+        ("expect: {indices: 1}", "expect, for sum: unknown key 'indices'; choose from values,"),
         ("expect: {grad: {y: 1}}", "unknown input 'y'"),
         ("matrix: {n: []}", "n has no values"),
         ("matrix: {n: [f32, float32]}", "float32 is listed twice"),

@@ -8,9 +8,9 @@ import yaml
 from jsonschema import Draft7Validator
 
 from opconform.casefile import bundled_files
-from opconform.casefile.cases import CASE_KEYS
+from opconform.casefile.cases import CASE
 from opconform.casefile.schema import case_file_schema
-from opconform.casefile.tensors import TENSOR_KEYS
+from opconform.casefile.tensors import TENSOR_TABLE
 
 SCHEMA = json.loads(json.dumps(case_file_schema(), allow_nan=False))
 VALIDATOR = Draft7Validator(SCHEMA)
@@ -29,8 +29,8 @@ cases:
 
 def test_it_is_a_schema_with_every_key():
     Draft7Validator.check_schema(SCHEMA)
-    assert SCHEMA["definitions"]["case"]["properties"].keys() == CASE_KEYS.keys()
-    assert SCHEMA["definitions"]["tensor"]["anyOf"][0]["properties"].keys() == TENSOR_KEYS.keys()
+    assert SCHEMA["properties"]["cases"]["items"]["properties"].keys() == CASE.keys.keys()
+    assert SCHEMA["definitions"]["tensor"]["anyOf"][0]["properties"].keys() == TENSOR_TABLE.keys.keys()
     VALIDATOR.validate(yaml.safe_load(VALID))
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, get_args
 
 from opconform.casefile import fields
-from opconform.casefile.cases import OUTPUTS, read_dialect
+from opconform.casefile.cases import read_dialect
 from opconform.casefile.fields import Fields, choice, each
 from opconform.casefile.mistakes import Wrong
 from opconform.casefile.syntax import Map
@@ -21,7 +21,7 @@ from opconform.reports.results import WRONG_VALUES, Failure, FailureKind
 
 FAILURE_KINDS = get_args(FailureKind)
 OUTPUT_NAMES = (
-    *OUTPUTS,
+    *dict.fromkeys(name for op in OPS.values() for name in op.outputs),
     "grad",
     *dict.fromkeys(f"grad.{one.name}" for op in OPS.values() for one in op.inputs),
 )
