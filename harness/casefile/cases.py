@@ -137,7 +137,13 @@ def read_case(
 ) -> Case:
     """The id is `prefix`, by default the op, then a slash and `title`. Raises Wrong."""
     case, folder = Given(CASE, node, "case"), _folder(path)
-    op = _declaration(case, catalogue)
+    op: Op | None = case.take("op", catalogue)
+    if case.has("formula"):
+        op = case.take("formula", catalogue)
+        if case.has("op"):
+            case.refuse("formula", "the case has both op and formula; keep one")
+    elif not op and not case.misspelt("formula"):
+        case.require("op")
     inputs: dict[str, Written] = case.take("inputs", op, folder) or {}
     first = next(iter(inputs.values())).parts if inputs else {}
     given = case.take("args", op) if case.has("args") else {}
@@ -172,19 +178,10 @@ def read_case(
     if claims and claims.outputs:
         claims = replace(claims, written={name: one.numbers for name, one in inputs.items() if one.numbers})
     grad = UPSTREAM_OF_ONES if upstream is True else upstream.seeded(f"{base}/grad") if upstream else None
-    as_read = {key: values[key] for key in ("out", "repeat", "spread", "tolerance", "dialect", "note")}
+    judged = values["repeat"], values["tolerance"], values["dialect"], claims
     return Case(
-        identifier, op.name, specs, args, grad=grad, claims=claims, origin=origin, declaration=op, **as_read
+        identifier, op.name, specs, args, out, grad, *judged, origin, values["note"], None, op, values["spread"]
     )
-
-
-def _declaration(case: Given, catalogue: Ops) -> Op | None:
-    key = "formula" if case.has("formula") or case.misspelt("formula") else "op"
-    case.require(key)
-    if key == "formula" and case.has("op"):
-        case.refuse(key, "the case has both op and formula; keep one")
-    op: Op | None = case.take(key, catalogue)
-    return op
 
 
 @lru_cache(1)

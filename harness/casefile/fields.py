@@ -46,9 +46,10 @@ class Fields:
                 f"{what} must be a mapping such as {{{next(iter(keys), 'key')}: ...}}, not {shown(node)}"
             )
         self.node = node
-        self.found = [
-            (node.lines[key], f"{what}: {_unknown_key(kind, key, keys)}") for key in node if key not in keys
-        ]
+        self.found: list[tuple[int, str]] = []
+        for key in node:
+            if key not in keys:
+                self.refuse(key, f"{what}: {_unknown_key(kind, key, keys)}")
 
     def has(self, key: str) -> bool:
         return self.node.get(key) is not None
@@ -61,14 +62,17 @@ class Fields:
         try:
             return reader(value, *more)
         except Wrong as wrong:
-            line = self.node.lines[key]
-            self.found += [(own, cause) if own else (line, f"{key}: {cause}") for own, cause in wrong.found]
+            self.blame(key, wrong)
             return default
+
+    def blame(self, key: str, wrong: Wrong) -> None:
+        line = self.node.lines[key]
+        self.found += [(own, cause) if own else (line, f"{key}: {cause}") for own, cause in wrong.found]
 
     def require(self, *keys: str) -> None:
         for key in keys:
             # A misspelt key has been reported already, with the right spelling.
-            if not self.has(key) and (key in self.node or not self.misspelt(key)):
+            if self.node.get(key) is None and (key in self.node or not self.misspelt(key)):
                 self.refuse(key, f"{key!r} is missing")
 
     def misspelt(self, key: str) -> bool:
@@ -107,11 +111,11 @@ def each(value: Any, reader: Callable[..., _Value], *more: Any) -> tuple[_Value,
     if not isinstance(value, Seq):
         return (reader(value, *more),)
     items, found = [], []
-    for item, line in zip(value, value.lines, strict=True):
+    for at, item in enumerate(value):
         try:
             items.append(reader(item, *more))
         except Wrong as wrong:
-            found += wrong.found if line == value.line else wrong.at(line)
+            found += wrong.found if value.lines[at] == value.line else wrong.at(value.lines[at])
     if found:
         raise Wrong(found=found)
     return tuple(items)

@@ -96,82 +96,68 @@ class Substitution:
         self._positions = {variable.name: position for position, variable in enumerate(variables)}
         self._sizes = [max(map(_size, variable.values)) for variable in variables]
         self.found: list[tuple[int, str]] = []  # uses of names that the matrix lacks
-        fill, self.used = self._collection(case, _VERBATIM)
-        self.fill: Fill = fill or (lambda choice: case)
+        self.fill, self.used = self._collection(case, _VERBATIM)
 
-    def _compile(self, node: Any, line: int) -> tuple[Fill | None, set[int]]:
-        if isinstance(node, str):
-            return self._text(node, line) if "$" in node else (None, set())
-        if not node.varies:
-            return None, set()
-        fill, used = self._collection(node, ())
-        if not fill:
-            return None, used
-        size = _size(node) + sum([self._sizes[position] for position in used])
-        return _cached(fill, used, max(_KEPT // size, 16)), used
-
-    def _collection(self, node: Map | Seq, skipped: tuple[str, ...]) -> tuple[Fill | None, set[int]]:
-        holes, used = [], set()
+    def _collection(self, node: Map | Seq, skipped: tuple[str, ...] = ()) -> tuple[Fill, set[int]]:
         lines: Any = node.lines
-        for key, item in node.items() if isinstance(node, Map) else enumerate(node):
-            if isinstance(item, str | Map | Seq) and key not in skipped:
-                fill, own = self._compile(item, lines[key])
-                if fill:
-                    holes.append((key, fill))
-                    used |= own
+        parts = {
+            key: self._text(item, lines[key]) if isinstance(item, str) else self._collection(item)
+            for key, item in (node.items() if isinstance(node, Map) else enumerate(node))
+            if key not in skipped and ("$" in item if isinstance(item, str) else getattr(item, "varies", False))
+        }
+        used = set().union(*[own for _, own in parts.values()])
+        # A part that changes less often than what holds it is kept, so that it is read less often too.
+        changing = len(self._variables) if skipped else len(used)
+        holes = [
+            (key, self._kept(node[key], fill, own) if len(own) < changing else fill)
+            for key, (fill, own) in parts.items()
+            if own
+        ]
+        kind, line = type(node), node.line
 
         def filled(choice: Choice) -> Any:
-            copy: Any = type(node)(node.line, node, lines)
+            copy: Any = kind(line, node, lines)
             for key, fill in holes:
                 copy[key] = fill(choice)
             return copy
 
-        return filled if holes else None, used
+        return filled if holes else lambda choice: node, used
 
-    def _text(self, text: str, line: int) -> tuple[Fill | None, set[int]]:
+    def _kept(self, node: Any, fill: Fill, used: set[int]) -> Fill:
+        if isinstance(node, str):
+            return fill
+        most = max(_KEPT // (_size(node) + sum([self._sizes[position] for position in used])), 16)
+        key_of = itemgetter(*used)
+        kept: dict[Any, Any] = {}
+
+        def cached(choice: Choice) -> Any:
+            found = kept.get(key := key_of(choice))
+            if found is None:
+                if len(kept) == most:
+                    del kept[next(iter(kept))]
+                found = kept[key] = fill(choice)
+            return found
+
+        return cached
+
+    def _text(self, text: str, line: int) -> tuple[Fill, set[int]]:
         names = [match[1] or match[2] for match in _VARIABLE.finditer(text)]
         used = {self._positions[name] for name in names if name in self._positions}
-        if _VARIABLE.fullmatch(text):
-            if not used:
-                self.found.append(
-                    (line, unknown("matrix variable", text, [f"${name}" for name in self._positions]))
-                )
-                return None, used
+        if _VARIABLE.fullmatch(text) and used:
             (position,) = used
             values = self._variables[position].values
             return lambda choice: values[choice[position]], used
+        if _VARIABLE.fullmatch(text):
+            self.found.append((line, unknown("matrix variable", text, [f"${one}" for one in self._positions])))
 
         def spliced(choice: Choice) -> Any:
-            def value(match: re.Match[str]) -> str:
-                position = self._positions.get(match[1] or match[2])
-                return (
-                    match[0]
-                    if position is None
-                    else label(self._variables[position].values[choice[position]])
-                )
+            words = {self._variables[at].name: label(self._variables[at].values[choice[at]]) for at in used}
+            return scalar(_VARIABLE.sub(lambda match: words.get(match[1] or match[2], match[0]), text))
 
-            return scalar(_VARIABLE.sub(value, text))
-
-        return spliced if used else None, used
+        return spliced, used
 
 
 def _size(node: Any) -> int:
     if not isinstance(node, Map | Seq):
         return 1
     return 1 + sum(map(_size, node.values() if isinstance(node, Map) else node))
-
-
-def _cached(fill: Fill, used: set[int], most: int) -> Fill:
-    key_of = itemgetter(*used)
-    kept: dict[Any, Any] = {}
-
-    def cached(choice: Choice) -> Any:
-        key = key_of(choice)
-        node = kept.get(key)
-        if node is None:
-            if len(kept) == most:
-                kept.clear()
-            node = kept[key] = fill(choice)
-        return node
-
-    return cached

@@ -37,6 +37,9 @@ from opconform.reference.model.signature import REQUIRED, Arg, Signature
 from opconform.reference.op import Op
 
 
+_TENSORS = list_of(TENSOR)
+
+
 def _by_tensor(given: dict[str, Any]) -> dict[str, Any]:
     """The items of a list "xs" go under "xs[0]", "xs[1]" and so on. Those left out are dropped."""
     found: dict[str, Any] = {}
@@ -50,11 +53,10 @@ def _by_tensor(given: dict[str, Any]) -> dict[str, Any]:
 
 @lru_cache
 def inputs_table(signature: Signature | None) -> Table:
-    several = list_of(TENSOR)
     if signature is None:
-        return Table({}, "input", others=several)
+        return Table({}, "input", others=_TENSORS)
     keys = {
-        one.name: Key(several if one.many else TENSOR, f"[{one.dims}]", required=not one.optional)
+        one.name: Key(_TENSORS if one.many else TENSOR, f"[{one.dims}]", required=not one.optional)
         for one in signature.inputs
     }
     return Table(keys, "input")
@@ -63,8 +65,9 @@ def inputs_table(signature: Signature | None) -> Table:
 @remembered
 def read_inputs(node: Any, op: Op | None, folder: Path) -> dict[str, Written]:
     given = Given(inputs_table(op and op.signature), node, op.name if op else "inputs")
-    for name in given.keys:
-        if given.take(name, name, folder) == ():
+    for name, key in given.keys.items():
+        what = f"a tensor of {name}" if key.kind is _TENSORS and op else name
+        if given.take(name, what, folder) == ():
             given.refuse(name, f"{name} needs at least one tensor")
     found = _by_tensor(given.values)
     if sum([written.bytes for written in found.values()]) > limits.TENSOR_BYTES:

@@ -106,10 +106,10 @@ def plain(value: Any) -> Any:
         if value != value:
             return "-nan" if math.copysign(1, value) < 0 else "nan"
         return str(value) if math.isinf(value) else value
+    if isinstance(value, (tuple, list)):
+        return [plain(item) for item in value]
     if isinstance(value, dict):
         return {key: plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [plain(item) for item in value]
     return plain(value.item()) if isinstance(value, np.generic) else str(value)
 
 

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from opconform.casefile import fields
 from opconform.casefile.fields import Fields
+from opconform.casefile.mistakes import Wrong
 from opconform.casefile.syntax import Map, plain
 from opconform.casefile.values import nested
 from opconform.reference.model.dtypes import DTYPES
@@ -78,6 +79,11 @@ class Table:
     def required(self) -> list[str]:
         return [name for name, key in self.keys.items() if key.required]
 
+    @cached_property
+    def ready(self) -> set[str]:
+        """The keys that can be read by themselves."""
+        return {name for name, key in self.keys.items() if not key.kind.waits}
+
     @property
     def schema(self) -> Schema:
         """Proper spellings are properties, which editors offer. Others are patterns, which they accept."""
@@ -102,21 +108,26 @@ class Given(Fields):
     __slots__ = ("keys", "values")
 
     def __init__(self, table: Table, node: Any, what: str) -> None:
-        keys = table.keys
         if table.others and isinstance(node, Map):
-            keys = {**dict.fromkeys(node, Key(table.others)), **keys}
-        super().__init__(fields.renamed(node, table.aliases), what, keys, table.noun)
+            table = Table({**dict.fromkeys(node, Key(table.others)), **table.keys})
+        if table.aliases:
+            node = fields.renamed(node, table.aliases)
+        super().__init__(node, what, table.keys, table.noun)
         self.require(*table.required)
-        self.keys, self.values = keys, table.defaults.copy()
-        for name in self.node:
-            if name in keys and not keys[name].kind.waits:
+        self.keys, self.values = table.keys, table.defaults.copy()
+        ready = table.ready
+        for name in node:
+            if name in ready:
                 self.take(name)
 
     def take(self, name: str, *more: Any) -> Any:
         """Reads a key, whose reader gets `more` after the value."""
-        key = self.keys[name]
-        found = self.values[name] = self.read(name, key.kind.read, *more, default=key.default)
-        return found
+        if (value := self.node.get(name)) is not None:
+            try:
+                self.values[name] = self.keys[name].kind.read(value, *more)
+            except Wrong as wrong:
+                self.blame(name, wrong)
+        return self.values[name]
 
 
 def one_of(what: str, names: Collection[str]) -> Kind:

@@ -64,7 +64,7 @@ def too_large(shape: Shape, dtype: str) -> str | None:
 def _shape(node: Any) -> Shape:
     if isinstance(node, str) and node.startswith("("):
         raise Wrong("write a shape in square brackets, as in [2, 3]")
-    shape = WHOLES.read(node)
+    shape = fields.each(node, fields.whole)
     if len(shape) > limits.DIMENSIONS:
         raise Wrong(f"more than the limit of {limits.DIMENSIONS} dimensions")
     return shape
@@ -196,7 +196,7 @@ def _tensor(node: Any, what: str, folder: Path, default_dtype: str = "float32") 
     elif stored is not None:
         parts["file"] = str(Path(stored.filename).absolute())
         values = tensor.read("file", lambda _: checked_file(stored, held, dtype))
-    if not sparse and (tensor.has("layout") or tensor.has("strides")):
+    if not sparse and (parts["layout"] != "contiguous" or parts["strides"] is not None):
         _check_layout(tensor, what, held, values)
     tensor.take("along", len(held))
     tensor.take("set", held, dtype)
@@ -264,7 +264,7 @@ def _upstream(node: Any, folder: Path, input_dtype: str | None) -> Written | boo
 def _destination(node: Any) -> Destination | None:
     if isinstance(node, bool):
         return Destination() if node else None
-    if isinstance(node, str):
+    if isinstance(node, str) and node:
         return Destination(input=node)
     out = Given(DESTINATION_TABLE, node, "out")
     shape = out.values["shape"]

@@ -21,6 +21,7 @@ def case(op, x, rest):
         # What float64 arithmetic gives beside 1.
         ("log_softmax", "values: [0, -40]", "values: [0, -40]", "values: [1e-17, -40]"),
         ("logsumexp", "values: [0, -30]", "values: 9.34808e-14", "values: 0"),
+        ("softmax", "values: [0, -40]", "values: [1, 4.24835e-18]", "values: [1, 0]"),
         ("sum", "values: [1, -1]", "values: 0", "values: 1e-30"),
         # The exact sum of the written numbers, that of the rounded ones, and its rounding.
         ("sum", "values: [0.1, 0.2], dtype: bf16", "values: 0.3", "values: 0.31"),

@@ -162,10 +162,10 @@ def test_a_large_matrix_expands_lazily_in_flat_memory(tmp_path):
     assert len(file) == 1_000_000
     cases = iter(file)
     tracemalloc.start()
-    assert sum(1 for _ in itertools.islice(cases, 8000)) == 8000
+    assert sum(1 for _ in itertools.islice(cases, 3000)) == 3000
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 4_000_000  # these cases alone would take twice that
+    assert peak < 1_500_000  # these cases alone would take twice that
 
 
 def test_a_folder_gives_its_case_files_sorted_and_once(tmp_path):

@@ -24,6 +24,8 @@ cases:
     tolerance: {rtol: 1e-5}
     dialect: {empty_axis: none}
   - {name: b, op: softmax, inputs: {x: {values: [1]}}, args: {axis: 3}, expect: {error: axis}}
+  - {name: c, formula: mine, inputs: {a.b: {values: 1, strides: []}}, args: {mode: [up]}, out: a.b, spread: 9}
+  - {name: d, matrix: {op: [var, std]}, op: $op, inputs: {x: {values: [1]}}, args: {correction: 1}}
 """
 
 
@@ -60,6 +62,9 @@ def test_it_accepts_valid_files(path):
         ("keepdims", "correction"),
         ("axis: 3", "keepdims: true"),
         ("axis: 3", "axis: [3]"),
+        ("correction", "corection"),
+        ("strides", "stide"),
+        ("expect: {error: axis}", "expect: {indices: 1}"),
         ("rtol", "rtoll"),
         ("none", "nothing"),
         ("error: axis", "error: axes"),

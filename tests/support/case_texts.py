@@ -40,7 +40,8 @@ def meaning(case):
         return None if array is None else (array.dtype.name, array.shape, np.asarray(array).tobytes())
 
     def tensor(one):
-        return one and (one.dtype, one.shape, one.layout, one.coalesced, bits(one.values), bits(one.indices))
+        place = one and (one.shape, one.layout, one.strides)
+        return one and (one.dtype, place, one.coalesced, bits(one.values), bits(one.indices))
 
     call = build_call(case)
     inputs = {name: tensor(one) for name, one in call.inputs.items()}
@@ -53,6 +54,7 @@ def meaning(case):
         case.out,
         tensor(call.grad),
         case.repeat,
+        case.spread,
         case.tolerance,
         case.dialect,
     )
