@@ -81,11 +81,12 @@ def _tolerance(node: Any) -> Tolerance:
 
 
 def _answer(answers: list[str], value: Any) -> str:
-    """An answer is a word, even one that YAML reads as something else, such as `true` or `1`."""
+    """An answer is a word, even one that YAML reads as something else, such as `true`, `1` or `nan`."""
     for answer in answers:
         if value == answer or (not isinstance(value, str) and value == TRUTHS.get(answer, scalar(answer))):
             return answer
-    raise Wrong(unknown("answer", value if isinstance(value, str) else shown(value), answers))
+    found: str = choice(value if isinstance(value, str) else shown(value), "answer", answers)
+    return found
 
 
 @lru_cache(1)
@@ -178,9 +179,21 @@ def read_case(
     if claims and claims.outputs:
         claims = replace(claims, written={name: one.numbers for name, one in inputs.items() if one.numbers})
     grad = UPSTREAM_OF_ONES if upstream is True else upstream.seeded(f"{base}/grad") if upstream else None
-    judged = values["repeat"], values["tolerance"], values["dialect"], claims
     return Case(
-        identifier, op.name, specs, args, out, grad, *judged, origin, values["note"], None, op, values["spread"]
+        identifier,
+        op.name,
+        specs,
+        args,
+        out,
+        grad,
+        repeat=values["repeat"],
+        tolerance=values["tolerance"],
+        dialect=values["dialect"],
+        claims=claims,
+        origin=origin,
+        note=values["note"],
+        declaration=op,
+        spread=values["spread"],
     )
 
 

@@ -99,17 +99,19 @@ class Substitution:
         self.fill, self.used = self._collection(case, _VERBATIM)
 
     def _collection(self, node: Map | Seq, skipped: tuple[str, ...] = ()) -> tuple[Fill, set[int]]:
-        lines: Any = node.lines
+        items: Any = node
+        lines = items.lines
         parts = {
             key: self._text(item, lines[key]) if isinstance(item, str) else self._collection(item)
             for key, item in (node.items() if isinstance(node, Map) else enumerate(node))
-            if key not in skipped and ("$" in item if isinstance(item, str) else getattr(item, "varies", False))
+            if key not in skipped
+            and ("$" in item if isinstance(item, str) else getattr(item, "varies", False))
         }
         used = set().union(*[own for _, own in parts.values()])
         # A part that changes less often than what holds it is kept, so that it is read less often too.
         changing = len(self._variables) if skipped else len(used)
         holes = [
-            (key, self._kept(node[key], fill, own) if len(own) < changing else fill)
+            (key, self._kept(items[key], fill, own) if len(own) < changing else fill)
             for key, (fill, own) in parts.items()
             if own
         ]
@@ -148,7 +150,9 @@ class Substitution:
             values = self._variables[position].values
             return lambda choice: values[choice[position]], used
         if _VARIABLE.fullmatch(text):
-            self.found.append((line, unknown("matrix variable", text, [f"${one}" for one in self._positions])))
+            self.found.append(
+                (line, unknown("matrix variable", text, [f"${one}" for one in self._positions]))
+            )
 
         def spliced(choice: Choice) -> Any:
             words = {self._variables[at].name: label(self._variables[at].values[choice[at]]) for at in used}

@@ -33,9 +33,8 @@ from opconform.casefile.tensors import SHAPE, TENSOR, Written
 from opconform.casefile.values import Nested, nested
 from opconform.reference import OPS
 from opconform.reference.model.call import ErrorKind, list_name
-from opconform.reference.model.signature import REQUIRED, Arg, Signature
+from opconform.reference.model.signature import REQUIRED, Arg, Signature, T
 from opconform.reference.op import Op
-
 
 _TENSORS = list_of(TENSOR)
 
@@ -172,8 +171,8 @@ def expect_table(signature: Signature | None) -> Table:
     }
     if signature is None:
         return Table(keys, others=VALUES)
-    # The only output of an op also goes by the name that the same output has among several.
-    named = {one for op in OPS.values() for one in op.signature.outputs[1:]}
+    # An op's only output also goes by the name that one of its kind has in another op, such as a flag's.
+    named = {one for op in OPS.values() for one in op.signature.outputs[1:] if one.dtype != T}
     only = signature.outputs[0].name
     aliases = {one.name: only for one in named if signature.outputs == (replace(one, name=only),)}
     return Table({one.name: Key(VALUES) for one in signature.outputs} | keys, aliases=aliases)

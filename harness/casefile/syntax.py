@@ -207,7 +207,8 @@ class _Builder:
             return scalar(text) if typed and key is not None else text
         line, variables = _line(event), self._variables
         self._reach(depth + 1, line)
-        node = (self._mapping if type(event) is yaml.MappingStartEvent else self._sequence)(line, depth + 1)
+        is_mapping = type(event) is yaml.MappingStartEvent
+        node = self._mapping(line, depth + 1, key) if is_mapping else self._sequence(line, depth + 1)
         node.varies = self._variables > variables
         return node
 
@@ -218,13 +219,15 @@ class _Builder:
             node.lines.append(_line(event))
         return node
 
-    def _mapping(self, line: int, depth: int) -> Map:
+    def _mapping(self, line: int, depth: int, owner: str | None) -> Map:
         node, merged = Map(line), list[Any]()
         while type(event := self._next()) is not yaml.MappingEndEvent:
             key, line = self._node(event, depth, None), _line(event)
             if isinstance(key, Map | Seq):
                 raise Wrong(f"a key must be a name, not {shown(key)}", line)
-            value = self._node(self._next(), depth, key := str(key))
+            key = str(key)
+            # A formula's argument may have the name of one of TEXT_KEYS, and yet be a number.
+            value = self._node(self._next(), depth, "" if owner == "args" else key)
             if key == "<<":
                 merged += value if isinstance(value, Seq) else [value]
                 if not all(isinstance(other, Map) for other in merged):

@@ -1,6 +1,7 @@
 """A case as a case file would hold it."""
 
 import math
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -112,7 +113,7 @@ class _Dumper(yaml.SafeDumper):
         super().increase_indent(flow, False)
 
 
-def _node(value: Any, key: str, depth: int) -> yaml.Node:
+def _node(value: Any, key: str, depth: int) -> Any:
     """Blocks down to a case's inputs, and one line for each tensor."""
     if isinstance(value, dict):
         pairs = [(_node(name, "", 0), _node(item, name, depth + 1)) for name, item in value.items()]
@@ -122,10 +123,12 @@ def _node(value: Any, key: str, depth: int) -> yaml.Node:
         flow = key == "set" or not any(isinstance(item, dict) for item in value)
         items = [_node(item, "", depth + 1) for item in value]
         return yaml.SequenceNode("tag:yaml.org,2002:seq", items, flow_style=flow)
-    if isinstance(value, str) and key not in TEXT_KEYS and type(scalar(value)) is int:
+    # Unlike JSON, YAML holds integers of any length.
+    if isinstance(value, str) and key not in TEXT_KEYS and re.fullmatch(r"-?[1-9][0-9]{15,19}", value):
         value = int(value)
-    node = yaml.representer.SafeRepresenter().represent_data(value)
-    if isinstance(node, yaml.ScalarNode) and not node.value.isprintable():
+    node: Any = yaml.representer.SafeRepresenter().represent_data(value)
+    # PyYAML does not know that `None` or `1e-5` needs quotes to be read as text.
+    if isinstance(value, str) and (not value.isprintable() or plain(scalar(value)) != value):
         node.style = '"'
     return node
 

@@ -6,12 +6,18 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from case_texts import one_case, write
 
 from opconform.casefile import validate
+from opconform.casefile.cases import CASE
+from opconform.casefile.tensors import TENSOR_TABLE
 from opconform.generation.fills import FILLS
 from opconform.judging.known import load_known
+from opconform.reference import Catalogue
 from opconform.reference.model.layouts import LAYOUTS
+from opconform.reference.model.signature import Input, Output, Signature
+from opconform.reference.op import Op
 from opconform.reports.store import read_results
 
 ROOT = Path(__file__).parents[2]
@@ -90,6 +96,11 @@ def test_draft_refuses_what_is_no_run(tmp_path):
 def test_the_manual_has_valid_examples_and_every_name(tmp_path):
     manual = (ROOT / "docs/cases.md").read_text(encoding="utf-8")
     examples = [text for text in re.findall("```yaml\n(.*?)```", manual, re.S) if "cases:" in text]
-    assert len(validate([write(tmp_path, text, f"{n}.cases.yaml") for n, text in enumerate(examples)])) > 2
-    assert [name for name in LAYOUTS if f"`{name}`" not in manual] == []
+    paths = [write(tmp_path, text, f"{n}.cases.yaml") for n, text in enumerate(examples)]
+    swiglu = Op(
+        "swiglu", "", Signature((Input("a"), Input("b")), (Output(dims="..."),)), estimate=pytest.fail
+    )
+    assert len(validate(paths, catalogue=Catalogue([swiglu]))) > 2
+    keys = [*CASE.keys, *TENSOR_TABLE.keys, *LAYOUTS]
+    assert [name for name in keys if f"`{name}`" not in manual] == []
     assert {name for name in FILLS if f"`{name}`" in manual} >= {"arange", "normal", "uniform", "exact"}

@@ -13,7 +13,7 @@ from case_texts import cases_of, meaning, one_case, write
 from opconform.casefile import CaseFileError, bundled_files, case_files, load_cases, validate
 from opconform.generation.inputs import build_call
 from opconform.judging.known import load_known
-from opconform.reference import Destination
+from opconform.reference import SWITCHES, Destination
 from opconform.tolerance import Tolerance
 
 FORMAT_1 = Path(__file__).parent / "format1"
@@ -204,3 +204,10 @@ def test_files_in_the_first_format_still_mean_the_same():
     assert [spec.layout for spec in cases["scaled_sum/several inputs"].inputs.values()] == ["nChw8c", "nhwc"]
     assert cases["coalesce/sparse"].inputs["x"].indices.dtype == np.int32
     assert [entry.case.id for entry in load_known([FORMAT_1])] == ["known/long-rows"]
+
+
+def test_every_answer_of_a_switch_can_be_written_without_quotes(tmp_path):
+    dialects = [{name: answer} for name, switch in SWITCHES.items() for answer in switch.answers]
+    cases = [f"- {{name: {n}, dialect: {one}}}".replace("'", "") for n, one in enumerate(dialects)]
+    text = "\n".join(["op: sum", "inputs: {x: {values: [1]}}", "cases:", *cases])
+    assert [case.dialect for case in cases_of(tmp_path, text)] == dialects

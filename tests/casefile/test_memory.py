@@ -26,12 +26,16 @@ def softmax(x, rest=""):
 def test_strides_get_the_layout_that_describes_them(tmp_path, keys, layout, strides):
     text = softmax(f"{X}, {keys}", f"out: {{shape: [2, 3], {keys}}}\ngrad: {{{X}, {keys}}}")
     (case,) = cases_of(tmp_path, text)
-    assert {(one.layout, one.strides) for one in (case.inputs["x"], case.out, case.grad)} == {(layout, strides)}
+    assert {(one.layout, one.strides) for one in (case.inputs["x"], case.out, case.grad)} == {
+        (layout, strides)
+    }
     assert meaning(*cases_of(tmp_path, dump_cases([case]))) == meaning(case)
 
 
 def test_an_input_as_destination_and_a_spread_survive_writing(tmp_path):
-    (in_place,), (spread,) = (cases_of(tmp_path, softmax(X, key)) for key in ("out: x", "spread: 2_147_483_648"))
+    (in_place,), (spread,) = (
+        cases_of(tmp_path, softmax(X, key)) for key in ("out: x", "spread: 2_147_483_648")
+    )
     assert (in_place.out.input, spread.spread) == ("x", 2**31)
     for case in (in_place, spread):
         assert meaning(*cases_of(tmp_path, dump_cases([case]))) == meaning(case)
@@ -55,7 +59,6 @@ def test_elements_at_one_place_must_be_equal(tmp_path):
         (X, "out: {strides: [1e18, 1]}", "a stride lies between 0 and"),
         (X, "out: {strides: [0, 1]}", "no place for each element"),
         (X, "out: y", "unknown input 'y'; choose from x"),
-        (X, "out: x\nargs: {axis: 0}\ngrad: true", "the gradient may need the values of x"),
         (X, "spread: -1", "expected a whole number from 0"),
         (X, "spread: 1000\nargs: {axis: 0}", "does not treat each row of its first axis by itself"),
     ],
@@ -63,3 +66,8 @@ def test_elements_at_one_place_must_be_equal(tmp_path):
 def test_a_place_that_cannot_be(tmp_path, x, rest, cause):
     (found,) = mistakes_of(tmp_path, softmax(x, rest))
     assert cause in found
+
+
+def test_a_result_of_another_type_cannot_replace_its_input(tmp_path):
+    (found,) = mistakes_of(tmp_path, one_case(f"op: sum\ninputs: {{x: {{{X}}}}}\nout: x"))
+    assert found == "2: out: x cannot be the destination, since the result is float32[]"
