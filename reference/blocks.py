@@ -1,68 +1,23 @@
-"""Large outputs, block by block: temporaries stay in the cache, and the largest are never held whole."""
+"""What is expected of a large output: put together from its blocks, or read one block at a time."""
 
 import functools
 import math
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from typing import cast
 
 import numpy as np
 
-from opconform.reference.bounds.intervals import Accepts, Enclosure, Expected
+from opconform.reference.bounds.intervals import Accepts, Expected
+from opconform.reference.bounds.pieces import ALL, BLOCK, Index, block_indices
 from opconform.reference.model.call import Shape
 from opconform.reference.model.dtypes import Array
 
-BLOCK = 1 << 16  # elements
 LARGEST_HELD = 1 << 24  # elements; an output with more is computed again each time that it is read
 
 # Freeing one large buffer raises glibc's thresholds, so that it keeps a block's temporaries for the next
 # block. Otherwise it returns them to the system each time, and page faults take longer than the arithmetic.
 np.empty(256 * BLOCK, np.uint8)
-
-Index = tuple[slice, ...]
-_ALL = slice(None)
-
-
-def block_indices(shape: Shape, size: int = BLOCK) -> Iterator[Index]:
-    """Cut a shape into blocks of at most `size` elements, in order. An axis of size 1 is never cut."""
-    inner, axis = 1, len(shape) - 1
-    while axis >= 0 and inner * shape[axis] <= size:
-        inner *= shape[axis]
-        axis -= 1
-    if axis < 0 or 0 in shape:
-        yield (_ALL,) * len(shape)
-        return
-    step, whole = size // inner, (_ALL,) * (len(shape) - axis - 1)
-    for outer in np.ndindex(shape[:axis]):
-        fixed = [slice(at, at + 1) if count > 1 else _ALL for at, count in zip(outer, shape, strict=False)]
-        for start in range(0, shape[axis], step):
-            yield (*fixed, slice(start, start + step), *whole)
-
-
-def stretches(count: int, length: int, size: int = BLOCK) -> list[slice]:
-    """Cut the columns of `count` rows into ranges that hold about `size` elements."""
-    if count * length <= size:
-        return [_ALL]
-    width = max(size // count, 1)
-    return [slice(start, start + width) for start in range(0, length, width)]
-
-
-@dataclass(frozen=True)
-class Blockwise:
-    """What an op gives in place of a large `Enclosure`: a way to make it, one block after another."""
-
-    shape: Shape
-    parts: Callable[[], Iterator[tuple[Index, Enclosure]]]
-
-
-def blockwise(
-    shape: Shape, compute: Callable[[Index], Enclosure], size: int = BLOCK
-) -> Enclosure | Blockwise:
-    """An output of which `compute` gives any block."""
-    if math.prod(shape) <= size:
-        return compute((_ALL,) * len(shape))
-    return Blockwise(shape, lambda: ((index, compute(index)) for index in block_indices(shape, size)))
-
 
 Parts = Callable[[], Iterator[tuple[Index, Expected]]]
 
@@ -79,7 +34,7 @@ class Streamed(Expected):
     @functools.cached_property
     def _whole(self) -> Expected:
         with np.errstate(all="ignore"):
-            return _assembled(self._shape, self.parts)
+            return Assembly(self._shape).add(self.parts()).expected()
 
     @functools.cached_property
     def first(self) -> tuple[Index, Expected]:
@@ -111,19 +66,57 @@ class Streamed(Expected):
         return self._whole.accepts
 
 
-def finished(found: Enclosure | Blockwise, finish: Callable[[Enclosure], Expected]) -> Expected:
-    """Apply `finish`, which works element by element, to an output."""
-    if isinstance(found, Enclosure):
-        return finish(found)
+class Assembly:
+    """An output, as its parts arrive. One that is too large to hold is `Streamed`, if `again` can remake it.
 
-    def parts() -> Iterator[tuple[Index, Expected]]:
-        return ((index, finish(bounded)) for index, bounded in found.parts())
+    A first pass over it still finds the switches that its values ask, and whether it is defined.
+    """
 
-    if math.prod(found.shape) <= LARGEST_HELD:
-        return _assembled(found.shape, parts)
-    # One pass now finds the switches that the values ask, and whether the call is defined at all.
-    (dtype,) = {part.dtype for _, part in parts()}
-    return Streamed(dtype, found.shape, parts)
+    def __init__(self, shape: Shape, again: Parts | None = None) -> None:
+        self._shape, self._again = shape, again if math.prod(shape) > LARGEST_HELD else None
+        self._dtype = ""
+        self._held: Expected | None = None
+        self._sets: list[tuple[Index, Accepts]] = []
+
+    def add(self, parts: Iterable[tuple[Index, Expected]]) -> "Assembly":
+        for index, part in parts:
+            self._dtype = part.dtype
+            if not self._again:
+                self._held = part if part.shape == self._shape else self._with(index, part)
+        return self
+
+    def _with(self, index: Index, part: Expected) -> Expected:
+        if self._held:
+            exact, low, high, also = self._held.exact, self._held.low, self._held.high, self._held.also
+        else:
+            exact, also = np.empty(self._shape, part.exact.dtype), None
+            low = high = np.empty(self._shape, part.low.dtype)
+        if high is low and part.low is not part.high:
+            high = low.copy()
+        exact = exact.astype(np.promote_types(exact.dtype, part.exact.dtype), copy=False)
+        exact[index], low[index] = part.exact, part.low
+        if high is not low:
+            high[index] = part.high
+        if part.also is not None:
+            also = np.zeros(self._shape, np.uint8) if also is None else also
+            also[index] = part.also
+        if part.accepts:
+            self._sets.append((index, part.accepts))
+        return Expected(part.dtype, exact, low, high, also)
+
+    def expected(self) -> Expected:
+        if self._again:
+            return Streamed(self._dtype, self._shape, self._again)
+        intervals, sets = self._held, self._sets
+        assert intervals
+
+        def accepts(got: Array) -> Array:
+            valid = intervals.admits(got)
+            for index, accepts_part in sets:
+                valid[index] = accepts_part(got[index])
+            return valid
+
+        return replace(intervals, accepts=accepts) if sets else intervals
 
 
 def combined(function: Callable[..., Expected], first: Expected, *others: Expected) -> Expected:
@@ -138,41 +131,16 @@ def combined(function: Callable[..., Expected], first: Expected, *others: Expect
     return Streamed(first.dtype, first.shape, parts)
 
 
-def _assembled(shape: Shape, parts: Parts) -> Expected:
-    exact = low = high = also = None
-    sets: list[tuple[Index, Accepts]] = []
-    for index, part in parts():
-        if part.shape == shape:
-            return part
-        if exact is None or low is None:
-            exact, low = np.empty(shape, part.exact.dtype), np.empty(shape, part.low.dtype)
-        if high is None and part.low is not part.high:
-            high = low.copy()
-        exact = exact.astype(np.promote_types(exact.dtype, part.exact.dtype), copy=False)
-        exact[index], low[index] = part.exact, part.low
-        if high is not None:
-            high[index] = part.high
-        if part.also is not None:
-            also = np.zeros(shape, np.uint8) if also is None else also
-            also[index] = part.also
-        if part.accepts:
-            sets.append((index, part.accepts))
-    assert exact is not None and low is not None
-    intervals = Expected(part.dtype, exact, low, low if high is None else high, also)
-
-    def accepts(got: Array) -> Array:
-        valid = intervals.admits(got)
-        for index, accepts_part in sets:
-            valid[index] = accepts_part(got[index])
-        return valid
-
-    return Expected(part.dtype, exact, low, intervals.high, also, accepts if sets else None)
+def nested(outer: Index, inner: Index, shape: Shape) -> Index:
+    """The place in the whole of a part of `shape`, which lies at `inner` in the block at `outer`."""
+    starts = [(one.start or 0) + (other.start or 0) for one, other in zip(outer, inner, strict=True)]
+    return tuple([slice(start, start + size) for start, size in zip(starts, shape, strict=True)])
 
 
 def parts_of(expected: Expected) -> Iterator[tuple[Index, Expected]]:
     """Any `Expected`, in blocks. One with a set of valid answers comes as it was made."""
     pieces = (
-        expected.parts() if isinstance(expected, Streamed) else [((_ALL,) * len(expected.shape), expected)]
+        expected.parts() if isinstance(expected, Streamed) else [((ALL,) * len(expected.shape), expected)]
     )
     for outer, piece in pieces:
         if piece.accepts or piece.low.size <= BLOCK:
@@ -182,6 +150,4 @@ def parts_of(expected: Expected) -> Iterator[tuple[Index, Expected]]:
             low = piece.low[inner]
             high = low if piece.low is piece.high else piece.high[inner]
             also = None if piece.also is None else np.broadcast_to(piece.also, piece.shape)[inner]
-            starts = [(one.start or 0) + (other.start or 0) for one, other in zip(outer, inner, strict=True)]
-            index = tuple([slice(start, start + size) for start, size in zip(starts, low.shape, strict=True)])
-            yield index, Expected(piece.dtype, piece.exact[inner], low, high, also)
+            yield nested(outer, inner, low.shape), Expected(piece.dtype, piece.exact[inner], low, high, also)

@@ -2,12 +2,11 @@
 
 import numpy as np
 
-from opconform.reference.blocks import BLOCK, Streamed, parts_of
+from opconform.reference.blocks import Streamed, parts_of
 from opconform.reference.bounds.intervals import Expected
+from opconform.reference.bounds.pieces import ALL, BLOCK
 from opconform.reference.model.call import Shape
 from opconform.reference.model.dtypes import Array
-
-_ALL = (slice(None),)
 
 
 @np.errstate(all="ignore")
@@ -30,7 +29,7 @@ def block_at(expected: Expected, place: Shape | None = None) -> tuple[tuple[slic
     Then it is the block that holds the element at `place`, or by default the first block.
     """
     if not isinstance(expected, Streamed):
-        return _ALL * expected.low.ndim, expected
+        return (ALL,) * expected.low.ndim, expected
     with np.errstate(all="ignore"):
         if place is None:
             return expected.first

@@ -7,17 +7,19 @@ from dataclasses import replace
 
 import numpy as np
 
-from opconform.reference.blocks import Blockwise, combined, finished
+from opconform.reference.blocks import combined
 from opconform.reference.bounds.allowances import Allowance
 from opconform.reference.bounds.context import Context
 from opconform.reference.bounds.integers import INT_ACCUMULATOR, nearest_integers
 from opconform.reference.bounds.intervals import Enclosure, Expected, either_reading, flushed, hull, rounded
+from opconform.reference.chunking import gradients_of, outputs_of
 from opconform.reference.expectation import Expectation
 from opconform.reference.model.call import Call, Destination, InvalidCall, Tensor, TensorType, UndefinedCall
 from opconform.reference.model.dialects import DESTINATION_DTYPE, WRONG_DESTINATION, Dialect
 from opconform.reference.model.dtypes import FLOATS, FORMATS, INTS, NUMPY, convert, dtype_name
 from opconform.reference.model.layouts import allocated_shape
 from opconform.reference.model.placement import check_layouts, check_result_layouts
+from opconform.reference.model.signature import T
 from opconform.reference.op import Op
 from opconform.reference.spreading import check_spread
 
@@ -127,7 +129,6 @@ def _all_readings(op: Op, context: Context) -> dict[str, Expected]:
 
 def _evaluate(op: Op, context: Context) -> dict[str, Expected]:
     call, stored = context.call, context.stored
-    assert op.evaluate
     # Indices and counts are int64, so this catches only integers that are values.
     may_round = (
         stored in INTS
@@ -139,42 +140,45 @@ def _evaluate(op: Op, context: Context) -> dict[str, Expected]:
     if may_round and (context.dialect[INT_ACCUMULATOR] == "float32" or call.x.dtype in FLOATS):
         context = replace(context, result=TensorType("float32", context.result.shape))
 
-    def first(bounded: Enclosure) -> Expected:
+    def finish(name: str, found: Enclosure) -> Expected:
+        if name != op.outputs[0]:
+            return _stored(found, _later_dtype(op, name, found, call), context)
         if may_round:
-            single, (low, high) = rounded(bounded, "float32"), (bounded.low, bounded.high)
-            either = bounded.but(low=np.minimum(low, single.low), high=np.maximum(high, single.high))
-            bounded = nearest_integers(either, stored)
-        return _stored(bounded, stored, context)
+            single = rounded(found, "float32")
+            either = found.but(
+                low=np.minimum(found.low, single.low), high=np.maximum(found.high, single.high)
+            )
+            found = nearest_integers(either, stored)
+        return _stored(found, stored, context)
 
-    def later(bounded: Enclosure) -> Expected:
-        return rounded(bounded, dtype_name(bounded.exact))
-
-    outputs = {
-        name: finished(found, first if name == op.outputs[0] else later)
-        for name, found in op.evaluate(call, context).items()
-    }
-    if call.grad and op.gradient:
-        for name, found in op.gradient(call, context).items():
-            outputs[f"grad.{name}"] = _gradient(found, call.inputs[name].dtype, context)
+    outputs = outputs_of(context, finish)
+    if call.grad:
+        gradients = gradients_of(
+            context, lambda name, found: _gradient(found, call.inputs[name].dtype, context)
+        )
+        outputs |= {f"grad.{name}": expected for name, expected in gradients.items()}
     return outputs
 
 
-def _stored(bounded: Enclosure, dtype: str, context: Context) -> Expected:
-    expected = rounded(bounded, dtype)
+def _later_dtype(op: Op, name: str, found: Enclosure, call: Call) -> str:
+    declared = op.signature.outputs[op.outputs.index(name)].dtype
+    if op.signature.sparse and declared in INTS:  # a dialect decides the dtype of a sparse tensor's indices
+        return dtype_name(found.exact)
+    return call.x.dtype if declared == T else declared
+
+
+def _stored(found: Enclosure, dtype: str, context: Context) -> Expected:
+    expected = rounded(found, dtype)
     return flushed(expected) if context.flushes(dtype) else expected
 
 
-def _gradient(found: Enclosure | Blockwise, dtype: str, context: Context) -> Expected:
+def _gradient(found: Enclosure, dtype: str, context: Context) -> Expected:
     """A gradient in its input's dtype. On its way back through a cast it may be rounded to the result's."""
-
-    def finish(bounded: Enclosure) -> Expected:
-        direct = _stored(bounded, dtype, context)
-        if dtype == context.result.dtype:
-            return direct
-        before = _stored(bounded, context.result.dtype, context)
-        return hull(direct, _stored(Enclosure(before.exact, before.low, before.high), dtype, context))
-
-    return finished(found, finish)
+    direct = _stored(found, dtype, context)
+    if dtype == context.result.dtype:
+        return direct
+    before = _stored(found, context.result.dtype, context)
+    return hull(direct, _stored(Enclosure(before.exact, before.low, before.high), dtype, context))
 
 
 def _flush_inputs(context: Context) -> Call | None:

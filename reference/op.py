@@ -8,7 +8,6 @@ from typing import Any, Literal, SupportsIndex
 
 import numpy as np
 
-from opconform.reference.blocks import Blockwise
 from opconform.reference.bounds.context import Context
 from opconform.reference.bounds.intervals import Enclosure
 from opconform.reference.expectation import Expectation
@@ -49,7 +48,7 @@ class Traits:
     stray: Stray = "large"
 
 
-Evaluate = Callable[[Call, Context], Mapping[str, Enclosure | Blockwise]]
+Evaluate = Callable[[Call, Context], Mapping[str, Enclosure]]
 
 
 @dataclass(frozen=True)
@@ -59,7 +58,7 @@ class Op:
     name: str
     summary: str = field(compare=False)
     signature: Signature = field(compare=False, repr=False)
-    # Each output by name. The first is rounded to the result's dtype; the others keep their own.
+    # Each output by name, which the engine rounds to its dtype. Of a large call it gets a block at a time.
     evaluate: Evaluate | None = field(default=None, compare=False, repr=False)
     # The gradient of each float input by the input's name, for the upstream `call.grad`.
     gradient: Evaluate | None = field(default=None, compare=False, repr=False)
@@ -178,7 +177,7 @@ def signature_result(call: Call, dialect: Dialect) -> TensorType:
     signature, x = call.declaration.signature, call.x
     if signature.axis:
         checked_axes(call.args[signature.axis.name], x.ndim, dialect)
-    shape = signature.output_shape(call.shapes, call.args)
+    shape = signature_shape(call)
     if x.dtype not in signature.dtypes:
         raise UndefinedCall(f"{call.op} of {x.dtype} is left to each library")
     for name, tensor in call.inputs.items():
@@ -193,6 +192,19 @@ def signature_result(call: Call, dialect: Dialect) -> TensorType:
                 raise UndefinedCall(f"libraries need not check that {name} is below {limit}")
     dtype = signature.outputs[0].dtype
     return TensorType(x.dtype if dtype == T else dtype, shape)
+
+
+def signature_shape(call: Call) -> Shape:
+    """The first output's shape. Raises InvalidCall if the inputs' shapes do not fit the signature."""
+    signature = call.declaration.signature
+    placing = [signature.axis and signature.axis.name, signature.outputs[0].keeps]
+    args = tuple([(name, call.args[name]) for name in placing if name])
+    return _output_shape(signature, tuple(call.shapes.items()), args)
+
+
+@functools.lru_cache(4096)
+def _output_shape(signature: Signature, shapes: tuple[Any, ...], args: tuple[Any, ...]) -> Shape:
+    return signature.output_shape(dict(shapes), dict(args))
 
 
 def shared_dtype(first: Tensor, second: Tensor, dialect: Dialect) -> str:

@@ -1,34 +1,29 @@
 """Declare an op that works row by row: the builders here handle axes, keepdims, casts and shapes."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 
-from opconform.reference.blocks import BLOCK, Blockwise, Index, block_indices
 from opconform.reference.bounds.context import Context
 from opconform.reference.bounds.intervals import Enclosure
+from opconform.reference.bounds.pieces import ALL, Blockwise, Index
 from opconform.reference.model.axes import checked_axes, from_rows, reduced_shape, span, to_rows
 from opconform.reference.model.call import Call, InvalidCall, MalformedCall, Shape, TensorType
 from opconform.reference.model.dialects import DESTINATION_DTYPE, EMPTY_AXIS, Dialect, Switch
 from opconform.reference.model.dtypes import Array
-from opconform.reference.model.signature import Arg, Input, Output, Signature
+from opconform.reference.model.signature import Arg, Input, Output, Signature, T
 from opconform.reference.op import AXES, KEEPDIMS, Op, Traits
 
 # The result's dtype when the call asks for none. It may raise InvalidCall, also for other reasons.
 DtypeRule = Callable[[Call, Dialect], str]
-# An op that keeps the shape may answer for long rows a range of columns at a time.
-Stretches = Iterable[tuple[slice, Enclosure]]
 # Rows of shape [count, length] to one value for each row (a reduction) or each element (other ops).
-OnRows = Callable[[Array, Context], Enclosure | Mapping[str, Enclosure] | Stretches]
+OnRows = Callable[[Array, Context], Enclosure | Mapping[str, Enclosure]]
 # Rows, and the upstream gradient shaped as the result of `OnRows`, to a gradient for each element.
-RowGradient = Callable[[Array, Array, Context], Enclosure | Stretches]
+RowGradient = Callable[[Array, Array, Context], Enclosure]
 
 SCAN_AXIS = Arg("axis", "axis", None, meaning="The axis to run along. It is needed if x has several.")
-
-
-def same_dtype(call: Call, dialect: Dialect) -> str:
-    return call.x.dtype
 
 
 def requested_dtype(call: Call) -> str | None:
@@ -39,12 +34,12 @@ def requested_dtype(call: Call) -> str | None:
     return dtype
 
 
-def _result_dtype(call: Call, dialect: Dialect, rule: DtypeRule) -> str:
+def _checked_request(call: Call, dialect: Dialect) -> str | None:
     dtype = requested_dtype(call)
     if dtype and call.out and call.out.dtype not in (None, dtype) and dialect[DESTINATION_DTYPE] == "error":
         message = f"the destination is {call.out.dtype}, but dtype is {dtype}"
         raise InvalidCall("dtype", message, DESTINATION_DTYPE.name)
-    return dtype or rule(call, dialect)
+    return dtype
 
 
 def _complete_scan_axis(args: dict[str, Any], dtype: str, shape: Shape) -> None:
@@ -54,57 +49,24 @@ def _complete_scan_axis(args: dict[str, Any], dtype: str, shape: Shape) -> None:
         args["axis"] = 0
 
 
-def row_blocks(shape: Shape, axes: tuple[int, ...]) -> Iterator[Index]:
-    """Cut a tensor into blocks of whole rows."""
-    length = max(span(shape, axes), 1)
-    # Several long rows at once use the whole of each cache line, where the rows are columns in memory.
-    count = max(BLOCK // length, min(16, 16 * BLOCK // length), 1)
-    return block_indices(reduced_shape(shape, axes, True), count)
-
-
-def _as_tensor(rows: Enclosure, shape: Shape, axes: tuple[int, ...], keepdims: bool | None) -> Enclosure:
-    """What was found for the rows of a tensor of `shape`. `keepdims` is None unless they were reduced."""
-    if keepdims is None:
+def as_tensor(rows: Enclosure, shape: Shape, axes: tuple[int, ...]) -> Enclosure:
+    """What was found for each element of the rows that `to_rows` makes, back in the tensor's shape."""
+    if not (isinstance(rows, Blockwise) and len(axes) == 1):
         return rows.map(lambda array: from_rows(array, shape, axes), lambda got: to_rows(got, axes))
-    reduced = reduced_shape(shape, axes, keepdims)
-    if rows.exact.shape == reduced:
-        return rows
-    return rows.map(lambda array: array.reshape(reduced), lambda got: got.reshape(-1))
+
+    def parts() -> Iterator[tuple[Index, Enclosure]]:
+        (axis,) = axes
+        for (_, columns), part in rows.parts():
+            index = (*[ALL] * axis, columns, *[ALL] * (len(shape) - axis - 1))
+            yield index, as_tensor(part, (*shape[:axis], part.shape[1], *shape[axis + 1 :]), axes)
+
+    return Blockwise(shape, parts)
 
 
-def _over_rows(
-    x: Array,
-    axes: tuple[int, ...],
-    keepdims: bool | None,
-    names: tuple[str, ...],
-    compute: Callable[[Any], Enclosure | Mapping[str, Enclosure] | Stretches],
-) -> Mapping[str, Enclosure | Blockwise]:
-    """Each output of `compute`, which takes an index into `x`: at once if `x` is small, else in blocks."""
-    if x.size <= BLOCK:
-        found = compute(...)
-        if isinstance(found, Enclosure):
-            return {names[0]: _as_tensor(found, x.shape, axes, keepdims)}
-        named = found if isinstance(found, Mapping) else {names[0]: next(iter(found))[1]}
-        return {name: _as_tensor(rows, x.shape, axes, keepdims) for name, rows in named.items()}
-
-    def blockwise(name: str) -> Blockwise:
-        def parts() -> Iterator[tuple[Index, Enclosure]]:
-            for index in row_blocks(x.shape, axes):
-                found = compute(index)
-                if isinstance(found, Enclosure | Mapping):
-                    rows = found if isinstance(found, Enclosure) else found[name]
-                    place = [
-                        part for axis, part in enumerate(index) if keepdims is not False or axis not in axes
-                    ]
-                    yield tuple(place), _as_tensor(rows, x[index].shape, axes, keepdims)
-                    continue
-                for columns, rows in found:
-                    stretch = (*index[: axes[0]], columns, *index[axes[0] + 1 :])
-                    yield stretch, _as_tensor(rows, x[stretch].shape, axes, None)
-
-        return Blockwise(x.shape if keepdims is None else reduced_shape(x.shape, axes, keepdims), parts)
-
-    return {name: blockwise(name) for name in names}
+def _reshaped(values: Enclosure, shape: Shape) -> Enclosure:
+    if values.shape == shape:
+        return values
+    return values.map(lambda array: array.reshape(shape), lambda got: got.reshape(-1))
 
 
 def row_op(
@@ -114,11 +76,11 @@ def row_op(
     on_rows: OnRows,
     *,
     args: tuple[Arg, ...] = (AXES, KEEPDIMS),
-    dtype: DtypeRule = same_dtype,
+    dtype: DtypeRule | None = None,
     check: Callable[[Call, tuple[int, ...], Dialect], None] | None = None,
     casts_first: Callable[[Call, Context], bool] = lambda call, context: True,
     gradient: RowGradient | None = None,
-    outputs: tuple[str, ...] = ("values",),
+    outputs: Mapping[str, str] = MappingProxyType({"values": T}),
     strict_destination: bool = False,
     empty_axis: Switch = EMPTY_AXIS,
     rows_apart: bool = True,
@@ -126,55 +88,49 @@ def row_op(
 ) -> Op:
     """An op of one input: a reduction, or one that keeps the shape, as `traits.structure` says.
 
+    `outputs` gives each output's usual dtype, and `dtype` that of the first where the call decides it.
     `check` raises InvalidCall for what else the op refuses, such as reducing nothing. Rows arrive in
     the requested dtype if there is one and `casts_first` holds, and else in the input's. Clear
     `rows_apart` if one row can change the interval of another, so that calls are never stacked.
     """
-    reduces = traits.structure == "reduction"
+    reduces, first = traits.structure == "reduction", next(iter(outputs))
 
     def axes_of(call: Call, dialect: Dialect) -> tuple[int, ...]:
         return checked_axes(call.args["axis"], call.x.ndim, dialect, empty_axis)
 
     def result(call: Call, dialect: Dialect) -> TensorType:
         axes = axes_of(call, dialect)
-        result_dtype = _result_dtype(call, dialect, dtype)
+        result_dtype = _checked_request(call, dialect) or (dtype(call, dialect) if dtype else outputs[first])
         if check:
             check(call, axes, dialect)
         shape = reduced_shape(call.x.shape, axes, call.args["keepdims"]) if reduces else call.x.shape
-        return TensorType(result_dtype, shape)
+        return TensorType(call.x.dtype if result_dtype == T else result_dtype, shape)
 
-    def rows_of(call: Call, index: Any, axes: tuple[int, ...], context: Context) -> Array:
-        rows = to_rows(call.x.values[index], axes)
+    def rows_of(call: Call, axes: tuple[int, ...], context: Context) -> Array:
+        rows = to_rows(call.x.values, axes)
         if reduces and len(rows) > 256 and rows.shape[1] < 32:
             rows = np.asfortranarray(rows)  # NumPy is slow along a short innermost axis
         if (requested := requested_dtype(call)) and casts_first(call, context):
             return context.cast(rows, requested)
         return rows
 
-    def evaluate(call: Call, context: Context) -> Mapping[str, Enclosure | Blockwise]:
-        axes = axes_of(call, context.dialect)
-        keepdims = bool(call.args["keepdims"]) if reduces else None
-        return _over_rows(
-            call.x.values,
-            axes,
-            keepdims,
-            outputs,
-            lambda index: on_rows(rows_of(call, index, axes, context), context),
-        )
+    def evaluate(call: Call, context: Context) -> Mapping[str, Enclosure]:
+        axes, shape = axes_of(call, context.dialect), context.result.shape
+        found = on_rows(rows_of(call, axes, context), context)
+        return {
+            name: _reshaped(rows, shape) if reduces else as_tensor(rows, shape, axes)
+            for name, rows in ({first: found} if isinstance(found, Enclosure) else found).items()
+        }
 
-    def differentiate(call: Call, context: Context) -> Mapping[str, Enclosure | Blockwise]:
+    def differentiate(call: Call, context: Context) -> Mapping[str, Enclosure]:
         assert gradient and call.grad
         axes = axes_of(call, context.dialect)
-        upstream = call.grad.values.reshape(reduced_shape(call.x.shape, axes if reduces else (), True))
-
-        def compute(index: Any) -> Enclosure | Stretches:
-            above = upstream[index].reshape(-1) if reduces else to_rows(upstream[index], axes)
-            return gradient(rows_of(call, index, axes, context), above, context)
-
-        return _over_rows(call.x.values, axes, None, ("x",), compute)
+        upstream = call.grad.values.reshape(-1) if reduces else to_rows(call.grad.values, axes)
+        return {"x": as_tensor(gradient(rows_of(call, axes, context), upstream, context), call.x.shape, axes)}
 
     dims = "*rows *length@axis"
-    results = [Output(one, "*rows", keeps="keepdims") if reduces else Output(one, dims) for one in outputs]
+    made, keeps = ("*rows", "keepdims") if reduces else (dims, "")
+    results = [Output(one, made, usual, keeps) for one, usual in outputs.items()]
     scans = traits.structure == "scan"
     return Op(
         name,

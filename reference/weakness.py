@@ -4,9 +4,10 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from opconform.reference.blocks import BLOCK, parts_of
+from opconform.reference.blocks import parts_of
 from opconform.reference.bounds.allowances import RANGE, Allowance
 from opconform.reference.bounds.intervals import Expected
+from opconform.reference.bounds.pieces import BLOCK
 from opconform.reference.closeness import (
     SURELY_CLOSE,
     has_allowances,

@@ -1,72 +1,68 @@
-"""Error propagation through formulas of several steps, each value as a centre and a radius.
+"""The steps of a formula. Each takes enclosures, and gives one that holds its own error and theirs.
 
-docs/tolerances-nonlinear.md derives the rules here and those of the ops that use them.
+The rules are those of ball arithmetic, and docs/tolerances-nonlinear.md derives them.
 """
 
 import functools
 import operator
-from collections.abc import Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from opconform.reference.bounds.arithmetic import Arithmetic
 from opconform.reference.bounds.context import Context
-from opconform.reference.bounds.intervals import ALSO_ANY, OPEN, Enclosure
+from opconform.reference.bounds.intervals import Enclosure, ball
+from opconform.reference.bounds.summation import Sum, open_sum
+from opconform.reference.model.axes import to_rows
+from opconform.reference.model.call import Shape
 from opconform.reference.model.dtypes import FORMATS, Array
 
 # The relative error of an approximate operation, in roundings. One ulp is at most two.
 FUNCTION = 8  # exp, log, sqrt and rsqrt: 4 ulps
 DIVISION = 5  # a reciprocal of 2 ulps, then a multiplication
+_LOG_NEAR_ONE = 5  # an absolute error
 
-NOT_FINITE = np.uint8(ALSO_ANY)
+Value = Enclosure | Array | float  # an array or a number is exact
 
 
-@dataclass(frozen=True)
-class Ball:
-    """An exact value, and how far from it a computed one can be. The radius is infinite after overflow."""
+class _Totals(NamedTuple):
+    """All that the enclosure of a sum of enclosures depends on. Each is a total over the terms."""
 
-    centre: Array
-    radius: Any = 0.0
+    exact: Array
+    radius: Any
+    magnitude: Array
+    nonzero: Array  # the count of the terms that may not be zero
+    lost: Any = 0
+    undefined: Any = 0
 
     @staticmethod
-    def spanning(exact: Array, low: Array, high: Array) -> "Ball":
-        return Ball(exact, np.maximum(exact - low, high - exact))
+    def of(terms: Enclosure, axis: int | tuple[int, ...]) -> "_Totals":
+        addends = (
+            terms.exact,
+            np.broadcast_to(terms.radius, terms.reach.shape),
+            terms.reach,
+            terms.reach != 0,
+        )
+        return _Totals(*[np.add.reduce(one, axis, keepdims=True) for one in addends])
 
-    @functools.cached_property
-    def reach(self) -> Array:
-        """The largest magnitude that the computed value can have."""
-        return np.asarray(np.abs(self.centre) + self.radius)
-
-    def __neg__(self) -> "Ball":
-        return Ball(-self.centre, self.radius)
-
-    def bounded(self, lost: Any = False, undefined: Any = False, otherwise: int = ALSO_ANY) -> Enclosure:
-        """Any answer will do where the radius is not finite, and where either mask is set.
-
-        `lost` is an allowance: a step may leave the range, or cancel to zero. `undefined` is not.
-        Elsewhere a centre that is not finite also admits `otherwise`, by default NaN and both
-        infinities: which of them a formula gives on such data depends on how it is bracketed.
-        """
-        centre, radius, anything = self.centre, self.radius, lost | undefined
-        low, high = centre - radius, centre + radius
-        if np.isfinite(high).all() and not np.any(anything):
-            return Enclosure(centre, low, high)
-        finite = np.isfinite(centre)
-        free = anything | (finite & ~np.isfinite(radius))
-        low = np.where(free, -np.inf, np.where(finite, low, centre))
-        high = np.where(free, np.inf, np.where(finite, high, centre))
-        also = free * NOT_FINITE | ~finite * np.uint8(otherwise | OPEN) | undefined * np.uint8(OPEN)
-        return Enclosure(centre, low, high, also)
+    def plus(self, other: "_Totals") -> "_Totals":
+        return _Totals._make(map(operator.add, self, other))
 
 
 @dataclass(frozen=True)
 class Steps:
-    """Arithmetic on balls. Sums accumulate in `wide`; any other step may round to `stored`."""
+    """Arithmetic on enclosures. Sums accumulate in `wide`; any other step may round to `stored`."""
 
     wide: Arithmetic
     stored: Arithmetic
+
+    @staticmethod
+    def forward(context: Context) -> "Steps":
+        """A fused kernel holds every step in its accumulator's dtype."""
+        arithmetic = context.arithmetic()
+        return Steps(arithmetic, arithmetic)
 
     @staticmethod
     def backward(context: Context) -> "Steps":
@@ -78,70 +74,125 @@ class Steps:
             stored = replace(context.storage("float16"), precision=stored.precision, unit=stored.unit)
         return Steps(context.arithmetic(dtype), stored)
 
-    def exact(self, values: Array) -> Ball:
-        return Ball(self.wide.widen(values))
+    def read(self, value: Value) -> Enclosure:
+        """As an enclosure in the reference's own precision."""
+        if not isinstance(value, Enclosure):
+            return Enclosure(np.asarray(value, self.wide.work))
+        wide = value.exact.dtype.type in (self.wide.work, np.longdouble)
+        return value if wide else value.map(self.wide.widen)
 
-    def store(self, ball: Ball) -> Ball:
-        return self._rounded(ball.centre, ball.reach, ball.radius, 1)
+    def store(self, value: Value) -> Enclosure:
+        value = self.read(value)
+        return self._rounded(value.exact, value.reach, value.radius, 1)
 
-    def add(self, *terms: Ball) -> Ball:
+    def add(self, *terms: Value) -> Enclosure:
         """A sum of a few terms, in any order."""
-        centre, reach, radius = (
-            functools.reduce(operator.add, [getattr(term, part) for term in terms])
-            for part in ("centre", "reach", "radius")
-        )
-        return self._rounded(centre, reach, radius, len(terms) - 1)
+        first, *others = map(self.read, terms)
+        exact, reach, radius = first.exact, first.reach, first.radius
+        for term in others:
+            exact, reach, radius = exact + term.exact, reach + term.reach, radius + term.radius
+        return self._rounded(exact, reach, radius, len(others))
 
-    def multiply(self, *factors: Ball) -> Ball:
+    def multiply(self, *values: Value) -> Enclosure:
         """A product in any order, where a factor may be applied by dividing by its reciprocal."""
+        factors = list(map(self.read, values))
         reaches = [factor.reach for factor in factors]
-        centre = functools.reduce(operator.mul, [factor.centre for factor in factors])
+        exact = functools.reduce(operator.mul, [factor.exact for factor in factors])
         reach = functools.reduce(operator.mul, reaches)
         # No partial product exceeds this, and nor does what multiplies the error of one that underflows.
         ceiling = functools.reduce(operator.mul, [np.maximum(one, 1) for one in reaches])
         growth = 1 + self.stored.growth(len(factors) - 1) + self.wide.growth(DIVISION)
         underflow = (reach != 0) * ceiling * (len(factors) * self.stored.underflow)
-        radius = reach * growth - np.abs(centre) + underflow
-        return Ball(centre, np.where(ceiling > self.stored.largest / growth, np.inf, radius))
+        radius = reach * growth - np.abs(exact) + underflow
+        return ball(exact, np.where(ceiling > self.stored.largest / growth, np.inf, radius))
 
-    def scale(self, ball: Ball, statistic: Ball) -> Ball:
+    def divide(self, dividend: Value, divisor: Value) -> Enclosure:
+        """It may be a product with a reciprocal that was stored, or flushed to zero."""
+        divisor = self.read(divisor)
+        size = np.abs(divisor.exact)
+        radius = 1 / np.maximum(size - divisor.radius, 0) - 1 / size + self.wide.smallest_normal
+        return self.multiply(dividend, self.store(ball(1 / divisor.exact, radius)))
+
+    def scale(self, value: Value, statistic: Value) -> Enclosure:
         """A product with a statistic of the row, which has the accumulator's range even if it is rounded."""
         wide = replace(self.wide, unit=self.stored.unit)
-        return self.store(Steps(self.wide, wide).multiply(ball, statistic))
+        return self.store(Steps(self.wide, wide).multiply(value, statistic))
 
-    def total(self, terms: Ball | Iterable[Ball], axis: int = -1, divisor: int = 1) -> Ball:
-        """The sum along an axis, which is kept, or with `divisor` a mean. The terms may come in parts."""
+    def apply(
+        self, function: Callable[[Array], Array], value: Value, roundings: float = FUNCTION
+    ) -> Enclosure:
+        """A monotonic function, whose approximation errs by so many roundings and may flush a subnormal."""
+        value = self.read(value)
+        exact = function(value.exact)
+        moved = np.maximum(*[np.abs(function(value.exact + side * value.radius) - exact) for side in (-1, 1)])
+        own = self.wide.growth(roundings) * (np.abs(exact) + moved) + self.wide.smallest_normal
+        return self.store(ball(exact, moved + own))
 
-        def sums(part: Ball) -> list[Array]:
-            radius = np.broadcast_to(part.radius, part.reach.shape)
-            addends = (part.centre, radius, part.reach, part.reach != 0)
-            return [np.add.reduce(one, axis, keepdims=True) for one in addends]
+    def log(self, value: Value) -> Enclosure:
+        return self.apply(np.log, value).widened(self.wide.growth(_LOG_NEAR_ONE))
 
-        centre, radius, magnitude, count = functools.reduce(
-            lambda before, more: list(map(np.add, before, more)),
-            map(sums, [terms] if isinstance(terms, Ball) else terms),
-        )
-        roundings = count - 1 + (divisor > 1) * (DIVISION + 1)
-        radius = radius + self.wide.growth(roundings) * magnitude + roundings * divisor * self.wide.underflow
-        radius = np.where(magnitude + radius > self.wide.largest, np.inf, np.maximum(radius, 0))
-        return Ball(centre / divisor, radius / divisor)
-
-    def exp(self, power: Ball) -> Ball:
+    def exp(self, power: Value) -> Enclosure:
         """It may be exp2 of a rounded product, and may flush a subnormal result in any dialect."""
-        centre, live = np.exp(power.centre), power.centre != -np.inf
-        slack = power.radius + self.wide.growth(2) * np.abs(power.centre)
-        high = np.exp(np.where(live, power.centre + slack, -np.inf)) * (1 + self.wide.growth(FUNCTION))
-        return self.store(Ball(centre, high - centre + live * self.wide.smallest_normal))
+        power = self.read(power)
+        exact, live = np.exp(power.exact), power.exact != -np.inf
+        slack = power.radius + self.wide.growth(2) * np.abs(power.exact)
+        high = np.exp(np.where(live, power.exact + slack, -np.inf)) * (1 + self.wide.growth(FUNCTION))
+        return self.store(ball(exact, high - exact + live * self.wide.smallest_normal))
 
-    def through_peak(self, gradient: Ball, values: Array, mass: Array) -> Ball:
+    def total(self, terms: Value, axis: int | tuple[int, ...] = -1, divisor: int = 1) -> Enclosure:
+        """The sum along some axes, which are kept, or with `divisor` a mean."""
+        return self._total(_Totals.of(self.read(terms), axis), divisor)
+
+    def dot(self, subscripts: str, first: Value, second: Value, plus: Value = 0) -> Sum:
+        """Sums of products, as `np.einsum` writes them, in any order.
+
+        `plus`, such as a bias, is one more term. Matrix units truncate where they add, so each term
+        counts as two roundings.
+        """
+        left, right, last = map(self.read, (first, second, plus))
+        large = left.exact.size * right.exact.size > 2**20  # for a small one, planning takes the longer
+        product = functools.partial(np.einsum, subscripts, optimize=large)
+        exact, magnitude = product(left.exact, right.exact), product(left.reach, right.reach)
+        radius = np.maximum(magnitude - product(np.abs(left.exact), np.abs(right.exact)), 0)
+        count = product(*[(one.reach != 0).astype(np.float64) for one in (left, right)])
+        totals = _Totals(exact, radius, magnitude, count).plus(
+            _Totals(last.exact, last.radius, last.reach, last.reach != 0)
+        )
+        return Sum(totals, exact.shape, lambda sums: self._total(sums._replace(nonzero=2 * sums.nonzero + 1)))
+
+    def summed_to(self, shape: Shape, terms: Value, lost: Any = False, undefined: Any = False) -> Sum:
+        """The gradient of an input of `shape` that was broadcast: the sum of each element's terms.
+
+        A sum is `lost` or `undefined`, as in `Enclosure.allowing`, if one of its terms is.
+        """
+        ndim = np.ndim(terms.exact if isinstance(terms, Enclosure) else terms)
+        axes = tuple([axis for axis, size in enumerate((1,) * (ndim - len(shape)) + shape) if size == 1])
+        if not isinstance(terms, Enclosure) and lost is undefined is False:
+            return open_sum(to_rows(np.asarray(terms), axes), shape, self.wide)
+
+        def finish(totals: _Totals) -> Enclosure:
+            total = self._total(totals).allowing(totals.lost > 0, totals.undefined > 0)
+            return total.map(lambda array: array.reshape(shape))
+
+        lost, undefined = (np.array(one, ndmin=ndim).sum(axes, keepdims=True) for one in (lost, undefined))
+        return Sum(_Totals.of(self.read(terms), axes)._replace(lost=lost, undefined=undefined), shape, finish)
+
+    def through_peak(self, gradient: Enclosure, values: Array, mass: Array) -> Enclosure:
         """Differentiating a shift or a scale by each row's maximum sends it terms that cancel only if exact.
 
         Their sizes add up to at most twice `mass`.
         """
         residue = 2 * self.wide.growth(values.shape[1] + FUNCTION + DIVISION) * mass
         peaks = values == values.max(-1, keepdims=True, initial=-np.inf)
-        return Ball(gradient.centre, gradient.radius + np.where(peaks, residue, 0))
+        return gradient.widened(np.where(peaks, residue, 0))
 
-    def _rounded(self, centre: Array, reach: Array, radius: Any, roundings: int) -> Ball:
+    def _total(self, totals: _Totals, divisor: int = 1) -> Enclosure:
+        exact, radius, magnitude, count, *_ = totals
+        roundings = count - 1 + (divisor > 1) * (DIVISION + 1)
+        radius = radius + self.wide.growth(roundings) * magnitude + roundings * divisor * self.wide.underflow
+        radius = np.where(magnitude + radius > self.wide.largest, np.inf, np.maximum(radius, 0))
+        return ball(exact / divisor, radius / divisor)
+
+    def _rounded(self, exact: Array, reach: Array, radius: Any, roundings: int) -> Enclosure:
         radius = radius + self.stored.growth(roundings) * reach + (reach != 0) * self.stored.underflow
-        return Ball(centre, np.where(reach > self.stored.largest, np.inf, radius))
+        return ball(exact, np.where(reach > self.stored.largest, np.inf, radius))

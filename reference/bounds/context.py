@@ -32,10 +32,25 @@ class Context:
     narrow: bool = False  # accumulate in the dtype itself: used only to label a failure as lost precision
     casts_twice: bool = False
     cast_matters: bool = False  # set by `cast` if rounding twice changes a value: both are then accepted
+    only: str = ""  # the one output, or input's gradient, that the engine reads again
 
     @property
     def args(self) -> Mapping[str, Any]:
         return self.call.args
+
+    @property
+    def arrays(self) -> list[Array]:
+        """The values of each input that the call has, in order."""
+        return [tensor.values for tensor in self.call.inputs.values()]
+
+    @property
+    def floating(self) -> bool:
+        """Whether the result is a float."""
+        return TYPES[self.result.dtype].kind == "float"
+
+    def wants(self, name: str) -> bool:
+        """An op may save time by leaving out an output, or the gradient of an input, that is not wanted."""
+        return self.only in ("", name)
 
     def flushes(self, dtype: str) -> bool:
         return dtype in FLOATS and flushes(self.dialect[FLUSH_SUBNORMALS], dtype)

@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from opconform.reference.bounds.balls import NOT_FINITE
 from opconform.reference.bounds.context import Context
 from opconform.reference.bounds.integers import float_dtype
-from opconform.reference.bounds.intervals import OPEN, Enclosure
+from opconform.reference.bounds.intervals import NOT_FINITE, OPEN, Enclosure
 from opconform.reference.bounds.pieces import Pieces, column_pieces
 from opconform.reference.model.call import Call, InvalidCall
 from opconform.reference.model.dialects import Dialect, Switch
@@ -58,8 +57,5 @@ def at_kinks(
     flags = free * NOT_FINITE | (free | (not noise)) * np.uint8(OPEN)
     also = np.where(kinks, flags, np.uint8(0) if gradient.also is None else gradient.also)
     exact = np.where(kinks, 0, gradient.exact)
-    low, high = (
-        np.where(kinks, side * limit, end)
-        for side, end in zip((-1, 1), (gradient.low, gradient.high), strict=True)
-    )
+    low, high = np.where(kinks, -limit, gradient.low), np.where(kinks, limit, gradient.high)
     return Enclosure(exact, low, high, np.broadcast_to(also, exact.shape))

@@ -99,9 +99,9 @@ def overflowed(wrapped: Array, estimate: Array, context: Context) -> Enclosure:
     return Enclosure(np.where(beyond, np.where(estimate > 0, most, least), wrapped))
 
 
-def nearest_integers(bounded: Enclosure, dtype: str) -> Enclosure:
+def nearest_integers(reals: Enclosure, dtype: str) -> Enclosure:
     """An interval of reals, rounded half to even and saturated."""
-    if not np.isfinite(bounded.exact).all() or (bounded.also is not None and bounded.also.any()):
+    if not np.isfinite(reals.exact).all() or (reals.also is not None and reals.also.any()):
         raise UndefinedCall(f"storing NaN, an infinity or an overflow as {dtype} is undefined")
     least, most = RANGES[dtype]
 
@@ -112,5 +112,4 @@ def nearest_integers(bounded: Enclosure, dtype: str) -> Enclosure:
             whole >= float(most + 1), np.array(most, dtype), np.maximum(whole, least).astype(dtype)
         )
 
-    low, high = bounded.low, bounded.high
-    return Enclosure(nearest(bounded.exact), nearest(low), nearest(high))
+    return Enclosure(nearest(reals.exact), nearest(reals.low), nearest(reals.high))

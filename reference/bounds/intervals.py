@@ -23,8 +23,6 @@ _MANY = 2048  # elements
 
 # Says for each element of an answer whether it is valid.
 Accepts = Callable[[Array], Array]
-
-
 Reshape = Callable[[Array], Array]
 _FIELDS = ("exact", "low", "high", "also", "accepts")
 
@@ -120,28 +118,42 @@ Bounded = Enclosure  # its name in the manual of release 0.1
 class Deferred(Enclosure):
     """An enclosure whose fields are worked out when one of them is first read."""
 
+    def __init__(self, shape: Shape) -> None:
+        self._shape = shape
+
     def make(self) -> Enclosure:
         raise NotImplementedError
+
+    @property
+    def shape(self) -> Shape:
+        return self._shape
+
+    @functools.cached_property
+    def _made(self) -> Enclosure:
+        return self.make()
+
+    @functools.cached_property
+    def radius(self) -> Any:
+        return self._made.radius
 
     def __getattr__(self, name: str) -> Any:
         if name not in _FIELDS:
             raise AttributeError(name)
-        made = self.make()
-        vars(self).update({field: getattr(made, field) for field in _FIELDS})
-        return vars(self)[name]
+        return getattr(self._made, name)
 
 
 class _Ball(Deferred):
     """It keeps its radius, which the difference of two ends would give only to a few digits."""
 
     def __init__(self, exact: Array, radius: Any) -> None:
-        self.exact, self.radius = exact, radius
+        self.exact, self.radius, self._shape = exact, radius, exact.shape
 
     def make(self) -> Enclosure:
         return self.allowing()
 
     def map(self, function: Reshape, inverse: Reshape = np.asarray) -> Enclosure:
-        return _Ball(function(self.exact), function(np.broadcast_to(self.radius, self.shape)))
+        exact, radius = np.broadcast_arrays(self.exact, self.radius)
+        return _Ball(function(exact), function(radius))
 
     def __neg__(self) -> Enclosure:
         return _Ball(-self.exact, self.radius)

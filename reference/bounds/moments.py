@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from opconform.reference.bounds.arithmetic import Arithmetic
-from opconform.reference.bounds.balls import DIVISION, Ball, Steps
+from opconform.reference.bounds.balls import DIVISION, Steps
+from opconform.reference.bounds.intervals import Enclosure, ball
 from opconform.reference.bounds.pieces import Pieces
 from opconform.reference.bounds.summation import quantum
 from opconform.reference.model.dtypes import Array
@@ -40,10 +41,10 @@ class Moments:
     mean_error: Array
     squares: Squares
 
-    def centred(self, steps: Steps) -> Pieces[Ball]:
+    def centred(self, steps: Steps) -> Pieces[Enclosure]:
         """Each element less a computed mean, which is held in the accumulator's dtype even if it is saved."""
         error = self.mean_error + steps.wide.unit * self.scale + steps.wide.underflow
-        return self.deviations.map(lambda deviations: steps.store(Ball(deviations, error)))
+        return self.deviations.map(lambda deviations: steps.store(ball(deviations, error)))
 
 
 def moments(rows: Pieces[Array], length: int, arithmetic: Arithmetic, in_order: bool = True) -> Moments:

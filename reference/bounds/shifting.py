@@ -1,7 +1,6 @@
 """Sums of exponentials, shifted by their maximum, and the intervals of what is made from them."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,7 +10,7 @@ from opconform.reference.bounds.balls import DIVISION, FUNCTION
 from opconform.reference.bounds.context import Context
 from opconform.reference.bounds.floating import widened
 from opconform.reference.bounds.intervals import ALSO_NAN, OPEN, Enclosure, around
-from opconform.reference.bounds.pieces import Pieces, Running
+from opconform.reference.bounds.pieces import Pieces, Running, Stretches, by_columns
 from opconform.reference.model.dtypes import Array
 
 # The absolute error of one logaddexp, in roundings, beside the rounding of its result.
@@ -72,16 +71,16 @@ def shifted_rows(rows: Array, context: Context) -> Shifted:
     return Shifted(terms, peak, total, np.log1p(below + (ties - 1)), np.log(most / total) + np.log1p(growth))
 
 
-def _beside_infinity(bounded: Enclosure, terms: _Terms, peak: Array, limit: float) -> Enclosure:
+def _beside_infinity(result: Enclosure, terms: _Terms, peak: Array, limit: float) -> Enclosure:
     """In a row that holds +inf, the other elements may be NaN, as in PyTorch, or their limit."""
     if not np.count_nonzero(infinite := peak == np.inf):
-        return bounded
+        return result
     others = infinite & (terms.gaps == -np.inf)
-    low, high = (np.where(others, limit, end) for end in (bounded.low, bounded.high))
-    return bounded.but(low=low, high=high, also=others * np.uint8(ALSO_NAN | OPEN))
+    low, high = (np.where(others, limit, end) for end in (result.low, result.high))
+    return result.but(low=low, high=high, also=others * np.uint8(ALSO_NAN | OPEN))
 
 
-def softmax_of(found: Shifted, context: Context) -> Pieces[Enclosure]:
+def softmax_of(found: Shifted, context: Context) -> Enclosure:
     arithmetic = context.arithmetic()
     at_peak, below = (found.total_error + arithmetic.growth(own + DIVISION) for own in (FUNCTION, _TERM))
 
@@ -94,7 +93,7 @@ def softmax_of(found: Shifted, context: Context) -> Pieces[Enclosure]:
             Enclosure(exact, np.maximum(low, 0), np.minimum(high, 1)), terms, found.peak, 0
         )
 
-    return found.terms.map(shares)
+    return found.terms.enclose(shares)
 
 
 def log_error(found: Shifted, context: Context) -> Array:
@@ -102,15 +101,23 @@ def log_error(found: Shifted, context: Context) -> Array:
     return found.total_error + context.arithmetic().growth(FUNCTION + 2) * (found.logarithm + 0.5)
 
 
-def log_softmax_of(found: Shifted, context: Context) -> Pieces[Enclosure]:
+def log_softmax_of(found: Shifted, context: Context) -> Enclosure:
     growth, shared_error = context.arithmetic().growth(3), log_error(found, context)
 
     def logarithms(terms: _Terms) -> Enclosure:
         exact = terms.gaps - found.logarithm
-        bounded = around(exact, terms.gap_errors + shared_error - growth * exact, at_most=0)
-        return _beside_infinity(bounded, terms, found.peak, -np.inf)
+        result = around(exact, terms.gap_errors + shared_error - growth * exact, at_most=0)
+        return _beside_infinity(result, terms, found.peak, -np.inf)
 
-    return found.terms.map(logarithms)
+    return found.terms.enclose(logarithms)
+
+
+def softmax(rows: Array, context: Context) -> Enclosure:
+    return softmax_of(shifted_rows(rows, context), context)
+
+
+def log_softmax(rows: Array, context: Context) -> Enclosure:
+    return log_softmax_of(shifted_rows(rows, context), context)
 
 
 def _finite(exact: Array, error: Array, context: Context) -> Enclosure:
@@ -129,7 +136,8 @@ def log_total(found: Shifted, length: int, context: Context) -> Enclosure:
     return _finite(exact, error, context)
 
 
-def running_log_totals(rows: Array, context: Context) -> Iterator[tuple[slice, Enclosure]]:
+@by_columns
+def running_log_totals(rows: Array, context: Context) -> Stretches:
     """The bound is that of a chain or a tree of logaddexp, which is above that of an online sum."""
     arithmetic, running = context.arithmetic(), Running()
     for columns, values in widened(rows, context):

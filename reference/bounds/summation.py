@@ -5,14 +5,15 @@ docs/tolerances.md derives what is computed here.
 
 import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from opconform.reference.blocks import BLOCK, stretches
 from opconform.reference.bounds.arithmetic import Arithmetic
-from opconform.reference.bounds.intervals import Enclosure, around, overflow_flags
+from opconform.reference.bounds.intervals import Deferred, Enclosure, around, overflow_flags
+from opconform.reference.bounds.pieces import BLOCK, LONGEST_WHOLE, Stretches, by_columns, stretches
+from opconform.reference.model.call import Shape
 from opconform.reference.model.dtypes import FORMATS, NUMPY, Array
 
 # Combines terms along the last axis with a ufunc: all of them, each prefix, or each segment.
@@ -141,7 +142,7 @@ class Totals(NamedTuple):
             None if self.error is None else self.error + other.error,
         )
 
-    def bounded(self, arithmetic: Arithmetic, accurate: Accurate | None = None) -> Enclosure:
+    def enclosure(self, arithmetic: Arithmetic, accurate: Accurate | None = None) -> Enclosure:
         return bound_sum(
             self.positive, self.negative, self.nonzero, self.step, arithmetic, self.error, accurate
         )
@@ -245,7 +246,7 @@ def _accurate(terms: Terms, fold: Fold, arithmetic: Arithmetic) -> Accurate:
 
 
 def add_up(terms: Terms, fold: Fold, arithmetic: Arithmetic) -> Enclosure:
-    return totals_of(terms, fold, arithmetic).bounded(arithmetic, _accurate(terms, fold, arithmetic))
+    return totals_of(terms, fold, arithmetic).enclosure(arithmetic, _accurate(terms, fold, arithmetic))
 
 
 def without_nan(values: Array) -> Array:
@@ -280,7 +281,7 @@ def row_totals(rows: Array, arithmetic: Arithmetic, skip_nan: bool = False) -> t
             _stretch_totals(clean(rows[:, columns]), whole, arithmetic) for columns in stretches(*rows.shape)
         )
         totals = functools.reduce(Totals.plus, parts)
-    if rows.shape[1] > 16 * BLOCK:
+    if rows.shape[1] > LONGEST_WHOLE:
         return totals, None
     return totals, lambda mask: accurate_sums(clean(rows[mask]).astype(totals.positive.dtype))
 
@@ -288,11 +289,47 @@ def row_totals(rows: Array, arithmetic: Arithmetic, skip_nan: bool = False) -> t
 def sum_rows(rows: Array, arithmetic: Arithmetic, skip_nan: bool = False) -> Enclosure:
     """The sum of each row."""
     totals, accurate = row_totals(rows, arithmetic, skip_nan)
-    return totals.bounded(arithmetic, accurate)
+    return totals.enclosure(arithmetic, accurate)
 
 
-def running_sums(rows: Array, arithmetic: Arithmetic) -> Iterator[tuple[slice, Enclosure]]:
-    """The sum of each prefix of each row, a range of columns at a time."""
+class Sum(Deferred):
+    """A sum that can still take more terms, so that the engine can add it up over the blocks of a call."""
+
+    def __init__(self, totals: Any, shape: Shape, finish: Callable[[Any], Enclosure]) -> None:
+        super().__init__(shape)
+        self._totals, self._finish = totals, finish
+
+    def plus(self, other: "Sum") -> "Sum":
+        return Sum(self._totals.plus(other._totals), self.shape, self._finish)
+
+    def make(self) -> Enclosure:
+        return self._finish(self._totals)
+
+
+class _RowTotals(NamedTuple):
+    totals: Totals
+    columns: tuple[Array, ...]  # the terms themselves, for sums that cancel heavily
+
+    def plus(self, other: "_RowTotals") -> "_RowTotals":
+        return _RowTotals(self.totals.plus(other.totals), self.columns + other.columns)
+
+
+def open_sum(rows: Array, shape: Shape, arithmetic: Arithmetic) -> Sum:
+    """As `sum_rows`, in `shape`, for rows of which more columns may follow."""
+
+    def finish(found: _RowTotals) -> Enclosure:
+        def accurate(mask: Array) -> Array:
+            return accurate_sums(arithmetic.widen(np.concatenate([part[mask] for part in found.columns], -1)))
+
+        short = sum([part.shape[1] for part in found.columns]) <= LONGEST_WHOLE
+        total = found.totals.enclosure(arithmetic, accurate if short else None)
+        return total.map(lambda array: array.reshape(shape))
+
+    return Sum(_RowTotals(row_totals(rows, arithmetic)[0], (rows,)), shape, finish)
+
+
+def _running_sums(rows: Array, arithmetic: Arithmetic) -> Stretches:
+    """The sum of each prefix of each row."""
     if rows.size < 2048:
         yield slice(None), add_up(plain_terms(rows, arithmetic), prefixes, arithmetic)
         return
@@ -305,8 +342,20 @@ def running_sums(rows: Array, arithmetic: Arithmetic) -> Iterator[tuple[slice, E
             accurate = _accurate(
                 Terms(rows[:, columns].astype(totals.positive.dtype), totals.step), prefixes, arithmetic
             )
-        yield columns, totals.bounded(arithmetic, accurate)
+        yield columns, totals.enclosure(arithmetic, accurate)
         before = Totals._make(None if part is None else part[:, -1:] for part in totals)
+
+
+running_sums = by_columns(_running_sums)
+
+
+@by_columns
+def running_sums_from_end(rows: Array, arithmetic: Arithmetic) -> Stretches:
+    """The sum of each suffix of each row."""
+    length = rows.shape[1]
+    for columns, sums in _running_sums(rows[:, ::-1], arithmetic):
+        start, stop, _ = columns.indices(length)
+        yield slice(length - stop, length - start), sums.map(lambda array: array[:, ::-1])
 
 
 def _division_roundings(divisor: Any) -> Any:
@@ -329,8 +378,7 @@ def mean_rows(rows: Array, divisor: Any, arithmetic: Arithmetic, skip_nan: bool 
         step = np.where(roundings == 0, step, 0)
     error = scaling if error is None else scaling + error * (1 + arithmetic.growth(DIVISION_ROUNDINGS))
     total = bound_sum(positive, negative, nonzero, step, arithmetic, error, accurate)
-    low, high = total.low, total.high
-    return Enclosure(total.exact / divisor, low / divisor, high / divisor, total.also)
+    return Enclosure(total.exact / divisor, total.low / divisor, total.high / divisor, total.also)
 
 
 def divided(values: Array, divisor: Any, arithmetic: Arithmetic) -> Enclosure:

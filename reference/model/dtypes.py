@@ -28,7 +28,7 @@ class FloatFormat:
 class DType:
     name: str  # as NumPy or ml_dtypes has it
     kind: Kind
-    # The bits of an element that nothing has written. Those of a float are a NaN that no arithmetic makes.
+    # The bits of each part that nothing has written. Those of a float are a NaN that no arithmetic makes.
     poison: int
     has_infinities: bool = False
 

@@ -2,20 +2,21 @@
 
 import numpy as np
 
-from opconform.reference.bounds.balls import FUNCTION, Ball, Steps
+from opconform.reference.bounds.balls import FUNCTION, Steps
 from opconform.reference.bounds.context import Context
 from opconform.reference.bounds.floating import statistic_dtype
 from opconform.reference.bounds.integers import float_dtype
-from opconform.reference.bounds.intervals import ALSO_ANY, Enclosure, flagged
-from opconform.reference.bounds.pieces import Pieces
+from opconform.reference.bounds.intervals import ALSO_ANY, Enclosure, ball, flagged
 from opconform.reference.bounds.shifting import (
     LOGADDEXP,
     Shifted,
     log_error,
+    log_softmax,
     log_softmax_of,
     log_total,
     running_log_totals,
     shifted_rows,
+    softmax,
     softmax_of,
 )
 from opconform.reference.model.call import Call
@@ -33,21 +34,8 @@ INT_LOGSUMEXP = Switch(
 )
 
 
-def _softmax(rows: Array, context: Context) -> Pieces[Enclosure]:
-    return softmax_of(shifted_rows(rows, context), context)
-
-
-def _log_softmax(rows: Array, context: Context) -> Pieces[Enclosure]:
-    return log_softmax_of(shifted_rows(rows, context), context)
-
-
 def _logsumexp(rows: Array, context: Context) -> Enclosure:
     return log_total(shifted_rows(rows, context), rows.shape[1], context).map(np.ravel)
-
-
-def _saved(forward: Enclosure, steps: Steps) -> Ball:
-    """A forward result, as a backward pass finds it."""
-    return steps.store(Ball.spanning(forward.exact, forward.low, forward.high))
 
 
 def _logarithm_rounding(shifted: Shifted, context: Context) -> Array:
@@ -68,56 +56,56 @@ def _first_peaks(rows: Array) -> Array:
     return np.asarray(np.arange(rows.shape[1]) == comparable.argmax(-1, keepdims=True))
 
 
-def _recentred(ball: Ball, centre: Array) -> Ball:
-    """Around a more accurate value of the same centre. What is not finite stays as the formula gave it."""
-    return Ball(np.where(np.isfinite(centre) & np.isfinite(ball.centre), centre, ball.centre), ball.radius)
+def _recentred(found: Enclosure, exact: Array) -> Enclosure:
+    """Around a more accurate exact value. What is not finite stays as the formula gave it."""
+    return ball(np.where(np.isfinite(exact) & np.isfinite(found.exact), exact, found.exact), found.radius)
 
 
 def _softmax_gradient(rows: Array, upstream: Array, context: Context) -> Enclosure:
     """y (g - sum(g y))."""
     steps, shifted = Steps.backward(context), shifted_rows(rows, context)
-    shares, gradient = _saved(softmax_of(shifted, context).only, steps), steps.exact(upstream)
+    shares, gradient = steps.store(softmax_of(shifted, context)), steps.read(upstream)
     drift = np.expm1(_logarithm_rounding(shifted, context) + log_error(shifted, context))
-    shares = Ball(
-        shares.centre,
-        np.maximum(shares.radius, steps.store(Ball(shares.centre, shares.centre * drift)).radius),
+    shares = ball(
+        shares.exact,
+        np.maximum(shares.radius, steps.store(ball(shares.exact, shares.exact * drift)).radius),
     )
     terms = steps.multiply(gradient, shares)
     found = steps.multiply(shares, steps.add(gradient, -steps.store(steps.total(terms))))
     # A constant in g changes nothing. Without the peak's, nothing cancels where that takes nearly all.
-    excess = gradient.centre - (gradient.centre * _first_peaks(rows)).sum(-1, keepdims=True)
-    found = _recentred(found, shares.centre * (excess - (excess * shares.centre).sum(-1, keepdims=True)))
-    return steps.through_peak(found, shares.centre, terms.reach.sum(-1, keepdims=True)).bounded()
+    excess = gradient.exact - (gradient.exact * _first_peaks(rows)).sum(-1, keepdims=True)
+    found = _recentred(found, shares.exact * (excess - (excess * shares.exact).sum(-1, keepdims=True)))
+    return steps.through_peak(found, shares.exact, terms.reach.sum(-1, keepdims=True))
 
 
 def _log_softmax_gradient(rows: Array, upstream: Array, context: Context) -> Enclosure:
     """g - exp(y) sum(g)."""
     steps, shifted = Steps.backward(context), shifted_rows(rows, context)
-    forward = log_softmax_of(shifted, context).only
-    gradient, saved = steps.exact(upstream), _saved(forward, steps)
+    forward = log_softmax_of(shifted, context)
+    gradient, saved = steps.read(upstream), steps.store(forward)
     # A result that overflows downward is still a share of zero.
     radius = saved.radius + _logarithm_rounding(shifted, context)
-    shares = steps.exp(Ball(saved.centre, np.where(saved.centre < -steps.stored.largest / 2, 0, radius)))
+    shares = steps.exp(ball(saved.exact, np.where(saved.exact < -steps.stored.largest / 2, 0, radius)))
     found = steps.add(gradient, -steps.multiply(shares, steps.store(steps.total(gradient))))
     # At the peak that is g (1 - exp(y)) less exp(y) times the other g, where nothing need cancel.
     peaks = _first_peaks(rows)
-    others = (gradient.centre * ~peaks).sum(-1, keepdims=True)
-    at_peaks = -gradient.centre * np.expm1(saved.centre) - shares.centre * others
-    found = _recentred(found, np.where(peaks, at_peaks, found.centre))
-    found = steps.through_peak(found, saved.centre, gradient.reach.sum(-1, keepdims=True))
+    others = (gradient.exact * ~peaks).sum(-1, keepdims=True)
+    at_peaks = -gradient.exact * np.expm1(saved.exact) - shares.exact * others
+    found = _recentred(found, np.where(peaks, at_peaks, found.exact))
+    found = steps.through_peak(found, saved.exact, gradient.reach.sum(-1, keepdims=True))
     # Beside +inf the result may be NaN or -inf, and the gradient so NaN or finite.
-    return found.bounded(undefined=np.isnan(forward.exact) & (forward.low == -np.inf))
+    return found.allowing(undefined=np.isnan(forward.exact) & (forward.low == -np.inf))
 
 
 def _logsumexp_gradient(rows: Array, upstream: Array, context: Context) -> Enclosure:
     """g exp(x - y)."""
     steps, shifted = Steps.backward(context), shifted_rows(rows, context)
-    saved = _saved(log_total(shifted, rows.shape[1], context), steps)
+    saved = steps.store(log_total(shifted, rows.shape[1], context))
     gaps = shifted.terms.only.gaps - shifted.logarithm
-    shares = steps.exp(Ball(gaps, saved.radius + steps.stored.unit * (saved.radius - gaps)))
-    gradient = steps.exact(upstream[:, None])
+    shares = steps.exp(ball(gaps, saved.radius + steps.stored.unit * (saved.radius - gaps)))
+    gradient = steps.read(upstream[:, None])
     found = steps.through_peak(steps.multiply(gradient, shares), gaps, gradient.reach)
-    return found.bounded(undefined=np.isinf(saved.centre))
+    return found.allowing(undefined=np.isinf(saved.exact))
 
 
 def _recurrence(factors: Array, terms: Array) -> Array:
@@ -148,10 +136,10 @@ def _logcumsumexp_gradient(rows: Array, upstream: Array, context: Context) -> En
     """The sum of g[j] exp(x[i] - y[j]) over j >= i, which may be taken as a scan in logarithms."""
     steps = Steps.backward(context)
     values, upstream = steps.wide.widen(rows), steps.wide.widen(upstream)
-    saved = _saved(next(running_log_totals(rows, context))[1], steps)
+    saved = steps.store(running_log_totals(rows, context))
     sizes = np.log(np.abs(upstream))
-    counts = (upstream != 0) & (saved.centre > -np.inf)
-    powers = np.where(counts, sizes - saved.centre, -np.inf)
+    counts = (upstream != 0) & (saved.exact > -np.inf)
+    powers = np.where(counts, sizes - saved.exact, -np.inf)
 
     def suffix_sums(powers: Array, values: Array = values) -> Array:
         return np.asarray(np.exp(values + np.logaddexp.accumulate(powers[:, ::-1], -1)[:, ::-1]))
@@ -159,7 +147,7 @@ def _logcumsumexp_gradient(rows: Array, upstream: Array, context: Context) -> En
     rising, falling = (suffix_sums(np.where(upstream * sign > 0, powers, -np.inf)) for sign in (1, -1))
     count = counts.sum(-1, keepdims=True)
     growth = steps.stored.growth(4) + steps.wide.growth(count + FUNCTION)
-    logarithms = np.abs(sizes) + np.abs(saved.centre) + np.log(count)
+    logarithms = np.abs(sizes) + np.abs(saved.exact) + np.log(count)
     slack = saved.radius + growth * logarithms + steps.wide.growth(count * LOGADDEXP)
     raised = values * (1 + np.sign(values) * (steps.stored.unit + steps.wide.growth(2)))
     most = suffix_sums(np.where(counts, powers + slack, -np.inf), raised)
@@ -168,8 +156,8 @@ def _logcumsumexp_gradient(rows: Array, upstream: Array, context: Context) -> En
     tiny = tiny * np.maximum(np.abs(upstream).max(-1, keepdims=True, initial=0), 1)
     radius = np.where(most > steps.stored.largest, np.inf, most - rising - falling + tiny)
     special = ~((values < np.inf) & np.isfinite(upstream)).all(-1, keepdims=True)
-    found = _recentred(Ball(rising - falling, radius), _running_gradient(values, upstream)).bounded(
-        undefined=special | (saved.centre == -np.inf)
+    found = _recentred(ball(rising - falling, radius), _running_gradient(values, upstream)).allowing(
+        undefined=special | (saved.exact == -np.inf)
     )
     # Differentiating a scan adds up the later upstream values, at weights of up to 1, before it scales them.
     overflows = np.abs(upstream)[:, ::-1].cumsum(-1)[:, ::-1] > steps.wide.largest
@@ -189,7 +177,7 @@ OPS = (
         "softmax",
         "exp(x) over its sum along an axis.",
         _ROWWISE,
-        _softmax,
+        softmax,
         args=(_LAST_AXIS,),
         dtype=statistic_dtype,
         gradient=_softmax_gradient,
@@ -198,7 +186,7 @@ OPS = (
         "log_softmax",
         "The logarithm of `softmax`.",
         _ROWWISE,
-        _log_softmax,
+        log_softmax,
         args=(_LAST_AXIS,),
         dtype=statistic_dtype,
         gradient=_log_softmax_gradient,

@@ -39,6 +39,7 @@ def _truth_op(name: str, summary: str, reduce: Callable[..., Array], stray: Lite
         Traits("reduction", "logic", stray=stray),
         lambda rows, context: Enclosure(reduce(rows != 0, -1)),
         dtype=_truth_dtype,
+        outputs={"values": "bool"},
         strict_destination=True,
         empty_axis=ANY_EMPTY_AXIS,
     )
@@ -52,7 +53,7 @@ OPS = (
         "How many elements along the given axes are not zero.",
         Traits("reduction", "logic"),
         lambda rows, context: Enclosure((rows != 0).sum(-1, dtype=np.int64)),
-        dtype=lambda call, dialect: "int64",
+        outputs={"values": "int64"},
         strict_destination=True,
     ),
 )

@@ -7,26 +7,25 @@ from typing import Any
 
 import numpy as np
 
-from opconform.reference.blocks import BLOCK, Blockwise, Index, blockwise, stretches
 from opconform.reference.bounds.arithmetic import Arithmetic
 from opconform.reference.bounds.context import Context
 from opconform.reference.bounds.integers import overflowed
 from opconform.reference.bounds.intervals import Enclosure, overflow_flags
+from opconform.reference.bounds.pieces import BLOCK, stretches
 from opconform.reference.bounds.summation import Totals, accurate_sums, quantum
 from opconform.reference.model.call import Call, Shape, TensorType
 from opconform.reference.model.dialects import FLOAT32_MATMUL, Dialect
-from opconform.reference.model.dtypes import FLOATS, HALVES, REALS, Array, dtype_name
+from opconform.reference.model.dtypes import REALS, TYPES, Array, dtype_name
 from opconform.reference.model.signature import Input, Output, Signature
-from opconform.reference.op import Op, shared_dtype
+from opconform.reference.op import Op, shared_dtype, signature_shape
 
 _TILE = 16 * BLOCK  # elements: a product is compute-bound, so its blocks can be larger
 _TF32_ERROR = (1 + 2.0**-10) ** 2 - 1  # of a product of two truncated factors
 
 
 def _result(call: Call, dialect: Dialect) -> TensorType:
-    x, y = call.inputs.values()
-    shape = call.declaration.signature.output_shape(call.shapes, call.args)
-    return TensorType(shared_dtype(x, y, dialect), shape)
+    shape = signature_shape(call)
+    return TensorType(shared_dtype(call.x, call.inputs["y"], dialect), shape)
 
 
 def _matrices(call: Call) -> tuple[Array, Array]:
@@ -56,7 +55,7 @@ def _finite_totals(x: Array, y: Array, arithmetic: Arithmetic, tf32: bool) -> To
         cut = cut | (np.abs(right) >= right_steps * 2**11).any(-2, keepdims=True)
         relative, step = relative + cut * _TF32_ERROR, np.where(cut, 0, step)
     error = magnitude * relative + nonzero * arithmetic.work(arithmetic.underflow)
-    if tf32 or dtype_name(x) in HALVES:
+    if tf32 or TYPES[dtype_name(x)].is_narrow:
         # Matrix units truncate where they add, so each addition counts as two roundings.
         nonzero = 2 * nonzero
     positive, negative = np.maximum(magnitude + total, 0) / 2, np.minimum(total - magnitude, 0) / 2
@@ -98,7 +97,7 @@ def _product_totals(x: Array, y: Array, context: Context) -> Totals:
 
 
 def _product(x: Array, y: Array, context: Context) -> Enclosure:
-    if context.result.dtype not in FLOATS:
+    if not context.floating:
         return overflowed(x @ y, x.astype(np.float64) @ y.astype(np.float64), context)
     arithmetic = context.arithmetic()
 
@@ -110,31 +109,13 @@ def _product(x: Array, y: Array, context: Context) -> Enclosure:
         )
 
     small = math.prod(_product_shape(x, y)) * x.shape[-1] <= _TILE
-    return _product_totals(x, y, context).bounded(arithmetic, accurate if small else None)
+    return _product_totals(x, y, context).enclosure(arithmetic, accurate if small else None)
 
 
-def _matmul(call: Call, context: Context) -> Mapping[str, Enclosure | Blockwise]:
-    x, y = _matrices(call)
+def _matmul(call: Call, context: Context) -> Mapping[str, Enclosure]:
     # A 1-D operand gives the product an axis of size 1, which the result lacks.
-    lacks_rows, lacks_columns = (tensor.ndim == 1 for tensor in call.inputs.values())
-    lacking = tuple([axis for axis, lacks in ((-2, lacks_rows), (-1, lacks_columns)) if lacks])
-    everything = slice(None)
-
-    def compute(index: Index) -> Enclosure:
-        batch = index[: x.ndim - 2]
-        rows = everything if lacks_rows else index[x.ndim - 2]
-        columns = everything if lacks_columns else index[-1]
-        left, right = (
-            one[
-                tuple([cut if size != 1 else everything for cut, size in zip(batch, one.shape, strict=False)])
-            ]
-            for one in (x, y)
-        )
-        return _product(left[..., rows, :], right[..., columns], context).map(
-            lambda array: array.squeeze(lacking)
-        )
-
-    return {"values": blockwise(context.result.shape, compute, _TILE)}
+    shape = context.result.shape
+    return {"values": _product(*_matrices(call), context).map(lambda array: array.reshape(shape))}
 
 
 def _summed_to(shape: Shape, x: Array, y: Array, context: Context) -> Enclosure:
@@ -154,10 +135,10 @@ def _summed_to(shape: Shape, x: Array, y: Array, context: Context) -> Enclosure:
         part.sum(axes, keepdims=True) for part in (positive, negative, nonzero, error)
     )
     step = step.min(axes, keepdims=True, initial=np.inf)
-    total = Totals(positive, negative, nonzero, step, error).bounded(arithmetic)
+    total = Totals(positive, negative, nonzero, step, error).enclosure(arithmetic)
     if not np.count_nonzero(stored > form.largest):
         return total
-    each = totals.bounded(arithmetic)
+    each = totals.enclosure(arithmetic)
     low, high = each.low, each.high
     up, down = (
         np.asarray(beyond.any(axes, keepdims=True)) for beyond in (high > form.largest, low < -form.largest)
@@ -194,5 +175,6 @@ OPS = (
         infer=_result,
         terms=lambda call: call.x.shape[-1],
         strict_destination=True,
+        tile=_TILE,
     ),
 )

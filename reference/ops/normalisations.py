@@ -1,27 +1,25 @@
-"""layer_norm and rms_norm, over the last axis."""
+"""layer_norm and rms_norm, over the last axis. They differ only in whether they centre each row."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from operator import methodcaller
-from typing import Any, Literal
+from functools import partial
+from typing import Any
 
 import numpy as np
 
-from opconform.reference.blocks import Blockwise, Index
-from opconform.reference.bounds.balls import DIVISION, FUNCTION, Ball, Steps
+from opconform.reference.bounds.balls import DIVISION, FUNCTION, Steps
 from opconform.reference.bounds.context import Context
 from opconform.reference.bounds.floating import widened
 from opconform.reference.bounds.intervals import ALSO_ANY, Enclosure, flagged
 from opconform.reference.bounds.moments import moments, squares_about_zero
 from opconform.reference.bounds.pieces import Pieces
-from opconform.reference.bounds.summation import sum_rows
-from opconform.reference.model.call import Call, InvalidCall, Shape, Tensor, TensorType, UndefinedCall
+from opconform.reference.model.call import Call, InvalidCall, Shape, TensorType, UndefinedCall
 from opconform.reference.model.dialects import Dialect, Switch
-from opconform.reference.model.dtypes import FLOATS, FORMATS, HALVES, Array
+from opconform.reference.model.dtypes import FLOATS, FORMATS, TYPES, Array
 from opconform.reference.model.signature import Arg, Input, Output, Signature, T
-from opconform.reference.op import Op
-from opconform.reference.rows import row_blocks
+from opconform.reference.op import Op, signature_shape
+from opconform.reference.rows import as_tensor
 
 EPS_PRECISION = Switch(
     "eps_precision",
@@ -31,40 +29,89 @@ EPS_PRECISION = Switch(
 )
 
 
-def _result(call: Call, dialect: Dialect) -> TensorType:
-    x = call.x
-    if x.dtype not in FLOATS:
-        raise InvalidCall("dtype", f"{call.op} needs floats, not {x.dtype}")
-    if x.ndim == 0:
-        raise InvalidCall("shape", "a 0-d tensor has no last axis to normalise")
-    parameters = list(call.inputs.items())[1:]
-    for name, tensor in parameters:
-        if tensor.shape != x.shape[-1:]:
-            raise InvalidCall("shape", f"{name} has shape {list(tensor.shape)}, not [{x.shape[-1]}]")
-    dtypes = {tensor.dtype for _, tensor in parameters}
-    if not (dtypes <= {x.dtype} or (dtypes == {"float32"} and x.dtype in HALVES)):
-        raise UndefinedCall("weight and bias have the dtype of x, or are float32 beside a half dtype")
-    if not 0 <= call.args["eps"] < math.inf:
-        raise UndefinedCall("eps must be finite and not negative")
-    return TensorType(x.dtype, x.shape)
-
-
 @dataclass(frozen=True)
-class _Normalised:
+class _Statistics:
     values: Pieces[Array]  # [rows, length]
-    centred: Pieces[Ball]
-    inverse: Ball  # 1 / sqrt(variance + eps), shaped [rows, 1]
+    centred: Pieces[Enclosure]  # x - mean, or x itself
+    inverse: Enclosure  # 1 / sqrt(variance + eps), shaped [rows, 1]
     overflows: Array  # the variance may be infinite or NaN, and `inverse` so zero or NaN
     degenerate: Array  # it may be zero, with no eps to add
 
-    @property
-    def unsure(self) -> tuple[Array, Array]:
-        """The rows whose gradient may be lost on the way, and those that have none."""
-        return self.overflows | self.degenerate, np.asarray(np.isinf(self.values.only).any(-1, keepdims=True))
+
+def _evaluate(centres: bool, call: Call, context: Context) -> Mapping[str, Enclosure]:
+    """(x - mean) * inverse * weight + bias."""
+    x = call.x
+    if x.size == 0:
+        return {"values": Enclosure(np.zeros(x.shape))}
+    steps = Steps.forward(context)
+    row = _statistics(centres, steps, context)
+
+    def formula(centred: Enclosure, weight: Array | None = None, bias: Array | None = None) -> Enclosure:
+        weights = [] if weight is None else [steps.read(weight)]
+        result = steps.multiply(centred, row.inverse, *weights)
+        if TYPES[x.dtype].is_narrow and len(call.inputs) > 1:
+            result = result.widened(_unfused_error(centred.reach * row.inverse.reach, weights, context))
+        # Only the sign of a computed value decides what an infinite weight makes of it.
+        lost = row.degenerate if weight is None else row.degenerate | np.isinf(weight)
+        if bias is not None:
+            # A product that overflows may meet an infinite bias of the other sign.
+            lost = lost | (np.isinf(bias) & np.isfinite(result.exact) & np.isinf(result.radius))
+            result = steps.store(steps.add(result, bias))
+        return flagged(result.allowing(lost, otherwise=0), row.overflows, ALSO_ANY)
+
+    parameters = {name: tensor.values for name, tensor in call.inputs.items() if name != "x"}
+    return {"values": as_tensor(row.centred.enclose(formula, **parameters), x.shape, (x.ndim - 1,))}
+
+
+def _gradient(centres: bool, call: Call, context: Context) -> Mapping[str, Enclosure]:
+    """For x: inverse * (h - mean(h) - z * mean(h * z)), where z is the normalised x and h = g * weight."""
+    assert call.grad
+    x, weight, bias = call.x, call.inputs.get("weight"), call.inputs.get("bias")
+    if x.size == 0:
+        return {name: Enclosure(np.zeros(tensor.shape)) for name, tensor in call.inputs.items()}
+    steps, length = Steps.backward(context), x.shape[-1]
+    row, upstream = _statistics(centres, steps, context), steps.read(_rows(call.grad.values))
+    lost, undefined = row.overflows | row.degenerate, np.isinf(row.values.only).any(-1, keepdims=True)
+
+    normalised = steps.scale(row.centred.only, row.inverse)
+    weighted = steps.multiply(upstream, weight.values) if weight else upstream
+    slope = steps.store(steps.total(steps.multiply(weighted, normalised), divisor=length))
+    terms = [weighted, -steps.multiply(normalised, slope)]
+    if centres:
+        # Differentiating the mean also takes the mean of the second term, which is zero only if exact.
+        level, residue = (steps.total(term, divisor=length) for term in terms)
+        terms.append(-steps.store(level.widened(residue.radius)))
+    of_x = steps.scale(steps.add(*terms), row.inverse).widened(_expanded_error(row, weighted, steps))
+
+    gradients = {"x": of_x.allowing(lost, undefined).map(lambda rows: rows.reshape(x.shape))}
+    if weight and context.wants("weight"):
+        products = steps.multiply(upstream, row.centred.only, steps.store(row.inverse))
+        gradients["weight"] = steps.summed_to(weight.shape, products, lost, undefined)
+    if bias and context.wants("bias"):
+        gradients["bias"] = steps.summed_to(bias.shape, _rows(call.grad.values))
+    return gradients
 
 
 def _rows(values: Array) -> Array:
     return values.reshape(-1, values.shape[-1])
+
+
+def _statistics(centres: bool, steps: Steps, context: Context) -> _Statistics:
+    arithmetic, length = steps.wide, context.call.x.shape[-1]
+    values = widened(_rows(context.call.x.values), context)
+    if centres:
+        found = moments(values, length, arithmetic)
+        centred, squares = found.centred(steps), found.squares
+    else:
+        centred, squares = values.map(Enclosure), squares_about_zero(values, length, arithmetic)
+    eps, tiny = _eps(context), arithmetic.smallest_normal
+    overflows = squares.overflows & np.isfinite(squares.exact)
+    growth = 1 + arithmetic.growth(FUNCTION + DIVISION + 2)
+    least = np.maximum(squares.low / length + eps - tiny, 0)
+    low = np.where(overflows, 0, 1 / (np.sqrt(squares.high / length + eps + tiny) * growth))
+    exact = 1 / np.sqrt(squares.exact / length + eps)
+    high = np.where(exact == 0, 0, growth / np.sqrt(least))
+    return _Statistics(values, centred, Enclosure(exact, low, high), overflows, least == 0)
 
 
 def _eps(context: Context) -> float:
@@ -73,139 +120,43 @@ def _eps(context: Context) -> float:
     return float(np.float32(eps)) if rounds else eps
 
 
-def _normalised(block: Array, steps: Steps, context: Context) -> _Normalised:
-    arithmetic, length = steps.wide, block.shape[-1]
-    values = widened(_rows(block), context)
-    if context.call.op == "layer_norm":
-        found = moments(values, length, arithmetic)
-        centred, squares = found.centred(steps), found.squares
-    else:
-        centred, squares = values.map(Ball), squares_about_zero(values, length, arithmetic)
-    eps, tiny = _eps(context), arithmetic.smallest_normal
-    overflows = squares.overflows & np.isfinite(squares.exact)
-    growth = 1 + arithmetic.growth(FUNCTION + DIVISION + 2)
-    least = np.maximum(squares.low / length + eps - tiny, 0)
-    low = np.where(overflows, 0, 1 / (np.sqrt(squares.high / length + eps + tiny) * growth))
-    exact = 1 / np.sqrt(squares.exact / length + eps)
-    high = np.where(exact == 0, 0, growth / np.sqrt(least))
-    return _Normalised(values, centred, Ball.spanning(exact, low, high), overflows, least == 0)
-
-
-def _parameter(call: Call, name: str, steps: Steps, columns: slice = slice(None)) -> list[Ball]:
-    return [steps.exact(call.inputs[name].values[columns])] if name in call.inputs else []
-
-
-def _unfused_error(call: Call, reach: Array, weight: list[Ball], context: Context) -> Array:
+def _unfused_error(reach: Array, weights: list[Enclosure], context: Context) -> Array:
     """What it adds to round to a half dtype before the weight is applied, and before the bias is."""
-    form = context.storage(call.x.dtype)
+    form = context.storage(context.call.x.dtype)
     tiny = form.underflow if form.flushes else form.underflow / 2
 
     def half_ulp(reach: Array) -> Array:
         return np.maximum(np.ldexp(2.0**-form.precision / 2, np.frexp(reach)[1]), tiny) * (reach > 0)
 
     error = half_ulp(reach)
-    if weight:
-        error, reach = error * weight[0].reach, (reach + error) * weight[0].reach
-        if "bias" in call.inputs:
+    for weight in weights:
+        error, reach = error * weight.reach, (reach + error) * weight.reach
+        if "bias" in context.call.inputs:
             error = np.where(reach > form.largest, np.inf, error + half_ulp(reach))
     return error
 
 
-def _values(found: _Normalised, columns: slice, centred: Ball, steps: Steps, context: Context) -> Enclosure:
-    call = context.call
-    weight = _parameter(call, "weight", steps, columns)
-    result = steps.multiply(centred, found.inverse, *weight)
-    if call.x.dtype in HALVES and len(call.inputs) > 1:
-        unfused = _unfused_error(call, centred.reach * found.inverse.reach, weight, context)
-        result = Ball(result.centre, result.radius + unfused)
-    # Only the sign of a computed value decides what an infinite weight makes of it.
-    unsure = found.degenerate | np.isinf(weight[0].centre) if weight else found.degenerate
-    for bias in _parameter(call, "bias", steps, columns):
-        # A product that overflows may meet an infinite bias of the other sign.
-        unsure = unsure | (np.isinf(bias.centre) & np.isfinite(result.centre) & np.isinf(result.radius))
-        result = steps.store(steps.add(result, bias))
-    return flagged(result.bounded(unsure, otherwise=0), found.overflows, ALSO_ANY)
-
-
-def _blocks(x: Tensor) -> Iterator[Index]:
-    return row_blocks(x.shape, (x.ndim - 1,))
-
-
-def _evaluate(call: Call, context: Context) -> Mapping[str, Enclosure | Blockwise]:
-    x = call.x
-    if x.size == 0:
-        return {"values": Enclosure(np.zeros(x.shape))}
-
-    def parts() -> Iterator[tuple[Index, Enclosure]]:
-        steps = Steps(context.arithmetic(), context.arithmetic())
-        for index in _blocks(x):
-            block = x.values[index]
-            found, reshape = (
-                _normalised(block, steps, context),
-                methodcaller("reshape", *block.shape[:-1], -1),
-            )
-            for columns, centred in found.centred:
-                yield (*index[:-1], columns), _values(found, columns, centred, steps, context).map(reshape)
-
-    return {"values": Blockwise(x.shape, parts)}
-
-
-def _expanded_error(found: _Normalised, weighted: Ball, steps: Steps) -> Array:
+def _expanded_error(row: _Statistics, weighted: Enclosure, steps: Steps) -> Array:
     """What over- and underflow add when sum(g w x) is multiplied by inverse^3 and then by x."""
-    values = found.values.only
+    values = row.values.only
     size = np.abs(values).max(-1, keepdims=True)
     total = weighted.reach.sum(-1, keepdims=True) * size
-    ceiling = 4 * np.maximum(found.inverse.reach, 1) ** 3 * np.maximum(total, 1)
+    ceiling = 4 * np.maximum(row.inverse.reach, 1) ** 3 * np.maximum(total, 1)
     overflows = ceiling * np.maximum(size * steps.wide.growth(values.shape[1]), 1) > steps.wide.largest
     error = 4 * steps.wide.underflow * ceiling * np.maximum(size, 1)
     return np.where(overflows, np.inf, error)
 
 
-def _x_gradient(call: Call, found: _Normalised, upstream: Ball, steps: Steps) -> Enclosure:
-    """inverse (h - mean(h) - z mean(h z)), where z is the normalised x and h = g w."""
-    length, inverse = call.x.shape[-1], found.inverse
-    normalised = steps.scale(found.centred.only, inverse)
-    weight = _parameter(call, "weight", steps)
-    weighted = steps.multiply(upstream, *weight) if weight else upstream
-    slope = steps.store(steps.total(steps.multiply(weighted, normalised), divisor=length))
-    terms = [weighted, -steps.multiply(normalised, slope)]
-    if call.op == "layer_norm":
-        # Differentiating the mean also takes the mean of the second term, which is zero only if exact.
-        level, residue = (steps.total(term, divisor=length) for term in terms)
-        terms.append(-steps.store(Ball(level.centre, level.radius + residue.radius)))
-    of_x = steps.scale(steps.add(*terms), inverse)
-    return Ball(of_x.centre, of_x.radius + _expanded_error(found, weighted, steps)).bounded(*found.unsure)
-
-
-def _gradient(call: Call, context: Context) -> Mapping[str, Enclosure | Blockwise]:
-    assert call.grad
-    x, steps = call.x, Steps.backward(context)
-    if x.size == 0:
-        return {name: Enclosure(np.zeros(tensor.shape)) for name, tensor in call.inputs.items()}
-    above = call.grad.values
-    blocks = Pieces(
-        list(_blocks(x)),
-        lambda index: (_normalised(x.values[index], steps, context), steps.exact(_rows(above[index]))),
-    )
-
-    def of_x() -> Iterator[tuple[Index, Enclosure]]:
-        for index, (found, upstream) in blocks:
-            reshape = methodcaller("reshape", above[index].shape)
-            yield index, _x_gradient(call, found, upstream, steps).map(reshape)
-
-    def weight_terms() -> Iterator[Ball]:
-        for _, (found, upstream) in blocks:
-            unsure.append([rows.any() for rows in found.unsure])
-            yield steps.multiply(upstream, found.centred.only, steps.store(found.inverse))
-
-    gradients: dict[str, Enclosure | Blockwise] = {"x": Blockwise(x.shape, of_x)}
-    if "weight" in call.inputs:
-        unsure: list[list[np.bool_]] = []
-        total = steps.total(weight_terms(), axis=0)
-        gradients["weight"] = total.bounded(*np.any(unsure, 0)).map(np.ravel)
-    if "bias" in call.inputs:
-        gradients["bias"] = sum_rows(_rows(above).T, steps.wide)
-    return gradients
+def _result(call: Call, dialect: Dialect) -> TensorType:
+    x, *parameters = call.inputs.values()
+    if x.dtype not in FLOATS:
+        raise InvalidCall("dtype", f"{call.op} needs floats, not {x.dtype}")
+    shape, dtypes = signature_shape(call), {tensor.dtype for tensor in parameters}
+    if not (dtypes <= {x.dtype} or (dtypes == {"float32"} and TYPES[x.dtype].is_narrow)):
+        raise UndefinedCall("weight and bias have the dtype of x, or are float32 beside a half dtype")
+    if not 0 <= call.args["eps"] < math.inf:
+        raise UndefinedCall("eps must be finite and not negative")
+    return TensorType(x.dtype, shape)
 
 
 _EPS_MEANING = "Added under the root. None, for rms_norm, is 2^-52 for float64 and otherwise 2^-23."
@@ -216,7 +167,7 @@ def _machine_eps(args: dict[str, Any], dtype: str, shape: Shape) -> None:
         args["eps"] = 2 * FORMATS["float64" if dtype == "float64" else "float32"].unit
 
 
-def _normalisation(name: str, summary: str, algebra: Literal["moment", "norm"], eps: float | None) -> Op:
+def _normalisation(name: str, summary: str, *, centres: bool, eps: float | None) -> Op:
     parameters = [Input(one, "length", (T, "float32"), optional=True) for one in ("weight", "bias")]
     return Op(
         name,
@@ -228,9 +179,9 @@ def _normalisation(name: str, summary: str, algebra: Literal["moment", "norm"], 
             FLOATS,
             ("length",),
         ),
-        _evaluate,
-        _gradient,
-        algebra=algebra,
+        partial(_evaluate, centres),
+        partial(_gradient, centres),
+        algebra="moment" if centres else "norm",
         infer=_result,
         terms=lambda call: call.x.shape[-1],
         complete=None if eps else _machine_eps,
@@ -239,12 +190,12 @@ def _normalisation(name: str, summary: str, algebra: Literal["moment", "norm"], 
 
 OPS = (
     _normalisation(
-        "layer_norm", "(x - mean) / sqrt(var + eps) * weight + bias, over the last axis.", "moment", 1e-5
+        "layer_norm",
+        "(x - mean) / sqrt(var + eps) * weight + bias, over the last axis.",
+        centres=True,
+        eps=1e-5,
     ),
     _normalisation(
-        "rms_norm",
-        "x / sqrt(mean(x^2) + eps) * weight + bias, over the last axis.",
-        "norm",
-        None,
+        "rms_norm", "x / sqrt(mean(x^2) + eps) * weight + bias, over the last axis.", centres=False, eps=None
     ),
 )

@@ -3,7 +3,7 @@
 NaN wins every comparison here, for the least as for the greatest, and the two zeros are equal.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Literal
 
 import numpy as np
@@ -16,8 +16,8 @@ from opconform.reference.bounds.summation import add_up, divided, mean_rows, pla
 from opconform.reference.model.axes import reduced_shape, span
 from opconform.reference.model.call import Call, InvalidCall, UndefinedCall
 from opconform.reference.model.dialects import Dialect, Switch
-from opconform.reference.model.dtypes import FLOATS, HALVES, RANGES, REALS, Array, dtype_name
-from opconform.reference.model.signature import Arg
+from opconform.reference.model.dtypes import FLOATS, RANGES, REALS, TYPES, Array, dtype_name
+from opconform.reference.model.signature import Arg, T
 from opconform.reference.op import KEEPDIMS, Op, Traits
 from opconform.reference.rows import SCAN_AXIS, row_op
 
@@ -57,7 +57,7 @@ _ONE_AXIS = (Arg("axis", "axis", None, meaning="The one axis to reduce. None fla
 
 def _comparable(rows: Array) -> Array:
     """NumPy orders the half dtypes slowly, and bfloat16 without regard to NaN."""
-    return rows.astype(np.float32) if dtype_name(rows) in HALVES else rows
+    return rows.astype(np.float32) if TYPES[dtype_name(rows)].is_narrow else rows
 
 
 def _refuse_nothing(call: Call, axes: tuple[int, ...], switch: str = "") -> InvalidCall | UndefinedCall:
@@ -118,14 +118,14 @@ def _points_at(rows: Array, positions: Array, wanted: Array) -> Array:
     return (clipped == positions) & ((found == wanted) | ((found != found) & (wanted != wanted)))
 
 
-def _position_op(name: str, summary: str, stray: Literal["large", "small"]) -> Op:
+def _position_op(name: str, summary: str, find: Callable[..., Array], stray: Literal["large", "small"]) -> Op:
     def check(call: Call, axes: tuple[int, ...], dialect: Dialect) -> None:
         if span(call.x.shape, axes) == 0:
             raise _refuse_nothing(call, axes)
 
     def position(rows: Array, context: Context) -> Enclosure:
         rows = _comparable(rows)
-        first = getattr(rows, name)(-1).astype(np.int64, copy=False)
+        first = find(rows, -1).astype(np.int64, copy=False)
         top = rows[np.arange(len(rows)), first]
         # No library says which of several NaNs is the extreme.
         free = (top != top) | (context.dialect[ARG_TIES] == "any")
@@ -144,7 +144,7 @@ def _position_op(name: str, summary: str, stray: Literal["large", "small"]) -> O
         Traits("reduction", "order", REALS, stray=stray),
         position,
         args=_ONE_AXIS,
-        dtype=lambda call, dialect: "int64",
+        outputs={"values": "int64"},
         check=check,
         strict_destination=True,
     )
@@ -225,7 +225,7 @@ def _running_op(name: str, summary: str, pick: np.ufunc, stray: Literal["large",
         gradient=lambda rows, upstream, context: _running_gradient(
             _comparable(rows), upstream, pick, context
         ),
-        outputs=("values", "indices"),
+        outputs={"values": T, "indices": "int64"},
         strict_destination=True,
     )
 
@@ -291,8 +291,10 @@ def _median_op(name: str, summary: str, skips_nan: bool) -> Op:
 OPS = (
     _extreme_op("amax", "The greatest element along the given axes.", np.maximum, "large"),
     _extreme_op("amin", "The least element along the given axes.", np.minimum, "small"),
-    _position_op("argmax", "The index of the first greatest element along an axis.", "large"),
-    _position_op("argmin", "The index of the first least element along an axis.", "small"),
+    _position_op(
+        "argmax", "The index of the first greatest element along an axis.", np.ndarray.argmax, "large"
+    ),
+    _position_op("argmin", "The index of the first least element along an axis.", np.ndarray.argmin, "small"),
     _running_op(
         "cummax",
         "The greatest element of each prefix along an axis, and its index (any, of a tie).",

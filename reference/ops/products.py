@@ -6,15 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from opconform.reference.bounds.arithmetic import Arithmetic
-from opconform.reference.bounds.balls import DIVISION, Ball, Steps
+from opconform.reference.bounds.balls import DIVISION, Steps
 from opconform.reference.bounds.context import Context
 from opconform.reference.bounds.integers import overflowed, running_dtype, total_dtype
-from opconform.reference.bounds.intervals import ALSO_INF, ALSO_MINUS_INF, ALSO_NAN, Enclosure
-from opconform.reference.bounds.pieces import Running, column_pieces
+from opconform.reference.bounds.intervals import ALSO_INF, ALSO_MINUS_INF, ALSO_NAN, Enclosure, ball
+from opconform.reference.bounds.pieces import Running, Stretches, by_columns, column_pieces
 from opconform.reference.bounds.summation import quantum
-from opconform.reference.model.dtypes import FLOATS, Array
+from opconform.reference.model.dtypes import Array
 from opconform.reference.op import AXES, DTYPE, KEEPDIMS, Traits
-from opconform.reference.rows import SCAN_AXIS, Stretches, row_op
+from opconform.reference.rows import SCAN_AXIS, row_op
 
 _WIDEST_EXPONENT = 1 << 15
 
@@ -76,6 +76,9 @@ def _float_products(rows: Array, each_prefix: bool, arithmetic: Arithmetic) -> S
         yield columns, _float_product(values, _factors(values, fold, products, arithmetic), fold, arithmetic)
 
 
+_running_products = by_columns(_float_products)
+
+
 def _float_product(values: Array, found: _Factors, fold: Running, arithmetic: Arithmetic) -> Enclosure:
     size, several = np.abs(found.product), found.count > 1
     growth = arithmetic.growth(found.roundings)
@@ -107,7 +110,7 @@ def _float_product(values: Array, found: _Factors, fold: Running, arithmetic: Ar
 
 def _prod(rows: Array, context: Context) -> Enclosure:
     dtype = context.result.dtype
-    if dtype not in FLOATS:
+    if not context.floating:
         estimate = np.where(rows.all(-1), rows.prod(-1, dtype=np.float64), 0)
         return overflowed(rows.prod(-1, dtype=dtype), estimate, context)
     if rows.shape[1] == 0:
@@ -116,12 +119,12 @@ def _prod(rows: Array, context: Context) -> Enclosure:
     return product.map(np.ravel)
 
 
-def _cumprod(rows: Array, context: Context) -> Enclosure | Stretches:
+def _cumprod(rows: Array, context: Context) -> Enclosure:
     dtype = context.result.dtype
-    if dtype not in FLOATS:
+    if not context.floating:
         estimate = np.where(_prefixes(rows == 0) > 0, 0, rows.cumprod(-1, dtype=np.float64))
         return overflowed(rows.cumprod(-1, dtype=dtype), estimate, context)
-    return _float_products(rows, True, context.arithmetic())
+    return _running_products(rows, True, context.arithmetic())
 
 
 def _gradient_bounds(
@@ -145,7 +148,7 @@ def _gradient_bounds(
     lost = lost / np.where(values == 0, 1, np.minimum(np.abs(values), 1))
     radius = growth * magnitude + np.where(underflows & ~blocked, lost, 0)
     special = ~np.isfinite(values).all(-1, keepdims=True) | ~np.isfinite(upstream).all(-1, keepdims=True)
-    return Ball(exact, radius).bounded(ceiling > stored.largest, undefined=special)
+    return ball(exact, radius).allowing(ceiling > stored.largest, undefined=special)
 
 
 def _prod_gradient(rows: Array, upstream: Array, context: Context) -> Enclosure:

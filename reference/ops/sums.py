@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from opconform.reference.blocks import stretches
 from opconform.reference.bounds.context import Context
 from opconform.reference.bounds.integers import (
     INT_ACCUMULATOR,
@@ -15,20 +14,22 @@ from opconform.reference.bounds.integers import (
     total_dtype,
 )
 from opconform.reference.bounds.intervals import Enclosure, around
+from opconform.reference.bounds.pieces import Stretches, by_columns, stretches
 from opconform.reference.bounds.selection import only_at
 from opconform.reference.bounds.summation import (
     DIVISION_ROUNDINGS,
     divided,
     mean_rows,
     running_sums,
+    running_sums_from_end,
     sum_rows,
     without_nan,
 )
 from opconform.reference.model.call import Call, InvalidCall, UndefinedCall
 from opconform.reference.model.dialects import Dialect, Switch
-from opconform.reference.model.dtypes import FLOATS, HALVES, NUMPY, Array, dtype_name
+from opconform.reference.model.dtypes import FLOATS, NUMPY, TYPES, Array, dtype_name
 from opconform.reference.op import AXES, DTYPE, KEEPDIMS, Traits
-from opconform.reference.rows import SCAN_AXIS, Stretches, requested_dtype, row_op
+from opconform.reference.rows import SCAN_AXIS, requested_dtype, row_op
 
 MEAN_CAST = Switch(
     "mean_cast",
@@ -39,10 +40,9 @@ MEAN_CAST = Switch(
 
 
 def _sum(rows: Array, context: Context) -> Enclosure:
-    dtype = context.result.dtype
-    if dtype in FLOATS:
+    if context.floating:
         return sum_rows(rows, context.arithmetic())
-    return overflowed(rows.sum(-1, dtype=dtype), rows.sum(-1, dtype=np.float64), context)
+    return overflowed(rows.sum(-1, dtype=context.result.dtype), rows.sum(-1, dtype=np.float64), context)
 
 
 def _sum_gradient(rows: Array, upstream: Array, context: Context) -> Enclosure:
@@ -50,7 +50,7 @@ def _sum_gradient(rows: Array, upstream: Array, context: Context) -> Enclosure:
 
 
 def _nansum(rows: Array, context: Context) -> Enclosure:
-    if context.result.dtype in FLOATS:
+    if context.floating:
         return sum_rows(rows, context.arithmetic(), skip_nan=True)
     # NaN is dropped before the cast, which could not express it.
     return _sum(context.cast(without_nan(rows), context.result.dtype), context)
@@ -69,7 +69,7 @@ def _mean_dtype(call: Call, dialect: Dialect) -> str:
 def _check_mean(call: Call, axes: tuple[int, ...], dialect: Dialect) -> None:
     """Only `dtype=` lets PyTorch take the mean of integers: a float destination does not."""
     requested = requested_dtype(call)
-    from_integers = call.x.dtype not in FLOATS and (call.args["dtype"] is None or call.op == "nanmean")
+    from_integers = call.x.dtype not in FLOATS and (call.args["dtype"] is None or call.declaration.skips_nan)
     to_integers = requested is not None and requested not in FLOATS
     if not (from_integers or to_integers):
         return
@@ -86,7 +86,7 @@ def _check_mean(call: Call, axes: tuple[int, ...], dialect: Dialect) -> None:
 def _mean_casts_first(call: Call, context: Context) -> bool:
     dtype = context.result.dtype
     lossless = NUMPY[call.x.dtype].itemsize == 1 or call.x.dtype == dtype
-    return dtype not in HALVES or lossless or context.dialect[MEAN_CAST] == "first"
+    return not TYPES[dtype].is_narrow or lossless or context.dialect[MEAN_CAST] == "first"
 
 
 def _integer_mean(rows: Array, context: Context) -> Enclosure:
@@ -108,7 +108,7 @@ def _integer_mean(rows: Array, context: Context) -> Enclosure:
 
 
 def _mean(rows: Array, context: Context) -> Enclosure:
-    if context.result.dtype not in FLOATS:
+    if not context.floating:
         return _integer_mean(rows, context)
     return mean_rows(rows, rows.shape[1], context.arithmetic())
 
@@ -130,12 +130,13 @@ def _nanmean_gradient(rows: Array, upstream: Array, context: Context) -> Enclosu
     return only_at(present, divided(upstream[:, None], count, context.gradient_arithmetic()))
 
 
-def _cumsum(rows: Array, context: Context) -> Stretches:
-    if context.result.dtype in FLOATS:
+def _cumsum(rows: Array, context: Context) -> Enclosure:
+    if context.floating:
         return running_sums(rows, context.arithmetic())
     return _integer_cumsum(rows, context)
 
 
+@by_columns
 def _integer_cumsum(rows: Array, context: Context) -> Stretches:
     dtype = context.result.dtype
     wrapped, estimate = np.zeros((len(rows), 1), dtype), np.zeros((len(rows), 1))
@@ -145,12 +146,8 @@ def _integer_cumsum(rows: Array, context: Context) -> Stretches:
         yield columns, overflowed(wrapped, estimate, context)
 
 
-def _cumsum_gradient(rows: Array, upstream: Array, context: Context) -> Stretches:
-    """A running sum of the upstream, from the other end."""
-    length = rows.shape[1]
-    for columns, sums in running_sums(upstream[:, ::-1], context.gradient_arithmetic()):
-        start, stop, _ = columns.indices(length)
-        yield slice(length - stop, length - start), sums.map(lambda array: array[:, ::-1])
+def _cumsum_gradient(rows: Array, upstream: Array, context: Context) -> Enclosure:
+    return running_sums_from_end(upstream, context.gradient_arithmetic())
 
 
 _ARGS = (AXES, KEEPDIMS, DTYPE)
@@ -172,7 +169,7 @@ OPS = (
         _nansum,
         args=_ARGS,
         dtype=total_dtype,
-        casts_first=lambda call, context: context.result.dtype in FLOATS,
+        casts_first=lambda call, context: context.floating,
         gradient=_nansum_gradient,
     ),
     row_op(

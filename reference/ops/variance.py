@@ -1,20 +1,21 @@
 """var and std."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
-from opconform.reference.bounds.balls import FUNCTION, Ball, Steps
+from opconform.reference.bounds.balls import FUNCTION, Steps
 from opconform.reference.bounds.context import Context
 from opconform.reference.bounds.floating import at_kinks, statistic_dtype, widened
-from opconform.reference.bounds.intervals import ALSO_INF, ALSO_MINUS_INF, ALSO_NAN, Enclosure
+from opconform.reference.bounds.intervals import ALSO_INF, ALSO_MINUS_INF, ALSO_NAN, Enclosure, ball
 from opconform.reference.bounds.moments import Moments, moments
 from opconform.reference.model.axes import checked_axes, span
 from opconform.reference.model.call import Call, UndefinedCall
 from opconform.reference.model.dialects import Dialect, Switch
 from opconform.reference.model.dtypes import FLOATS, Array
 from opconform.reference.model.signature import Arg
-from opconform.reference.op import AXES, KEEPDIMS, Traits
+from opconform.reference.op import AXES, KEEPDIMS, Op, Traits
 from opconform.reference.rows import row_op
 
 NO_FREEDOM = Switch(
@@ -25,8 +26,6 @@ NO_FREEDOM = Switch(
 )
 
 _CORRECTION = Arg("correction", "number", 0, (0, 1, 2, 0.5), "The divisor is the count less this.")
-_ARGS = (AXES, KEEPDIMS, _CORRECTION)
-_TRAITS = Traits("reduction", "moment", FLOATS)
 
 
 def _moments(rows: Array, context: Context) -> Moments:
@@ -58,14 +57,14 @@ def _variance(found: Moments, context: Context) -> Enclosure:
     also |= (np.sqrt(2 * squares.exact) > context.arithmetic().largest) * np.uint8(ALSO_MINUS_INF)
     if length == 1:  # the mean is the element itself
         exact = squares.exact / max(freedom, 0)
-        return Enclosure(exact, exact, exact, also)
+        return Enclosure(exact, also=also)
     if freedom <= 0:
         if context.dialect[NO_FREEDOM] == "nan":
             return Enclosure(squares.exact * np.nan)
         exact = squares.exact / 0
         # Rounding decides between 0/0 and x/0.
         also |= (squares.low == 0) * np.uint8(ALSO_INF | ALSO_NAN)
-        return Enclosure(exact, exact, exact, also)
+        return Enclosure(exact, also=also)
     arithmetic = context.arithmetic()
     tiny = arithmetic.smallest_normal  # approximate division and square root flush in any dialect
     low = np.maximum(squares.low * ((1 - slack) / freedom) - tiny, 0)
@@ -76,50 +75,71 @@ def _variance(found: Moments, context: Context) -> Enclosure:
 
 def _deviation(found: Moments, context: Context) -> Enclosure:
     variance, growth = _variance(found, context), context.arithmetic().growth(FUNCTION)
-    low, high = variance.low, variance.high
+    low, high = np.sqrt(variance.low) * (1 - growth), np.sqrt(variance.high) * (1 + growth)
     also = None if variance.also is None else variance.also & np.uint8(ALSO_INF | ALSO_NAN)
-    return Enclosure(np.sqrt(variance.exact), np.sqrt(low) * (1 - growth), np.sqrt(high) * (1 + growth), also)
+    return Enclosure(np.sqrt(variance.exact), low, high, also)
 
 
-def _values(rows: Array, context: Context) -> Enclosure:
-    if rows.shape[1] == 0:
-        return Enclosure(np.full(len(rows), np.nan))
-    statistic = _variance if context.call.op == "var" else _deviation
-    return statistic(_moments(rows, context), context).map(np.ravel)
+def _variance_gradient(found: Moments, factors: list[Enclosure], steps: Steps, context: Context) -> Enclosure:
+    """2 g (x - mean) / freedom."""
+    upstream, _, scale = factors
+    # The mean adds up the elements, and its derivative their gradients.
+    most = 4 * found.length * found.scale * np.maximum(upstream.reach * scale.exact, 1)
+    return steps.multiply(*factors).allowing(lost=most > steps.wide.largest)
 
 
-def _gradient(rows: Array, upstream: Array, context: Context) -> Enclosure:
-    """2 g (x - mean) / freedom for var, and g (x - mean) / (freedom std) for std."""
-    freedom, slack = _freedom(rows.shape[1], context)
-    if rows.size == 0 or freedom <= 0:
-        return Ball(np.full(rows.shape, np.nan)).bounded(undefined=True)
-    steps, found = Steps.backward(context), _moments(rows, context)
-    upstream = steps.wide.widen(upstream[:, None])
-    scale = steps.wide.work(2) / freedom
-    factors = [Ball(upstream), found.centred(steps).only, steps.store(Ball(np.asarray(scale), scale * slack))]
-    if context.call.op == "var":
-        # The mean adds up the elements, and its derivative their gradients.
-        most = 4 * rows.shape[1] * found.scale * np.maximum(np.abs(upstream) * scale, 1)
-        return steps.multiply(*factors).bounded(most > steps.wide.largest)
-    deviation = _deviation(found, context)
-    doubled = steps.store(
-        Ball.spanning(*[2 * part for part in (deviation.exact, deviation.low, deviation.high)])
-    )
-    least = np.maximum(doubled.centre - doubled.radius, 0)
-    inverse = Ball(1 / doubled.centre, 1 / least - 1 / doubled.centre)
-    overflows = found.squares.overflows
-    gradient = steps.multiply(*factors, inverse).bounded(overflows | (least == 0))
+def _deviation_gradient(
+    found: Moments, factors: list[Enclosure], steps: Steps, context: Context
+) -> Enclosure:
+    """That of the variance, over twice the deviation."""
+    deviation, overflows = _deviation(found, context), found.squares.overflows
+    doubled = steps.store(Enclosure(2 * deviation.exact, 2 * deviation.low, 2 * deviation.high))
+    least = np.maximum(doubled.exact - doubled.radius, 0)
+    inverse = ball(1 / doubled.exact, 1 / least - 1 / doubled.exact)
+    gradient = steps.multiply(*factors, inverse).allowing(lost=overflows | (least == 0))
     # For equal elements, a computed deviation and a computed std are both rounding noise.
-    limit = np.where(np.isfinite(upstream), steps.stored.largest, np.inf)
+    limit = np.where(np.isfinite(factors[0].exact), steps.stored.largest, np.inf)
     return at_kinks(gradient, (deviation.exact == 0) & ~overflows, limit, context, noise=True)
 
 
-OPS = tuple(
-    row_op(
-        name, summary, _TRAITS, _values, args=_ARGS, dtype=statistic_dtype, check=_check, gradient=_gradient
+def _spread_op(
+    name: str,
+    summary: str,
+    statistic: Callable[[Moments, Context], Enclosure],
+    differentiate: Callable[[Moments, list[Enclosure], Steps, Context], Enclosure],
+) -> Op:
+    """`differentiate` gets the factors of a variance's gradient: g, x - mean and 2 / freedom."""
+
+    def values(rows: Array, context: Context) -> Enclosure:
+        if rows.shape[1] == 0:
+            return Enclosure(np.full(len(rows), np.nan))
+        return statistic(_moments(rows, context), context).map(np.ravel)
+
+    def gradient(rows: Array, upstream: Array, context: Context) -> Enclosure:
+        freedom, slack = _freedom(rows.shape[1], context)
+        if rows.size == 0 or freedom <= 0:
+            return Enclosure(np.full(rows.shape, np.nan)).allowing(undefined=True)
+        steps, found = Steps.backward(context), _moments(rows, context)
+        scale = np.asarray(steps.wide.work(2) / freedom)
+        factors = [
+            steps.read(upstream[:, None]),
+            found.centred(steps).only,
+            steps.store(ball(scale, scale * slack)),
+        ]
+        return differentiate(found, factors, steps, context)
+
+    traits, args = Traits("reduction", "moment", FLOATS), (AXES, KEEPDIMS, _CORRECTION)
+    return row_op(
+        name, summary, traits, values, args=args, dtype=statistic_dtype, check=_check, gradient=gradient
     )
-    for name, summary in (
-        ("var", "The sum of squared deviations from the mean, over the count less `correction`."),
-        ("std", "The square root of `var`."),
-    )
+
+
+OPS = (
+    _spread_op(
+        "var",
+        "The sum of squared deviations from the mean, over the count less `correction`.",
+        _variance,
+        _variance_gradient,
+    ),
+    _spread_op("std", "The square root of `var`.", _deviation, _deviation_gradient),
 )

@@ -5,10 +5,10 @@ import math
 import numpy as np
 
 from opconform.reference.bounds.arithmetic import Arithmetic
-from opconform.reference.bounds.balls import DIVISION, FUNCTION, Ball, Steps
+from opconform.reference.bounds.balls import DIVISION, FUNCTION, Steps
 from opconform.reference.bounds.context import Context
 from opconform.reference.bounds.floating import at_kinks, statistic_dtype, widened
-from opconform.reference.bounds.intervals import ALSO_INF, OPEN, Enclosure, flagged
+from opconform.reference.bounds.intervals import ALSO_INF, OPEN, Enclosure, ball, flagged
 from opconform.reference.bounds.moments import square_additions
 from opconform.reference.bounds.pieces import Pieces, column_pieces
 from opconform.reference.bounds.summation import sum_rows
@@ -101,7 +101,7 @@ def _extreme_gradient(values: Array, upstream: Array, steps: Steps, context: Con
     slack = np.abs(upstream) * shared + (count > 1) * count * steps.stored.underflow
     middle = signed * np.where(count > 1, 0.5, 1) * ties
     free = ~np.isfinite(extreme) | ~np.isfinite(upstream)
-    found = Ball(middle, ties * (np.abs(signed - middle) + slack)).bounded(undefined=free)
+    found = ball(middle, ties * (np.abs(signed - middle) + slack)).allowing(undefined=free)
     found = found.but(exact=signed * ties / count)
     found = at_kinks(found, ties & (extreme == 0), np.abs(upstream), context)
     adds_up = ~free & (extreme != 0) & (count > 1)
@@ -123,17 +123,17 @@ def _power_gradient(values: Array, upstream: Array, steps: Steps, context: Conte
     pieces = column_pieces(values, np.abs, whole=True)
     order, sizes = context.args["ord"], pieces.only
     exact, low, high, overflows = _power_norm(pieces, values.shape[1], order, context.arithmetic())
-    norm, exponent = steps.store(Ball.spanning(exact, low, high)), steps.wide.work(order) - 1
+    norm, exponent = steps.store(Enclosure(exact, low, high)), steps.wide.work(order) - 1
     ends = [np.maximum(exact + side * norm.radius, 0) ** -exponent for side in (-1, 1)]
-    inverse = Ball.spanning(exact**-exponent, np.minimum(*ends), np.maximum(*ends))
-    power = Ball(values)
+    inverse = Enclosure(exact**-exponent, np.minimum(*ends), np.maximum(*ends))
+    power = Enclosure(values)
     if order != 2:
         # The exponent and the ratio may each be stored before the power is taken.
         logarithms = np.abs(np.log(np.where(sizes > 0, sizes, 1))) + np.abs(np.log(exact))
         slack = steps.stored.growth(abs(exponent) * (logarithms + 1) + 3)
         slack = slack + steps.wide.growth(abs(exponent) * (_POW * logarithms + DIVISION) + 2 * FUNCTION)
         centre = np.sign(values) * np.where(sizes > 0, sizes**exponent, 0)
-        power = Ball(centre, np.abs(centre) * slack + (sizes > 0) * steps.stored.smallest_normal)
+        power = ball(centre, np.abs(centre) * slack + (sizes > 0) * steps.stored.smallest_normal)
     normal = steps.stored.smallest_normal
     # A zero element may be skipped, or be multiplied by an infinite upstream value.
     undefined = ~np.isfinite(sizes).all(-1, keepdims=True) | ((sizes == 0) & ~np.isfinite(upstream))
@@ -141,13 +141,13 @@ def _power_gradient(values: Array, upstream: Array, steps: Steps, context: Conte
     if order < 2:  # the power of a ratio that underflows is far from zero, and at zero it has no bound
         lost = lost | ((sizes < normal * exact) & (sizes > 0))
         undefined = undefined | ((sizes == 0) & (exact > 0) & (order < 1))
-    found = steps.multiply(Ball(upstream), power, inverse)
+    found = steps.multiply(upstream, power, inverse)
     if order != 2:
-        found = Ball(found.centre, found.radius + (sizes > 0) * np.abs(upstream) * steps.wide.smallest_normal)
+        found = found.widened((sizes > 0) * np.abs(upstream) * steps.wide.smallest_normal)
     if order > 0:
         found = steps.through_peak(found, sizes, np.abs(upstream) * exact / _extreme(pieces, order))
     exact_gradient = upstream * np.sign(values) * np.where(sizes > 0, sizes / exact, 1) ** exponent
-    gradient = found.bounded(lost, undefined).but(exact=exact_gradient)
+    gradient = found.allowing(lost, undefined).but(exact=exact_gradient)
     return at_kinks(gradient, exact == 0, np.abs(upstream) if order > 1 else upstream * np.inf, context)
 
 
@@ -155,9 +155,9 @@ def _gradient(rows: Array, upstream: Array, context: Context) -> Enclosure:
     order, steps = context.args["ord"], Steps.backward(context)
     values, upstream = steps.wide.widen(rows), steps.wide.widen(upstream[:, None])
     if order == 0 or rows.size == 0:
-        return Ball(np.zeros(rows.shape)).bounded(undefined=~np.isfinite(upstream))
+        return Enclosure(np.zeros(rows.shape)).allowing(undefined=~np.isfinite(upstream))
     if order == 1:
-        signed = Ball(upstream * np.sign(values)).bounded(
+        signed = Enclosure(upstream * np.sign(values)).allowing(
             undefined=np.isnan(values) | ((values == 0) & ~np.isfinite(upstream))
         )
         return at_kinks(signed, values == 0, np.abs(upstream), context)

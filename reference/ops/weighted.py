@@ -1,15 +1,16 @@
 """Sums of scaled tensors: scaled_sum and index_add."""
 
 import math
+import sys
 from collections.abc import Mapping
 
 import numpy as np
 
-from opconform.reference.blocks import Blockwise, Index, blockwise
 from opconform.reference.bounds.arithmetic import Arithmetic
 from opconform.reference.bounds.context import Context
 from opconform.reference.bounds.integers import nearest_integers
 from opconform.reference.bounds.intervals import ALSO_NAN, Enclosure
+from opconform.reference.bounds.pieces import Index, blockwise
 from opconform.reference.bounds.summation import (
     Terms,
     add_up,
@@ -24,7 +25,7 @@ from opconform.reference.model.call import Call, InvalidCall, Tensor, TensorType
 from opconform.reference.model.dialects import Dialect, Switch
 from opconform.reference.model.dtypes import FLOATS, FORMATS, INTS, NUMPY, RANGES, REALS, Array
 from opconform.reference.model.signature import INDEX_DTYPES, Arg, Input, Output, Signature
-from opconform.reference.op import Op, shared_dtype
+from opconform.reference.op import Op, shared_dtype, signature_shape
 
 NEGATIVE_INDEX = Switch(
     "negative_index",
@@ -62,25 +63,14 @@ def _weighted_sum(
     return total.map(lambda array: array.reshape(tensors[0].shape))
 
 
-def _scaled_gradient(
-    upstream: Array, scale: float, arithmetic: Arithmetic, context: Context
-) -> Enclosure | Blockwise:
-    return blockwise(
-        upstream.shape, lambda index: _weighted_sum([upstream[index]], [scale], arithmetic, context)
-    )
-
-
 def _scaled_sum_result(call: Call, dialect: Dialect) -> TensorType:
     scales = call.args["scales"]
     if len(scales) != len(call.inputs):
         raise InvalidCall("argument", f"there are {len(call.inputs)} inputs, but {len(scales)} scales")
-    for name, tensor in call.inputs.items():
-        if tensor.shape != call.x.shape:
-            raise InvalidCall("shape", f"{name} has shape {list(tensor.shape)}, not {list(call.x.shape)}")
-    dtype = (call.out and call.out.dtype) or call.x.dtype
+    shape, dtype = signature_shape(call), (call.out and call.out.dtype) or call.x.dtype
     if dtype == "bool":
         raise UndefinedCall("a scaled sum is never a bool")
-    return TensorType(dtype, call.x.shape)
+    return TensorType(dtype, shape)
 
 
 def _scaled_sum_arithmetic(call: Call, context: Context) -> Arithmetic:
@@ -93,30 +83,19 @@ def _scaled_sum_arithmetic(call: Call, context: Context) -> Arithmetic:
     return context.arithmetic("float64" if wide else "float32" if integral else None)
 
 
-def _scaled_sum(call: Call, context: Context) -> Mapping[str, Enclosure | Blockwise]:
-    arithmetic, dtype = _scaled_sum_arithmetic(call, context), context.result.dtype
-
-    def compute(index: Index) -> Enclosure:
-        tensors = [tensor.values[index] for tensor in call.inputs.values()]
-        total = _weighted_sum(tensors, call.args["scales"], arithmetic, context)
-        return total if dtype in FLOATS else nearest_integers(total, dtype)
-
-    return {"values": blockwise(call.x.shape, compute)}
+def _scaled_sum(call: Call, context: Context) -> Mapping[str, Enclosure]:
+    total = _weighted_sum(context.arrays, call.args["scales"], _scaled_sum_arithmetic(call, context), context)
+    return {"values": total if context.floating else nearest_integers(total, context.result.dtype)}
 
 
-def _scaled_sum_gradient(call: Call, context: Context) -> Mapping[str, Enclosure | Blockwise]:
+def _scaled_sum_gradient(call: Call, context: Context) -> Mapping[str, Enclosure]:
     assert call.grad
-    result = context.result.dtype
-    return {
-        name: _scaled_gradient(
-            call.grad.values,
-            scale,
-            context.arithmetic(tensor.dtype if result == "float64" else result),
-            context,
-        )
-        for (name, tensor), scale in zip(call.inputs.items(), call.args["scales"], strict=True)
-        if tensor.dtype in FLOATS
-    }
+    result, gradients = context.result.dtype, {}
+    for (name, tensor), scale in zip(call.inputs.items(), call.args["scales"], strict=True):
+        if tensor.dtype in FLOATS and context.wants(name):
+            arithmetic = context.arithmetic(tensor.dtype if result == "float64" else result)
+            gradients[name] = _weighted_sum([call.grad.values], [scale], arithmetic, context)
+    return gradients
 
 
 def _check_index(index: Tensor, size: int, dialect: Dialect) -> None:
@@ -142,6 +121,7 @@ def _index_add_result(call: Call, dialect: Dialect) -> TensorType:
         raise UndefinedCall("index_add on a 0-d tensor is left to each library")
     (axis,) = checked_axes(call.args["axis"], x.ndim, dialect)
     dtype = shared_dtype(x, source, dialect)
+    # Libraries differ on an index of another rank, so `_check_index` has the say on that.
     shape = (*x.shape[:axis], index.size, *x.shape[axis + 1 :])
     if source.shape != shape:
         raise InvalidCall("shape", f"source has shape {list(source.shape)}, not {list(shape)}")
@@ -174,7 +154,7 @@ def _with_overflow_of(
     return total.but(also=also if total.also is None else also | total.also)
 
 
-def _index_add(call: Call, context: Context) -> Mapping[str, Enclosure | Blockwise]:
+def _index_add(call: Call, context: Context) -> Mapping[str, Enclosure]:
     x, source, alpha = call.x.values, call.inputs["source"].values, call.args["alpha"]
     axis, positions = _positions(call)
     by_position = positions.argsort()
@@ -193,7 +173,7 @@ def _index_add(call: Call, context: Context) -> Mapping[str, Enclosure | Blockwi
         def join(arrays: list[Array]) -> Array:
             return np.concatenate(arrays, -1)[:, order]
 
-        if context.result.dtype in FLOATS:
+        if context.floating:
             arithmetic = context.arithmetic()
             parts = [plain_terms(own, arithmetic), _scaled(added, alpha, arithmetic, context)]
             total = add_up(joined(parts, join), segments(starts), arithmetic)
@@ -209,14 +189,15 @@ def _index_add(call: Call, context: Context) -> Mapping[str, Enclosure | Blockwi
     return {"values": blockwise(x.shape, compute)}
 
 
-def _index_add_gradient(call: Call, context: Context) -> Mapping[str, Enclosure | Blockwise]:
+def _index_add_gradient(call: Call, context: Context) -> Mapping[str, Enclosure]:
     assert call.grad
     axis, positions = _positions(call)
-    gathered = call.grad.values.take(positions, axis)
-    return {
-        "x": Enclosure(call.grad.values),
-        "source": _scaled_gradient(gathered, call.args["alpha"], context.arithmetic(), context),
-    }
+    gathered, alpha = call.grad.values.take(positions, axis), call.args["alpha"]
+
+    def scaled(index: Index) -> Enclosure:
+        return _weighted_sum([gathered[index]], [alpha], context.arithmetic(), context)
+
+    return {"x": Enclosure(call.grad.values), "source": blockwise(gathered.shape, scaled)}
 
 
 _SCALES = Arg(
@@ -260,5 +241,6 @@ OPS = (
         infer=_index_add_result,
         terms=lambda call: 1 + int(np.unique_counts(_positions(call)[1]).counts.max(initial=0)),
         strict_destination=True,
+        tile=sys.maxsize,  # it cuts along the indexed axis too, which the engine cannot
     ),
 )
