@@ -9,19 +9,12 @@ from typing import Any
 from opconform.adapters.names import nearest, shown, unknown
 from opconform.case import UPSTREAM_OF_ONES, Case, Claims
 from opconform.casefile import fields
-from opconform.casefile.fields import TRUTHS, choice, remembered
+from opconform.casefile.fields import TEXT, TRUTHS, Kind, choice, one_of, remembered
 from opconform.casefile.matrix import MATRIX
 from opconform.casefile.mistakes import Wrong
-from opconform.casefile.signatures import (
-    arguments_table,
-    expect_table,
-    inputs_table,
-    read_arguments,
-    read_claims,
-    read_inputs,
-)
+from opconform.casefile.signatures import ARGUMENTS, EXPECT, INPUTS
 from opconform.casefile.syntax import Map, scalar
-from opconform.casefile.tables import NATURAL, REAL, TEXT, TRUTH, Given, Key, Kind, Table, one_of
+from opconform.casefile.tables import Given, Key, Table
 from opconform.casefile.tensors import DESTINATION, UPSTREAM, Written
 from opconform.reference import OPS, SWITCHES, Catalogue, MalformedCall
 from opconform.reference.op import Op
@@ -63,7 +56,7 @@ def read_name(value: Any) -> str:
 
 
 _POLICY = one_of("tolerance", ("derived", "exact", "torch"))
-_BOUNDS = Table(dict.fromkeys(["ulp", "rtol", "atol"], Key(REAL)))
+_BOUNDS = Table(dict.fromkeys(["ulp", "rtol", "atol"], Key(fields.REAL)))
 
 
 @remembered
@@ -116,19 +109,16 @@ CASE = Table(
         "formula": Key(TEXT.read_by(_formula, waits=True), "In place of `op`: the name of your own formula."),
         "note": Key(TEXT, default=""),
         "matrix": Key(MATRIX, "One case for each combination; use `$name`."),
-        "inputs": Key(Kind(read_inputs, inputs_table(None).schema, waits=True), "By name.", required=True),
-        "args": Key(Kind(read_arguments, arguments_table(None).schema, waits=True), "By name."),
+        "inputs": Key(INPUTS, "By name.", required=True),
+        "args": Key(ARGUMENTS, "By name."),
         "out": Key(DESTINATION, "A supplied destination, or the input that the result replaces."),
         "grad": Key(UPSTREAM, "true for an upstream of ones, or the upstream."),
-        "repeat": Key(TRUTH, "Call on other values in the same memory first.", False),
-        "spread": Key(NATURAL, "The library gets so many rows, with the case's own among zeros.", 0),
+        "repeat": Key(fields.TRUTH, "Call on other values in the same memory first.", False),
+        "spread": Key(fields.NATURAL, "The library gets so many rows, with the case's own among zeros.", 0),
         "tolerance": Key(Kind(_tolerance, {"anyOf": [_POLICY.schema, _BOUNDS.schema]})),
         "dialect": Key(Kind(read_dialect, _dialect_table(*SWITCHES).schema), "Switch values assumed.", {}),
-        "seed": Key(NATURAL, "Seeds the named fills in place of the case's id."),
-        "expect": Key(
-            Kind(read_claims, expect_table(None).schema, waits=True),
-            "Checked against the reference before any backend runs.",
-        ),
+        "seed": Key(fields.NATURAL, "Seeds the named fills in place of the case's id."),
+        "expect": Key(EXPECT, "Checked against the reference before any backend runs."),
     }
 )
 

@@ -1,7 +1,8 @@
-"""Readers of single values and of mappings, with the spellings that people use. Each raises `Wrong`."""
+"""The kinds of value in a file, with the spellings that people use. Their readers raise `Wrong`."""
 
+import re
 from collections.abc import Callable, Collection, Mapping
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from opconform.adapters.names import shown, unknown
 from opconform.case import Number
@@ -10,6 +11,7 @@ from opconform.casefile.syntax import Map, Seq, scalar
 from opconform.reference.model.dtypes import DTYPES, FLOATS, INTS, REALS
 
 _Value = TypeVar("_Value")
+Schema = dict[str, Any]
 
 DTYPE_GROUPS = {"floats": FLOATS, "ints": INTS, "reals": REALS}
 # A bare `float` or `int` is left out: NumPy and PyTorch mean different widths by them.
@@ -28,7 +30,7 @@ _DTYPE_ALIASES = {
 ARG_ALIASES = {"dim": "axis", "dims": "axis", "axes": "axis", "keepdim": "keepdims"}
 TRUTHS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
-DTYPE_SPELLINGS = {
+_DTYPE_SPELLINGS = {
     prefix + spelling: dtype
     for spelling, dtype in _DTYPE_ALIASES.items()
     for prefix in ("", "torch.", "np.", "numpy.", "jnp.", "paddle.", "tl.", "ml_dtypes.")
@@ -174,7 +176,7 @@ def choice(value: Any, what: str, valid: Collection[str]) -> Any:
 
 
 def spelt_dtype(value: Any) -> str | None:
-    return DTYPE_SPELLINGS.get(value.lower()) if isinstance(value, str) else None
+    return _DTYPE_SPELLINGS.get(value.lower()) if isinstance(value, str) else None
 
 
 def dtype(value: Any) -> str:
@@ -196,3 +198,61 @@ def renamed(node: Any, aliases: Mapping[str, str]) -> Any:
             raise Wrong(f"{name!r} is given twice, under two of its spellings", node.lines[key])
         proper[name], proper.lines[name] = value, node.lines[key]
     return proper
+
+
+class Kind(NamedTuple):
+    """A kind of value. `read` raises Wrong."""
+
+    read: Callable[..., Any]
+    schema: Schema
+    waits: bool = False  # `read` needs more than the value, and so is called by `Given.take`
+
+    def read_by(self, read: Callable[..., Any], *, waits: bool = False) -> "Kind":
+        return Kind(read, self.schema, waits)
+
+
+DEFINITIONS: dict[str, Schema] = {}
+
+
+def defined(name: str, *spellings: Schema) -> Schema:
+    """A reference to a schema that is used in many places."""
+    DEFINITIONS[name] = {"anyOf": list(spellings)}
+    return {"$ref": f"#/definitions/{name}"}
+
+
+def either(*spellings: Schema) -> Schema:
+    """One of `spellings`, or what may stand for any value: a matrix variable, or null."""
+    return {"anyOf": [*spellings, _ANYWHERE]}
+
+
+def one_of(what: str, names: Collection[str]) -> Kind:
+    return Kind(lambda value: choice(value, what, names), {"enum": list(names)})
+
+
+def described(names: Mapping[str, str]) -> Schema:
+    return {"anyOf": [{"const": name, "description": about} for name, about in names.items()]}
+
+
+def list_of(item: Kind) -> Kind:
+    """One item alone stands for a list of it."""
+    schema = {"anyOf": [{"type": "array", "items": either(item.schema)}, item.schema]}
+    return Kind(lambda value, *more: each(value, item.read, *more), schema, item.waits)
+
+
+def _text_like(*patterns: str) -> Schema:
+    return {"type": "string", "pattern": f"^({'|'.join(patterns)})$"}
+
+
+_ANYWHERE = defined("variable", _text_like(r".*\$[{A-Za-z_].*", "None"), {"type": "null"})
+# YAML's own rules, by which an editor goes, may see text where `syntax.scalar` sees a number.
+_NUMBER_AS_TEXT = _text_like(
+    r"[-+]?(\.?[0-9][0-9_.]*([eE][-+]?[0-9]+)?|\.?([nN]a[nN]|NAN|[iI]nf(inity)?|INF)|0[xX][-+.0-9a-fA-FpP]+)"
+)
+ANYTHING = Kind(lambda value: value, {})
+TEXT = Kind(text, {"type": ["string", "number", "boolean"]})
+TRUTH = Kind(truth, defined("truth", {"type": "boolean"}, _text_like(*TRUTHS)))
+REAL = Kind(real, defined("number", {"type": "number"}, _NUMBER_AS_TEXT))
+WHOLE = Kind(whole, defined("whole", {"type": "integer"}, _NUMBER_AS_TEXT))
+WHOLES = list_of(WHOLE)
+NATURAL = WHOLE.read_by(natural)
+DTYPE = Kind(dtype, defined("dtype", {"enum": list(DTYPES)}, _text_like(*map(re.escape, _DTYPE_SPELLINGS))))

@@ -9,10 +9,17 @@ from typing import Any
 
 from opconform.adapters.names import shown, unknown
 from opconform.case import seed_for
-from opconform.casefile.fields import ARG_ALIASES, DTYPE_GROUPS, TRUTHS, Fields, spelt_dtype
+from opconform.casefile.fields import (
+    ARG_ALIASES,
+    DTYPE_GROUPS,
+    TRUTHS,
+    Fields,
+    Kind,
+    spelt_dtype,
+)
 from opconform.casefile.mistakes import Wrong
 from opconform.casefile.syntax import Map, Seq, scalar
-from opconform.casefile.tables import Kind, Table
+from opconform.casefile.tables import Table
 
 Choice = tuple[int, ...]  # for each variable, the position of its value
 Fill = Callable[[Choice], Any]

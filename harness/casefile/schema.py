@@ -4,8 +4,8 @@ It cannot see across keys, and does not know users' formulas: `opconform validat
 """
 
 from opconform.casefile.cases import CASE
+from opconform.casefile.fields import DEFINITIONS, Schema, described, either
 from opconform.casefile.signatures import arguments_table, expect_table, inputs_table
-from opconform.casefile.tables import DEFINITIONS, Schema, described, either
 from opconform.reference import OPS
 from opconform.reference.model.signature import Signature
 

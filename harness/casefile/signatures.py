@@ -10,27 +10,13 @@ from typing import Any, get_args
 
 from opconform.case import Claims
 from opconform.casefile import fields, limits
-from opconform.casefile.fields import ARG_ALIASES, remembered
+from opconform.casefile.fields import ARG_ALIASES, WHOLE, WHOLES, Kind, list_of, one_of, remembered
 from opconform.casefile.matrix import label
 from opconform.casefile.mistakes import Wrong
 from opconform.casefile.syntax import Map, Seq, plain
-from opconform.casefile.tables import (
-    ANYTHING,
-    DTYPE,
-    REAL,
-    TRUTH,
-    VALUES,
-    WHOLE,
-    WHOLES,
-    Given,
-    Key,
-    Kind,
-    Table,
-    list_of,
-    one_of,
-)
+from opconform.casefile.tables import Given, Key, Table
 from opconform.casefile.tensors import SHAPE, TENSOR, Written
-from opconform.casefile.values import Nested, nested
+from opconform.casefile.values import VALUES, Nested, nested
 from opconform.reference import OPS
 from opconform.reference.model.call import ErrorKind, list_name
 from opconform.reference.model.signature import REQUIRED, Arg, Signature, T
@@ -62,7 +48,7 @@ def inputs_table(signature: Signature | None) -> Table:
 
 
 @remembered
-def read_inputs(node: Any, op: Op | None, folder: Path) -> dict[str, Written]:
+def _inputs(node: Any, op: Op | None, folder: Path) -> dict[str, Written]:
     given = Given(inputs_table(op and op.signature), node, op.name if op else "inputs")
     for name, key in given.keys.items():
         what = f"a tensor of {name}" if key.kind is _TENSORS and op else name
@@ -88,16 +74,16 @@ def _literal(value: Any) -> Any:
 
 
 _WHOLE_OR_LIST = WHOLES.read_by(lambda value: (WHOLES if isinstance(value, Seq) else WHOLE).read(value))
-_ARGUMENTS = {
+_BY_KIND = {
     "axes": _WHOLE_OR_LIST,
     "axis": WHOLE.read_by(_axis),
-    "bool": TRUTH,
-    "choice": ANYTHING.read_by(_literal),
-    "dtype": DTYPE,
+    "bool": fields.TRUTH,
+    "choice": fields.ANYTHING.read_by(_literal),
+    "dtype": fields.DTYPE,
     "integer": WHOLE,
     "integers": _WHOLE_OR_LIST,
-    "number": REAL,
-    "numbers": list_of(REAL),
+    "number": fields.REAL,
+    "numbers": list_of(fields.REAL),
 }
 
 
@@ -111,15 +97,15 @@ def _declared(arg: Arg, value: Any) -> list[Any]:
 def _argument(arg: Arg, value: Any) -> Any:
     if arg.kind == "choice" and (declared := _declared(arg, value)):
         return declared[0]
-    return None if value == "none" and arg.default is None else _ARGUMENTS[arg.kind].read(value)
+    return None if value == "none" and arg.default is None else _BY_KIND[arg.kind].read(value)
 
 
 @lru_cache
 def arguments_table(signature: Signature | None) -> Table:
     if signature is None:
-        return Table({}, "argument", others=ANYTHING)
+        return Table({}, "argument", others=fields.ANYTHING)
     keys = {
-        arg.name: Key(_ARGUMENTS[arg.kind].read_by(partial(_argument, arg)), arg.meaning, arg.default)
+        arg.name: Key(_BY_KIND[arg.kind].read_by(partial(_argument, arg)), arg.meaning, arg.default)
         for arg in signature.args
     }
     aliases = {alias: name for alias, name in ARG_ALIASES.items() if name in keys and alias not in keys}
@@ -127,7 +113,7 @@ def arguments_table(signature: Signature | None) -> Table:
 
 
 @remembered
-def read_arguments(node: Any, op: Op | None) -> dict[str, Any]:
+def _arguments(node: Any, op: Op | None) -> dict[str, Any]:
     """Those that are given."""
     given = Given(arguments_table(op and op.signature), node, op.name if op else "args")
     found = {name: value for name, value in given.values.items() if given.has(name)}
@@ -164,9 +150,9 @@ _ERROR = one_of("kind of error", get_args(ErrorKind))
 @lru_cache
 def expect_table(signature: Signature | None) -> Table:
     keys = {
-        "dtype": Key(DTYPE, "Of the first output."),
+        "dtype": Key(fields.DTYPE, "Of the first output."),
         "shape": Key(SHAPE, "Of the first output."),
-        "grad": Key(_gradients(signature) if signature else ANYTHING, "By the input's name."),
+        "grad": Key(_gradients(signature) if signature else fields.ANYTHING, "By the input's name."),
         "error": Key(_ERROR, "The call must be refused, for this kind of reason."),
     }
     if signature is None:
@@ -179,7 +165,7 @@ def expect_table(signature: Signature | None) -> Table:
 
 
 @remembered
-def read_claims(node: Any, op: Op | None, file: str) -> Claims:
+def _claims(node: Any, op: Op | None, file: str) -> Claims:
     given = Given(expect_table(op and op.signature), node, f"expect, for {op.name}" if op else "expect")
     values, lines = given.values, dict(given.node.lines)
     if values["error"] and (others := [key for key in given.node if key != "error" and given.has(key)]):
@@ -189,3 +175,8 @@ def read_claims(node: Any, op: Op | None, file: str) -> Claims:
     for name, (claim, line) in values["grad"].items() if op and values["grad"] else ():
         outputs[f"grad.{name}"], lines[f"grad.{name}"] = claim, line or lines["grad"]
     return Claims(values["error"], values["dtype"], values["shape"], outputs, file, lines)
+
+
+INPUTS = Kind(_inputs, inputs_table(None).schema, waits=True)
+ARGUMENTS = Kind(_arguments, arguments_table(None).schema, waits=True)
+EXPECT = Kind(_claims, expect_table(None).schema, waits=True)

@@ -3,52 +3,15 @@
 Reading, the JSON Schema and writing all follow from the tables. So a new key is one new row.
 """
 
-import re
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from opconform.casefile import fields
-from opconform.casefile.fields import Fields
+from opconform.casefile.fields import Fields, Kind, Schema, either, renamed
 from opconform.casefile.mistakes import Wrong
 from opconform.casefile.syntax import Map, plain
-from opconform.casefile.values import nested
-from opconform.reference.model.dtypes import DTYPES
 from opconform.reference.model.signature import REQUIRED
-
-Schema = dict[str, Any]
-
-DEFINITIONS: dict[str, Schema] = {}
-
-
-def defined(name: str, *spellings: Schema) -> Schema:
-    """A reference to a schema that is used in many places."""
-    DEFINITIONS[name] = {"anyOf": list(spellings)}
-    return {"$ref": f"#/definitions/{name}"}
-
-
-def _pattern(pattern: str) -> Schema:
-    return {"type": "string", "pattern": pattern}
-
-
-_ANYWHERE = defined("variable", _pattern(r"\$[{A-Za-z_]|^None$"), {"type": "null"})
-
-
-def either(*spellings: Schema) -> Schema:
-    """One of `spellings`, or what may stand for any value: a matrix variable, or null."""
-    return {"anyOf": [*spellings, _ANYWHERE]}
-
-
-class Kind(NamedTuple):
-    """A kind of value. `read` raises Wrong."""
-
-    read: Callable[..., Any]
-    schema: Schema
-    waits: bool = False  # `read` needs more than the value, and so is called by `Given.take`
-
-    def read_by(self, read: Callable[..., Any], *, waits: bool = False) -> "Kind":
-        return Kind(read, self.schema, waits)
 
 
 class Key(NamedTuple):
@@ -111,7 +74,7 @@ class Given(Fields):
         if table.others and isinstance(node, Map):
             table = Table({**dict.fromkeys(node, Key(table.others)), **table.keys})
         if table.aliases:
-            node = fields.renamed(node, table.aliases)
+            node = renamed(node, table.aliases)
         super().__init__(node, what, table.keys, table.noun)
         self.require(*table.required)
         self.keys, self.values = table.keys, table.defaults.copy()
@@ -128,38 +91,3 @@ class Given(Fields):
             except Wrong as wrong:
                 self.blame(name, wrong)
         return self.values[name]
-
-
-def one_of(what: str, names: Collection[str]) -> Kind:
-    return Kind(lambda value: fields.choice(value, what, names), {"enum": list(names)})
-
-
-def described(names: Mapping[str, str]) -> Schema:
-    return {"anyOf": [{"const": name, "description": about} for name, about in names.items()]}
-
-
-def list_of(item: Kind) -> Kind:
-    """One item alone stands for a list of it."""
-    schema = {"anyOf": [{"type": "array", "items": either(item.schema)}, item.schema]}
-    return Kind(lambda value, *more: fields.each(value, item.read, *more), schema, item.waits)
-
-
-def _words(words: Iterable[str]) -> Schema:
-    return _pattern(f"^({'|'.join(map(re.escape, words))})$")
-
-
-# YAML's own rules, by which an editor goes, may see text where `syntax.scalar` sees a number.
-_NUMBER_AS_TEXT = _pattern(
-    r"^[-+]?(\.?[0-9][0-9_.]*([eE][-+]?[0-9]+)?"
-    r"|\.?([nN]a[nN]|NAN|[iI]nf(inity)?|INF)|0[xX][-+.0-9a-fA-FpP]+)$"
-)
-ANYTHING = Kind(lambda value: value, {})
-TEXT = Kind(fields.text, {"type": ["string", "number", "boolean"]})
-TRUTH = Kind(fields.truth, defined("truth", {"type": "boolean"}, _words(fields.TRUTHS)))
-REAL = Kind(fields.real, defined("number", {"type": "number"}, _NUMBER_AS_TEXT))
-WHOLE = Kind(fields.whole, defined("whole", {"type": "integer"}, _NUMBER_AS_TEXT))
-WHOLES = list_of(WHOLE)
-NATURAL = WHOLE.read_by(fields.natural)
-DTYPE = Kind(fields.dtype, defined("dtype", {"enum": list(DTYPES)}, _words(fields.DTYPE_SPELLINGS)))
-_ROWS = {"type": "array", "items": {"$ref": "#/definitions/values"}}
-VALUES = Kind(nested, defined("values", {"type": ["number", "boolean"]}, _ROWS, _NUMBER_AS_TEXT, _ANYWHERE))

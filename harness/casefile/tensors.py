@@ -9,27 +9,11 @@ from typing import Any
 from opconform.adapters.names import shown, unknown
 from opconform.case import Number, TensorSpec, seed_for
 from opconform.casefile import fields, limits
-from opconform.casefile.fields import remembered
+from opconform.casefile.fields import DTYPE, TEXT, WHOLES, Kind, list_of, one_of, remembered
 from opconform.casefile.mistakes import Wrong
 from opconform.casefile.syntax import Map, Seq, scalar
-from opconform.casefile.tables import (
-    DTYPE,
-    NATURAL,
-    REAL,
-    TEXT,
-    TRUTH,
-    VALUES,
-    WHOLES,
-    Given,
-    Key,
-    Kind,
-    Table,
-    defined,
-    described,
-    list_of,
-    one_of,
-)
-from opconform.casefile.values import checked_file, fitting, mapped_file, typed
+from opconform.casefile.tables import Given, Key, Table
+from opconform.casefile.values import VALUES, checked_file, fitting, mapped_file, typed
 from opconform.generation.fills import FILLS
 from opconform.reference.model.call import Destination, Shape
 from opconform.reference.model.dtypes import FLOATS, INTS, NUMPY, Array
@@ -117,9 +101,9 @@ def _indices(node: Any, dtype: str, shape: Shape, count: int) -> Array:
 
 
 SHAPE = WHOLES.read_by(_shape)
-_FINITE = REAL.read_by(_finite)
-_FILLS = described({name: (fill.__doc__ or "").partition("\n")[0] for name, fill in FILLS.items()})
-_FILL = Kind(_fill, {"anyOf": [_FILLS, REAL.schema, {"type": "boolean"}]}, waits=True)
+_FINITE = fields.REAL.read_by(_finite)
+_FILLS = fields.described({name: (fill.__doc__ or "").partition("\n")[0] for name, fill in FILLS.items()})
+_FILL = Kind(_fill, {"anyOf": [_FILLS, fields.REAL.schema, {"type": "boolean"}]}, waits=True)
 _INDEX_DTYPE = DTYPE.read_by(lambda value: fields.choice(fields.dtype(value), "index dtype", INTS))
 _STRIDES = Key(SHAPE, "How many elements apart the neighbours along each axis lie in memory.")
 _ELEMENT = Table(
@@ -134,11 +118,11 @@ TENSOR_TABLE = Table(
         "strides": _STRIDES,
         "indices": Key(VALUES.read_by(_indices, waits=True), "Of a sparse tensor: [sparse_dim][nnz]."),
         "index_dtype": Key(_INDEX_DTYPE, default="int64"),
-        "coalesced": Key(TRUTH, "Pass the sparse tensor through the library's coalesce first.", False),
+        "coalesced": Key(fields.TRUTH, "Pass the sparse tensor through the library's coalesce first.", False),
         "values": Key(VALUES.read_by(typed, waits=True), "Nested lists, a scalar, or flat with `shape`."),
         "file": Key(TEXT.read_by(mapped_file, waits=True), "A .npy file, relative to the case file."),
         "fill": Key(_FILL, "A number or a seeded recipe."),
-        "seed": Key(NATURAL, "Of a named fill; by default it follows from the case's id."),
+        "seed": Key(fields.NATURAL, "Of a named fill; by default it follows from the case's id."),
         "along": Key(WHOLES.read_by(_along, waits=True), "The axes that a named fill treats as one row."),
         "scale": Key(_FINITE, "Multiplies a named fill.", 1),
         "offset": Key(_FINITE, "Is added to a named fill, after `scale`.", 0),
@@ -275,6 +259,6 @@ def _destination(node: Any) -> Destination | None:
     return Destination(**out.values)
 
 
-TENSOR = Kind(_tensor, defined("tensor", TENSOR_TABLE.schema), waits=True)
-UPSTREAM = Kind(_upstream, {"anyOf": [TRUTH.schema, TENSOR.schema]}, waits=True)
+TENSOR = Kind(_tensor, fields.defined("tensor", TENSOR_TABLE.schema), waits=True)
+UPSTREAM = Kind(_upstream, {"anyOf": [fields.TRUTH.schema, TENSOR.schema]}, waits=True)
 DESTINATION = Kind(_destination, {"anyOf": [DESTINATION_TABLE.schema, {"type": ["boolean", "string"]}]})

@@ -11,7 +11,7 @@ import numpy as np
 from opconform.adapters.names import shown
 from opconform.case import Number
 from opconform.casefile import limits
-from opconform.casefile.fields import number, text
+from opconform.casefile.fields import REAL, Kind, defined, either, number, text
 from opconform.casefile.mistakes import Wrong
 from opconform.casefile.syntax import Seq
 from opconform.reference.model.call import Shape
@@ -55,6 +55,10 @@ def nested(node: Any) -> Nested:
     if not _NUMBERS.issuperset(map(type, level)):
         level = _numbers(node, level)
     return Nested(level, tuple(shape))
+
+
+_ROWS = {"type": "array", "items": either({"$ref": "#/definitions/values"})}
+VALUES = Kind(nested, defined("values", REAL.schema, {"type": "boolean"}, _ROWS))
 
 
 def _numbers(node: Any, items: list[Any]) -> list[Number]:

@@ -43,7 +43,7 @@ def case_document(case: Case, error: InvalidCall | None = None) -> dict[str, Any
         "grad": ones or upstream,
         "tolerance": case.tolerance and case.tolerance.written(),
         "dialect": dict(case.dialect),
-        "expect": claims and _expect(claims),
+        "expect": claims and _expect(claims, case.inputs),
     }
     document: dict[str, Any] = plain(CASE.write(keys))
     return document
@@ -91,21 +91,11 @@ def _nest(flat: list[Any], shape: Shape) -> Any:
     return np.array(flat, object).reshape(shape).tolist()
 
 
-def _expect(claims: Claims) -> dict[str, Any]:
-    expect = expect_table(None).write(vars(claims))
-    for name, claim in claims.outputs.items():
-        values = _nest(claim.numbers, claim.shape)
-        if not name.startswith("grad."):
-            expect[name] = values
-            continue
-        gradients = expect.setdefault("grad", {})
-        name, _, index = name.removeprefix("grad.").partition("[")
-        if index:
-            listed = gradients.setdefault(name, [])
-            listed += [*[None] * (int(index[:-1]) - len(listed)), values]
-        else:
-            gradients[name] = values
-    return expect
+def _expect(claims: Claims, tensors: Iterable[str]) -> dict[str, Any]:
+    outputs = {name: _nest(claim.numbers, claim.shape) for name, claim in claims.outputs.items()}
+    gradients = gather_lists({name: outputs.pop(f"grad.{name}", None) for name in tensors})
+    expect = expect_table(None).write(vars(claims)) | outputs
+    return expect | {"grad": gradients} if len(outputs) < len(claims.outputs) else expect
 
 
 class _Dumper(yaml.SafeDumper):
