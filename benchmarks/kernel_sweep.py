@@ -105,7 +105,7 @@ def features(launch: Launch) -> set:
     given, kernel = launch.arguments, launch.kernel.__name__
     dtype = next(iter(tensors_of(given).values())).dtype
     return {
-        (kernel, given.get("SERIAL")),
+        (kernel, given.get("steps", 1) > 1, given.get("chunks", 1) > 1),
         (kernel == "matmul_kernel", dtype),  # its instructions differ with the dtype
         (given["ROWS"], given["COLUMNS"]),
         (kernel, str(given["INDEX"])),

@@ -126,7 +126,7 @@ class Workload:
 
     def small_machine(self) -> Machine:
         """A GPU that the small shape keeps busy if the full shape does."""
-        return replace(GPU, busy=1) if self.launches()[-1].arguments.get("SERIAL") else GPU
+        return replace(GPU, busy=1) if self.launches()[-1].arguments.get("steps", 1) > 1 else GPU
 
 
 def _tensor(spec: TensorSpec, device: str):

@@ -102,8 +102,8 @@ def _merge_weighted_upstream(state: tl.tuple, mask: tl.tensor, parameter: tl.ten
     return peak, total, row_sum(state[2] * share, mask)
 
 
-_WEIGHTED_UPSTREAM = Fold((ACCUMULATOR,) * 3, _lift_upstream, _merge_weighted_upstream)
-_PLAIN_UPSTREAM = Fold((ACCUMULATOR,) * 3, _lift_upstream, _merge_plain_upstream)
+_WEIGHTED_UPSTREAM = Fold((ACCUMULATOR,) * 3, _lift_upstream, _merge_weighted_upstream, reads=2)
+_PLAIN_UPSTREAM = Fold((ACCUMULATOR,) * 3, _lift_upstream, _merge_plain_upstream, reads=2)
 
 
 @triton.jit
@@ -126,7 +126,7 @@ def _lift_reciprocal(values: tl.tuple, parameter: tl.tensor) -> tl.tuple:
     return -peak, divide(upstream, total)
 
 
-_RECIPROCALS = Fold((ACCUMULATOR, ACCUMULATOR), _lift_reciprocal, _merge, _combine, _scan)
+_RECIPROCALS = Fold((ACCUMULATOR, ACCUMULATOR), _lift_reciprocal, _merge, _combine, _scan, reads=4)
 
 
 @triton.jit
@@ -175,7 +175,7 @@ def _shares(
     def fill(result: torch.Tensor) -> None:
         transform([x], axes, result, apply, _EXPONENTIALS)
 
-    return produce(fill, [x], x.dtype, out, transform_backward(x, axes, x.shape, *backward))
+    return produce(fill, [x], x.dtype, out, transform_backward(x, axes, lambda upstream: upstream, *backward))
 
 
 def softmax(x: torch.Tensor, axis: int | None = -1, *, out: torch.Tensor | None = None) -> torch.Tensor:

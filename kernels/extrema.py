@@ -98,8 +98,8 @@ def _lift_last(values: tl.tuple, parameter: tl.tensor) -> tl.tuple:
     return orient(values[0], parameter), values[1]
 
 
-_FIRST_WINNER = Fold((ACCUMULATOR, torch.int64), _lift_first, _merge_winners)
-_LAST_WINNER = Fold((ACCUMULATOR, torch.int64), _lift_last, _merge_winners, _winner, _winners)
+_FIRST_WINNER = Fold((ACCUMULATOR, torch.int64), _lift_first, _merge_winners, reads=2)
+_LAST_WINNER = Fold((ACCUMULATOR, torch.int64), _lift_last, _merge_winners, _winner, _winners, reads=2)
 
 
 @triton.jit
@@ -134,7 +134,7 @@ def _merge_runs(state: tl.tuple, mask: tl.tensor, parameter: tl.tensor) -> tl.tu
     return row_sum(state[0], mask & (state[1] == rank)), rank
 
 
-_RUNS = Fold((ACCUMULATOR, torch.int64), _lift_run, _merge_runs, _join_runs, _run_totals)
+_RUNS = Fold((ACCUMULATOR, torch.int64), _lift_run, _merge_runs, _join_runs, _run_totals, reads=2)
 
 
 @triton.jit

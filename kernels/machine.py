@@ -9,7 +9,7 @@ from typing import Any
 import torch
 import triton
 
-from opconform.simulator.compiling import SPECIALISE_ONES
+from opconform.simulator import unspecialised
 from opconform.simulator.driver import simulated_driver
 
 if triton.knobs.runtime.interpret:
@@ -27,13 +27,16 @@ class Machine:
     busy: int  # so many elements in flight keep the whole machine busy
     walk: int  # a scan of so few tiles a row is quicker in one launch, however idle the machine
     matrix: tuple[int, int, int]  # the rows, columns and depth of a step of matmul
-    widths: tuple[int, ...] = ()  # if given, a tile has the first of these that is long enough, and one row
+    # If `narrow` is given there are only two tiles, each of one row. They have `length` columns, or `narrow`
+    # where the rows fit in that and would else take more than `waste` lanes.
+    narrow: int = 0
+    waste: int = 0
 
 
 GPU = Machine(4096, 4096, 32, 16384, busy=4 * 132 * 4096, walk=8, matrix=(128, 128, 32))
 # The simulator runs programs side by side, so many small ones cost no more than a few large ones. What costs
 # is each new tile, for which Triton's front end runs again.
-SIMULATOR = Machine(4096, 4096, 1, 4096, busy=2**14, walk=1, matrix=(32, 32, 512), widths=(16, 256, 4096))
+SIMULATOR = Machine(512, 512, 1, 512, busy=2**14, walk=1, matrix=(32, 32, 512), narrow=32, waste=2**19)
 
 
 @dataclass(frozen=True)
@@ -52,22 +55,16 @@ class Launch:
             return
         if (launches := _recorded.get()) is not None:
             launches.append(self)
-        if device.type != "meta":
-            on_cpu = device.type == "cpu"
-            with _simulated() if on_cpu else torch.cuda.device(device):
-                options = self.options(nvidia=on_cpu or not torch.version.hip)
-                self.kernel[(self.programs,)](**self.arguments, **options)
-
-
-@contextmanager
-def _simulated() -> Iterator[None]:
-    """With tiles that were asked for, a kernel is specialised just as on a GPU."""
-    token = SPECIALISE_ONES.set(_chosen.get() is not None)
-    try:
-        with simulated_driver():
-            yield
-    finally:
-        SPECIALISE_ONES.reset(token)
+        if device.type == "meta":
+            return
+        on_cpu = device.type == "cpu"
+        options = self.options(nvidia=on_cpu or not torch.version.hip)
+        if on_cpu and _chosen.get() is None:
+            unspecialised.launch(self.kernel, self.programs, self.arguments, options)
+            return
+        # With tiles that were asked for, the simulator specialises a kernel just as a GPU does.
+        with simulated_driver() if on_cpu else torch.cuda.device(device):
+            self.kernel[(self.programs,)](**self.arguments, **options)
 
 
 _chosen: ContextVar[Machine | None] = ContextVar("machine", default=None)

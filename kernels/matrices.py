@@ -9,7 +9,7 @@ from opconform.kernels.arguments import check_tensors
 from opconform.kernels.machine import Launch, machine_for
 from opconform.kernels.numerics import HALVES, TRITON_DTYPES, accumulator, convert
 from opconform.kernels.results import Backward, produce
-from opconform.kernels.space import Shape, index_dtype, merge_axes, reach, strides_of
+from opconform.kernels.space import PerColumn, Shape, index_dtype, merge_axes, reach, strides_of
 from opconform.kernels.sums import DOT, SUM
 from opconform.kernels.templates import reduce
 from opconform.kernels.tiles import offsets
@@ -68,7 +68,8 @@ def _multiply(x: torch.Tensor, y: torch.Tensor, result: torch.Tensor) -> None:
         # With a vector, the work is one pass over the matrix: a reduction, which can split long rows.
         pair = [x, y.mT] if columns == 1 else [y.mT, x]
         full = pair[0].expand(*batch, rows * columns, depth)
-        reduce([full, pair[1]], (len(batch) + 1,), [result if columns == 1 else result.mT], DOT)
+        vector = PerColumn(pair[1]) if pair[1].numel() == depth else pair[1]
+        reduce([full, vector], (len(batch) + 1,), [result if columns == 1 else result.mT], DOT)
         return
     machine = machine_for(device)
     tensors = (x, y, result)

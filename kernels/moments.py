@@ -7,7 +7,7 @@ import triton
 import triton.language as tl
 
 from opconform.kernels.arguments import Axes, check_float, real
-from opconform.kernels.numerics import constant, divide, root, row_sum
+from opconform.kernels.numerics import constant, divide, is_rescaled, rescaling, root, row_sum, unit_of
 from opconform.kernels.results import Reduction
 from opconform.kernels.templates import ACCUMULATOR, Fold
 
@@ -15,20 +15,29 @@ from opconform.kernels.templates import ACCUMULATOR, Fold
 @triton.jit
 def _lift(values: tl.tuple, parameter: tl.tensor) -> tl.tuple:
     x = values[0]
-    return x, constant(0, x), constant(1, x)
+    return constant(0, x), constant(1, x), x, constant(1, x)
 
 
 @triton.jit
 def _merge(state: tl.tuple, mask: tl.tensor, parameter: tl.tensor) -> tl.tuple:
-    means, squares, sizes = state
+    squares, units, means, sizes = state
     size = row_sum(sizes, mask)
     mean = divide(row_sum(sizes * means, mask), size)
     deviation = means - mean
-    return mean, row_sum(squares + sizes * deviation * deviation, mask), size
+    total = row_sum(squares * units * units + sizes * deviation * deviation, mask)
+    scale = rescaling(total)
+    if is_rescaled(scale):
+        # The sum for the mean may overflow too. But the means need not be small where the deviations are.
+        down, up = tl.minimum(scale, 1), tl.maximum(scale, 1)
+        mean = divide(row_sum(sizes * (means * down), mask), size)
+        deviation = (means * down - mean) * up
+        total = row_sum(squares * (units * scale) * (units * scale) + sizes * deviation * deviation, mask)
+        mean = divide(mean, down)
+    return total, unit_of(total, scale), mean, size
 
 
-# The mean, the sum of squared deviations from it, and the number of elements.
-MOMENTS = Fold((ACCUMULATOR,) * 3, _lift, _merge)
+# The sum of squared deviations from the mean, its unit, the mean, and the number of elements.
+MOMENTS = Fold((ACCUMULATOR,) * 4, _lift, _merge)
 
 
 @triton.jit
@@ -37,27 +46,35 @@ def _freedom(count: tl.tensor, correction: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def _variance(state: tl.tuple, count: tl.tensor, parameter: tl.tensor) -> tl.tensor:
+    """In the state's unit."""
+    return divide(tl.where(count > 0, state[0], float("nan")), _freedom(count, parameter))
+
+
+@triton.jit
 def _finish_var(state: tl.tuple, count: tl.tensor, parameter: tl.tensor) -> tl.tuple:
-    return (divide(tl.where(count > 0, state[1], float("nan")), _freedom(count, parameter)),)
+    return (_variance(state, count, parameter) * state[1] * state[1],)
 
 
 @triton.jit
 def _finish_std(state: tl.tuple, count: tl.tensor, parameter: tl.tensor) -> tl.tuple:
-    return (root(_finish_var(state, count, parameter)[0]),)
+    return (root(_variance(state, count, parameter)) * state[1],)
 
 
 @triton.jit
 def _var_gradient(values: tl.tuple, state: tl.tuple, count: tl.tensor, parameter: tl.tensor) -> tl.tuple:
     x, upstream = values
-    return ((x - state[0]) * divide(constant(2, x), _freedom(count, parameter)) * upstream,)
+    return ((x - state[2]) * divide(constant(2, x), _freedom(count, parameter)) * upstream,)
 
 
 @triton.jit
 def _std_gradient(values: tl.tuple, state: tl.tuple, count: tl.tensor, parameter: tl.tensor) -> tl.tuple:
     x, upstream = values
-    spread = root(state[1]) * root(_freedom(count, parameter).to(x.dtype))
+    squares, unit, mean, _ = state
+    spread = root(squares) * root(_freedom(count, parameter).to(x.dtype))
     scale = tl.where(_finish_std(state, count, parameter)[0] == 0, 0, divide(constant(1, x), spread))
-    return ((x - state[0]) * scale * upstream,)
+    in_units = divide(constant(1, x), unit)
+    return ((x * in_units - mean * in_units) * scale * upstream,)
 
 
 def _spread(

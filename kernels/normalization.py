@@ -1,7 +1,6 @@
 """layer_norm and rms_norm, over the last axis. `parameter` is eps."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 import triton
@@ -10,65 +9,71 @@ import triton.language as tl
 from opconform.kernels.arguments import check_float, check_tensors, real
 from opconform.kernels.moments import MOMENTS
 from opconform.kernels.norms import SQUARES
-from opconform.kernels.numerics import accumulator, constant, divide, root
+from opconform.kernels.numerics import accumulator, constant, divide, rescaling, root
 from opconform.kernels.results import Backward, produce
+from opconform.kernels.space import Input, PerColumn, PerRow
 from opconform.kernels.sums import SUM, add_up
 from opconform.kernels.templates import ACCUMULATOR, Fold, reduce, transform
 
 
 @triton.jit
-def _centre_and_scale(state: tl.tuple, count: tl.tensor, parameter: tl.tensor) -> tl.tuple:
-    """From the state of either MOMENTS or SQUARES."""
-    if len(state) == 1:
-        centre, squares = constant(0, state[0]), state[0]
-    else:
-        centre, squares = state[0], state[1]
-    return centre, divide(constant(1, squares), root(divide(squares, count) + parameter.to(squares.dtype)))
+def _statistics(state: tl.tuple, count: tl.tensor, parameter: tl.tensor) -> tl.tuple:
+    """What `_standardized` takes of a row, from the state of either MOMENTS or SQUARES."""
+    squares, unit = state[0], state[1]
+    one, eps = constant(1, unit), parameter.to(unit.dtype)
+    # In the unit of tiny squares, an eps that is not tiny too would overflow.
+    factor = tl.where((unit < 1) & (rescaling(eps) <= 1), 1, divide(one, unit))
+    variance = divide(squares, count) * (unit * factor) * (unit * factor)
+    scale = divide(one, root(variance + (parameter * factor * factor).to(unit.dtype)))
+    return factor, constant(0, unit) if len(state) == 2 else state[2] * factor, scale
+
+
+@triton.jit
+def _standardized(values: tl.tuple) -> tl.tensor:
+    """`factor` is a power of two, which is 1 unless the squares left the range of the dtype."""
+    x, factor, centre, scale = values[0], values[1], values[2], values[3]
+    return (x * factor - centre) * scale
 
 
 @triton.jit
 def _normalize(values: tl.tuple, state: tl.tuple, count: tl.tensor, parameter: tl.tensor) -> tl.tuple:
     x, weight, bias = values
-    centre, scale = _centre_and_scale(state, count, parameter)
-    return ((x - centre) * scale * weight + bias,)
+    factor, centre, scale = _statistics(state, count, parameter)
+    return (_standardized((x, factor, centre, scale)) * weight + bias,)
 
 
-# The inputs of the gradients are x, its centre and scale, the upstream gradient, and the weight.
+# The inputs of the gradients are x, its three statistics, the upstream gradient, and the weight.
 @triton.jit
 def _lift_projections(values: tl.tuple, parameter: tl.tensor) -> tl.tuple:
-    x, centre, scale, upstream, weight = values
-    pull = upstream * weight
-    return pull * ((x - centre) * scale), pull
+    pull = values[4] * values[5]
+    return pull * _standardized(values), pull
 
 
 @triton.jit
 def _lift_weight_gradient(values: tl.tuple, parameter: tl.tensor) -> tl.tuple:
-    x, centre, scale, upstream = values
-    return (upstream * ((x - centre) * scale),)
+    return (values[4] * _standardized(values),)
 
 
-_PROJECTIONS = Fold((ACCUMULATOR, ACCUMULATOR), _lift_projections, add_up)
-_WEIGHT_GRADIENT = Fold((ACCUMULATOR,), _lift_weight_gradient, add_up)
-
-
-@triton.jit
-def _rms_gradient(values: tl.tuple, state: tl.tuple, count: tl.tensor, parameter: tl.tensor) -> tl.tuple:
-    x, _, scale, upstream, weight = values
-    return ((upstream * weight - x * scale * divide(state[0], count)) * scale,)
+_PROJECTIONS = Fold((ACCUMULATOR, ACCUMULATOR), _lift_projections, add_up, reads=6)
+_WEIGHT_GRADIENT = Fold((ACCUMULATOR,), _lift_weight_gradient, add_up, reads=5)
 
 
 @triton.jit
-def _layer_gradient(values: tl.tuple, state: tl.tuple, count: tl.tensor, parameter: tl.tensor) -> tl.tuple:
-    x, centre, scale, upstream, weight = values
-    centred = upstream * weight - divide(state[1], count)
-    return ((centred - (x - centre) * scale * divide(state[0], count)) * scale,)
+def _gradient(values: tl.tuple, state: tl.tuple, count: tl.tensor, parameter: tl.tensor) -> tl.tuple:
+    """Here `parameter` says whether the norm subtracts the mean."""
+    _, factor, _, scale, upstream, weight = values
+    centred = upstream * weight - tl.where(parameter != 0, divide(state[1], count), 0)
+    return ((centred - _standardized(values) * divide(state[0], count)) * scale * factor,)
+
+
+def _per_column(tensor: torch.Tensor | None, default: int) -> Input:
+    return default if tensor is None else PerColumn(tensor)
 
 
 @dataclass(frozen=True)
 class _Norm:
     name: str
     fold: Fold
-    gradient: Any
 
     def __call__(
         self,
@@ -91,8 +96,8 @@ class _Norm:
         eps, names = real(eps, "eps"), ("x", *given)
 
         def fill(result: torch.Tensor) -> None:
-            inputs = [x, given.get("weight", 1), given.get("bias", 0)]
-            transform(inputs, (x.ndim - 1,), result, _normalize, self.fold, parameter=eps)
+            values = [x, _per_column(weight, 1), _per_column(bias, 0)]
+            transform(values, (x.ndim - 1,), result, _normalize, self.fold, parameter=eps)
 
         def gradients(upstream: torch.Tensor, *saved: torch.Tensor) -> list[torch.Tensor | None]:
             found = self._gradients(upstream, dict(zip(names, saved, strict=True)), eps)
@@ -107,20 +112,20 @@ class _Norm:
         x = inputs["x"]
         last, leading = (x.ndim - 1,), tuple(range(x.ndim - 1))
         found = {name: torch.empty_like(tensor) for name, tensor in inputs.items() if tensor.requires_grad}
-        centre, scale = (x.new_empty((*x.shape[:-1], 1), dtype=accumulator(x.dtype)) for _ in range(2))
-        reduce([x], last, [centre, scale], self.fold, _centre_and_scale, parameter=eps)
-        values = [x, centre, scale, upstream]
+        statistics = [x.new_empty((*x.shape[:-1], 1), dtype=accumulator(x.dtype)) for _ in range(3)]
+        reduce([x], last, statistics, self.fold, _statistics, parameter=eps)
         if "x" in found:
-            transform([*values, inputs.get("weight", 1)], last, found["x"], self.gradient, _PROJECTIONS)
+            values = [x, *map(PerRow, statistics), upstream, _per_column(inputs.get("weight"), 1)]
+            transform(values, last, found["x"], _gradient, _PROJECTIONS, parameter=self.fold is MOMENTS)
         if "weight" in found:
-            reduce(values, leading, [found["weight"]], _WEIGHT_GRADIENT)
+            reduce([x, *map(PerColumn, statistics), upstream], leading, [found["weight"]], _WEIGHT_GRADIENT)
         if "bias" in found:
             reduce([upstream], leading, [found["bias"]], SUM)
         return found
 
 
-_LAYER_NORM = _Norm("layer_norm", MOMENTS, _layer_gradient)
-_RMS_NORM = _Norm("rms_norm", SQUARES, _rms_gradient)
+_LAYER_NORM = _Norm("layer_norm", MOMENTS)
+_RMS_NORM = _Norm("rms_norm", SQUARES)
 
 
 def layer_norm(

@@ -8,7 +8,7 @@ import triton.language as tl
 
 from opconform.kernels.arguments import Axes, check_float, real
 from opconform.kernels.extrema import finish_largest, merge_largest, merge_ties, orient, ties_with
-from opconform.kernels.numerics import constant, divide, root, row_max, row_sum
+from opconform.kernels.numerics import constant, divide, is_rescaled, rescaling, root, row_max, row_sum, unit_of
 from opconform.kernels.results import Reduction
 from opconform.kernels.sums import NONZERO, add_up
 from opconform.kernels.templates import ACCUMULATOR, Fold
@@ -38,21 +38,34 @@ def _magnitude_gradient(
 
 @triton.jit
 def _lift_square(values: tl.tuple, parameter: tl.tensor) -> tl.tuple:
-    return (values[0] * values[0],)
+    return constant(1, values[0]), values[0]
 
 
-SQUARES = Fold((ACCUMULATOR,), _lift_square, add_up)
+@triton.jit
+def _merge_squares(state: tl.tuple, mask: tl.tensor, parameter: tl.tensor) -> tl.tuple:
+    squares, units = state
+    total = row_sum(squares * units * units, mask)
+    scale = rescaling(total)
+    if is_rescaled(scale):
+        total = row_sum(squares * (units * scale) * (units * scale), mask)
+    return total, unit_of(total, scale)
+
+
+# A sum of squares, and its unit.
+SQUARES = Fold((ACCUMULATOR, ACCUMULATOR), _lift_square, _merge_squares)
 
 
 @triton.jit
 def _finish_length(state: tl.tuple, count: tl.tensor, parameter: tl.tensor) -> tl.tuple:
-    return (root(state[0]),)
+    return (root(state[0]) * state[1],)
 
 
 @triton.jit
 def _length_gradient(values: tl.tuple, state: tl.tuple, count: tl.tensor, parameter: tl.tensor) -> tl.tuple:
     x, upstream = values
-    return (x * tl.where(state[0] == 0, 0, divide(constant(1, x), root(state[0]))) * upstream,)
+    squares, unit = state
+    scale = tl.where(squares == 0, 0, divide(constant(1, x), root(squares)))
+    return (x * divide(constant(1, x), unit) * scale * upstream,)
 
 
 @triton.jit

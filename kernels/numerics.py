@@ -110,6 +110,31 @@ def row_sum(x: tl.tensor, mask: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def rescaling(squares: tl.tensor) -> tl.tensor:
+    """A power of two by which to scale the terms of a sum of squares that came to `squares`, or 1.
+
+    After it, no square overflows, and none that matters underflows. NaN may be an overflow too.
+    """
+    if squares.dtype == tl.float64:
+        least, up, down = constant(2.0**-700, squares), constant(2.0**600, squares), constant(2.0**-600, squares)
+    else:
+        least, up, down = constant(2.0**-70, squares), constant(2.0**90, squares), constant(2.0**-90, squares)
+    return tl.where(squares < least, up, tl.where(squares < float("inf"), 1, down))
+
+
+@triton.jit
+def is_rescaled(scale: tl.tensor) -> tl.tensor:
+    """Whether any row of the tile is. Only then does a program sum its squares a second time."""
+    return tl.max((scale != 1).to(tl.int32)) != 0
+
+
+@triton.jit
+def unit_of(squares: tl.tensor, scale: tl.tensor) -> tl.tensor:
+    """The unit of `squares` that were scaled: the true sum is squares * unit ** 2. That of 0 is 1."""
+    return tl.where(squares == 0, 1, divide(constant(1, scale), scale))
+
+
+@triton.jit
 def spread(state: tl.tuple, shape: tl.tuple) -> tl.tuple:
     parts: tl.tuple = ()
     for at in tl.static_range(len(state)):

@@ -7,7 +7,7 @@ import triton.language as tl
 from opconform.kernels.arguments import Axes, check_tensors, scan_axis, total_dtype
 from opconform.kernels.numerics import accumulator, constant, last_column, spread
 from opconform.kernels.results import Backward, Reduction, produce
-from opconform.kernels.space import Shape
+from opconform.kernels.space import Input, Shape, unwrapped
 from opconform.kernels.sums import lift_term
 from opconform.kernels.templates import ACCUMULATOR, Fold, scan
 
@@ -61,7 +61,7 @@ def _chain_up(state: tl.tuple, mask: tl.tensor, parameter: tl.tensor) -> tl.tupl
     return [last_column(part) for part in _chain_along(spread(state, mask.shape))]
 
 
-_RECURRENCE = Fold((ACCUMULATOR,) * 3, _lift_recurrence, _chain_up, _chain, _chain_along)
+_RECURRENCE = Fold((ACCUMULATOR,) * 3, _lift_recurrence, _chain_up, _chain, _chain_along, reads=2)
 
 
 @triton.jit
@@ -74,9 +74,9 @@ def _cumprod_gradient(values: tl.tuple, state: tl.tuple, count: tl.tensor, param
     return (values[2] * state[1],)
 
 
-def _gradient(x: torch.Tensor, upstream: torch.Tensor, axes: Shape, apply: object) -> tuple[torch.Tensor]:
+def _gradient(x: torch.Tensor, upstream: Input, axes: Shape, apply: object) -> tuple[torch.Tensor]:
     """One scan for the product of the elements before each, and one back for what comes after it."""
-    wide = accumulator(x.dtype, upstream.dtype)
+    wide = accumulator(x.dtype, unwrapped(upstream).dtype)
     before, gradient = torch.empty_like(x, dtype=wide), torch.empty_like(x)
     scan([x, upstream], axes, [before], _RECURRENCE, cast=wide)
     scan([x, upstream, before], axes, [gradient], _RECURRENCE, apply, reverse=True, cast=wide)
@@ -94,7 +94,7 @@ def prod(
     """The product over `axis`, with dtypes as for `sum`."""
     over, dtype = Reduction.of(x, axis, keepdims), total_dtype(x, dtype, out)
     backward = Backward(
-        lambda upstream, x: _gradient(x, upstream.view(over.kept), over.axes, _prod_gradient), [x]
+        lambda upstream, x: _gradient(x, over.per_row(upstream), over.axes, _prod_gradient), [x]
     )
     return over.run(x, dtype, out, _PRODUCT, None, backward, cast=dtype)
 

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from opconform.kernels.arguments import Axes, check_tensors, some_axes
-from opconform.kernels.space import Shape
+from opconform.kernels.space import Input, PerRow, Shape
 from opconform.kernels.templates import Fold, copy, kept_shape, reduce, transform
 
 Fill = Callable[[torch.Tensor], None]
@@ -95,12 +95,14 @@ def _shares_memory(one: torch.Tensor, other: torch.Tensor) -> bool:
     return not one.is_meta and second.data_ptr() < first.data_ptr() + first.nbytes()
 
 
-def transform_backward(x: torch.Tensor, axes: Shape, shape: Shape, *stages: Any, **options: Any) -> Backward:
-    """The gradient as a `transform` of `x` and of the upstream gradient, viewed as `shape`."""
+def transform_backward(
+    x: torch.Tensor, axes: Shape, as_input: Callable[[torch.Tensor], Input], *stages: Any, **options: Any
+) -> Backward:
+    """The gradient as a `transform` of `x` and of `as_input(upstream)`."""
 
     def gradients(upstream: torch.Tensor, x: torch.Tensor) -> tuple[torch.Tensor]:
         gradient = torch.empty_like(x)
-        transform([x, upstream.view(shape)], axes, gradient, *stages, **options)
+        transform([x, as_input(upstream)], axes, gradient, *stages, **options)
         return (gradient,)
 
     return Backward(gradients, [x])
@@ -142,5 +144,8 @@ class Reduction:
 
         return produce(fill, [x], dtype, out, backward, self.shape)
 
+    def per_row(self, upstream: torch.Tensor) -> PerRow:
+        return PerRow(upstream.view(self.kept))
+
     def backward(self, x: torch.Tensor, *stages: Any, **options: Any) -> Backward:
-        return transform_backward(x, self.axes, self.kept, *stages, **options)
+        return transform_backward(x, self.axes, self.per_row, *stages, **options)

@@ -218,7 +218,7 @@ def _lift_change(values: tl.tuple, parameter: tl.tensor) -> tl.tuple:
     return ((values[0] != values[1]).to(tl.int64),)
 
 
-_CHANGES = replace(SUM, lift=_lift_change)
+_CHANGES = replace(SUM, lift=_lift_change, reads=2)
 
 
 @dataclass(frozen=True)

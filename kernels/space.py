@@ -2,6 +2,9 @@
 
 The columns are the axes that an op reduces or scans, and the rows are the others. Each side keeps only
 the axes that cannot be merged, fastest first, so a contiguous tensor of any rank has one axis a side.
+
+Which strides an operand has follows from its role, and not from their values. So the layout of a tensor
+seldom changes the types of a kernel's arguments, and with them the kernel.
 """
 
 import functools
@@ -23,6 +26,8 @@ Shape = tuple[int, ...]
 _NARROW = 2**31 - 2**20
 # Triton vectorises only where it knows that addresses, strides and lengths are multiples of this.
 _VECTOR = 16
+# Rows are given at least so many axes. Triton makes the added sizes of 1 constant, and drops their division.
+_ROW_AXES = 2
 
 # The elements that a thread takes, by how many registers each needs. Tests show that none of these spill.
 LIGHT, HEAVY, BULKY = 32, 16, 8
@@ -50,8 +55,20 @@ class Position:
     """As an input, each element's place among the columns, counted in logical order."""
 
 
+class PerRow(NamedTuple):
+    """An input with one value a row: its size is 1 on each axis of the columns."""
+
+    tensor: torch.Tensor
+
+
+class PerColumn(NamedTuple):
+    """An input that is the same in every row."""
+
+    tensor: torch.Tensor
+
+
 POSITION = Position()
-Input: TypeAlias = torch.Tensor | Position | int  # an integer is a constant
+Input: TypeAlias = torch.Tensor | PerRow | PerColumn | Position | int  # an integer is a constant
 Operands = tuple[Operand, ...]
 
 
@@ -75,8 +92,9 @@ class Space:
     def tiling(self, whole_row: int = 0) -> Tiling:
         """The tile. One that holds a whole row may have up to `whole_row` columns."""
         machine, length = self.machine, power_of_two(self.columns.extent)
-        if machine.widths:
-            columns = next((width for width in machine.widths if width >= length), machine.widths[-1])
+        if machine.narrow:
+            is_wasteful = length <= machine.narrow and self.rows.extent * machine.length > machine.waste
+            columns = machine.narrow if is_wasteful else machine.length
             return Tiling(1, columns, self.rows.extent, -(-self.columns.extent // columns) or 1)
         rows = min(power_of_two(self.adjacent_rows), machine.across)
         # Tiles across rows are short, so they get twice the area: that halves the partial results.
@@ -88,7 +106,7 @@ class Space:
     def cramped(self) -> "Space":
         """With a quarter of the tile on a GPU, for work that needs very many registers an element."""
         machine = self.machine
-        if machine.tile < GPU.tile or machine.widths:
+        if machine.tile < GPU.tile or machine.narrow:
             return self
         sizes = {name: getattr(machine, name) // 4 for name in ("tile", "length", "whole_row")}
         return replace(self, machine=replace(machine, **sizes))
@@ -155,7 +173,7 @@ def reach(shape: Shape, strides: Shape) -> int:
     )
 
 
-def strides_of(source: Input, shape: Shape, axes: Shape = ()) -> Shape:
+def strides_of(source: torch.Tensor | Position | int, shape: Shape, axes: Shape = ()) -> Shape:
     """The strides of `source`, broadcast to `shape`."""
     if isinstance(source, int):
         return (0,) * len(shape)
@@ -199,21 +217,26 @@ def arrange(
     shape: Shape, axes: Shape, inputs: Sequence[Input], outputs: Sequence[torch.Tensor]
 ) -> tuple[Space, Operands, Operands]:
     """All operands broadcast to `shape`. The first one that has that very shape decides the tile."""
-    sources = (*inputs, *outputs)
+    sources = [*map(unwrapped, inputs), *outputs]
     strides = [strides_of(source, shape, axes) for source in sources]
     lead = next((at for at, one in enumerate(sources) if getattr(one, "shape", None) == shape), 0)
     device = outputs[0].device
     space, rows, columns = plan(tuple(shape), axes, (strides[lead], *strides), device, machine_for(device))
-    operands = [
-        Operand(0 if isinstance(source, Position) else source, row, column)
-        for source, row, column in zip(sources, rows[1:], columns[1:], strict=True)
-    ]
-    loaded = tuple(
-        # An empty side keeps its strides, and with them the mask that stops the load.
-        Operand(base, row if any(row) else (), column if any(column) or not space.columns.extent else ())
-        for base, row, column in operands[: len(inputs)]
+    added = max(_ROW_AXES - len(space.rows.sizes), 0)
+    operands = tuple(
+        Operand(
+            0 if source is POSITION else source,
+            () if isinstance(role, PerColumn | Position | int) else (0,) * added + row,
+            () if isinstance(role, PerRow | int) else column,
+        )
+        for role, source, row, column in zip((*inputs, *outputs), sources, rows[1:], columns[1:], strict=True)
     )
-    return space, loaded, tuple(operands[len(inputs) :])
+    space = replace(space, rows=Side(space.rows.extent, (1,) * added + space.rows.sizes))
+    return space, operands[: len(inputs)], operands[len(inputs) :]
+
+
+def unwrapped(source: Input) -> Any:
+    return source.tensor if isinstance(source, PerRow | PerColumn) else source
 
 
 def per_row(operands: Operands) -> Operands:

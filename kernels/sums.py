@@ -58,7 +58,7 @@ def _lift_product(values: tl.tuple, parameter: tl.tensor) -> tl.tuple:
 
 
 SUM = Fold((ACCUMULATOR,), lift_term, add_up, _add, _partial_sums)
-DOT = Fold((ACCUMULATOR,), _lift_product, add_up)
+DOT = Fold((ACCUMULATOR,), _lift_product, add_up, reads=2)
 NONZERO = Fold((torch.int64,), _lift_nonzero, add_up)
 _NONZERO_NUMBERS = Fold((torch.int64,), _lift_nonzero_number, add_up)
 _NAN_SUM = Fold((ACCUMULATOR,), _lift_number, add_up)
@@ -76,13 +76,8 @@ def _finish_nanmean(state: tl.tuple, count: tl.tensor, parameter: tl.tensor) -> 
 
 
 @triton.jit
-def _finish_all(state: tl.tuple, count: tl.tensor, parameter: tl.tensor) -> tl.tuple:
-    return ((state[0] == count.to(tl.int64)).to(tl.int32),)
-
-
-@triton.jit
-def _finish_any(state: tl.tuple, count: tl.tensor, parameter: tl.tensor) -> tl.tuple:
-    return ((state[0] > 0).to(tl.int32),)
+def _finish_at_least(state: tl.tuple, count: tl.tensor, parameter: tl.tensor) -> tl.tuple:
+    return ((state[0] >= parameter.to(tl.int64)).to(tl.int32),)
 
 
 @triton.jit
@@ -109,13 +104,13 @@ def _spread(x: torch.Tensor, over: Reduction, divided: bool) -> Backward:
     shape, dtype = x.shape, x.dtype
 
     def gradients(upstream: torch.Tensor) -> tuple[torch.Tensor]:
-        gradient, upstream = upstream.new_empty(shape, dtype=dtype), upstream.view(over.kept)
+        gradient, source = upstream.new_empty(shape, dtype=dtype), over.per_row(upstream)
         if divided:
             transform(
-                [upstream], over.axes, gradient, _mean_gradient, cast=accumulator(dtype, upstream.dtype)
+                [source], over.axes, gradient, _mean_gradient, cast=accumulator(dtype, upstream.dtype)
             )
         else:
-            copy(upstream, gradient, over.axes)
+            copy(source, gradient, over.axes)
         return (gradient,)
 
     return Backward(gradients)
@@ -189,28 +184,28 @@ def count_nonzero(
 
 
 def _truth(
-    x: torch.Tensor, axis: Axes, keepdims: bool, out: torch.Tensor | None, finish: object
+    x: torch.Tensor, axis: Axes, keepdims: bool, out: torch.Tensor | None, every: bool
 ) -> torch.Tensor:
     """PyTorch keeps uint8, which was once its bool, and reads an empty `axis` otherwise than in a sum."""
     over = Reduction.of(x, axis, keepdims)
     if axis in ((), []):
         over = Reduction((), x.shape, x.shape, 1)
     dtype = torch.uint8 if (chosen_dtype(None, out) or x.dtype) == torch.uint8 else torch.bool
-    return over.run(x, dtype, out, NONZERO, finish)
+    return over.run(x, dtype, out, NONZERO, _finish_at_least, parameter=over.count if every else 1)
 
 
 def any(
     x: torch.Tensor, axis: Axes = None, *, keepdims: bool = False, out: torch.Tensor | None = None
 ) -> torch.Tensor:
     """Whether some element is not zero: bool, or uint8 for uint8. `axis=()` reduces nothing."""
-    return _truth(x, axis, keepdims, out, _finish_any)
+    return _truth(x, axis, keepdims, out, every=False)
 
 
 def all(
     x: torch.Tensor, axis: Axes = None, *, keepdims: bool = False, out: torch.Tensor | None = None
 ) -> torch.Tensor:
     """Whether no element is zero: bool, or uint8 for uint8. `axis=()` reduces nothing."""
-    return _truth(x, axis, keepdims, out, _finish_all)
+    return _truth(x, axis, keepdims, out, every=True)
 
 
 def cumsum(

@@ -22,7 +22,7 @@ import torch
 import triton
 import triton.language as tl
 
-from opconform.kernels.numerics import TRITON_DTYPES, accumulator, last_column, spread
+from opconform.kernels.numerics import HALVES, TRITON_DTYPES, accumulator, last_column, spread
 from opconform.kernels.space import (
     BULKY,
     HEAVY,
@@ -34,6 +34,7 @@ from opconform.kernels.space import (
     Tiling,
     arrange,
     per_row,
+    unwrapped,
 )
 from opconform.kernels.tiles import chunk_columns, claim, load_all, one_column, store_all
 
@@ -47,6 +48,7 @@ class Fold:
     merge: Any
     combine: Any = None
     scan: Any = None  # Triton cannot hand `combine` to `tl.associative_scan` from an argument
+    reads: int = 1  # how many of the inputs `lift` takes
     bulky: bool = False  # its stages need very many registers, as a scan of several parts always does
 
 
@@ -93,6 +95,7 @@ def scan_kernel(
     outputs: tl.tuple,
     rows: tl.tuple,
     columns: tl.tuple,
+    chunks: tl.tensor,
     steps: tl.tensor,
     parameter: tl.float64,
     CAST: tl.constexpr,
@@ -100,12 +103,14 @@ def scan_kernel(
     SCAN: tl.constexpr,
     COMBINE: tl.constexpr,
     APPLY: tl.constexpr,
-    SERIAL: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
     INDEX: tl.constexpr,
 ) -> None:
-    """`steps` tiles a program. `carries` holds the state at the end of each chunk, if rows have several."""
+    """`steps` tiles a program. `carries` holds the state at the end of each of a row's `chunks`.
+
+    Triton makes an argument of 1 a constant, so a GPU gets no code for carries that there cannot be.
+    """
     row, chunk = claim(rows, columns, ROWS, INDEX)
     count, parameter = tl.full((1, 1), columns.extent, tl.float64), tl.full((1, 1), parameter, tl.float64)
     carry = load_all(carries, row, one_column(chunk - 1), None)
@@ -115,24 +120,29 @@ def scan_kernel(
         values = load_all(inputs, row, column, CAST)
         lifted = values if LIFT is None else LIFT(values, parameter)
         # Masked lanes come after all the others, so no prefix that is stored has them in it.
-        state = SCAN(spread(lifted, (ROWS, COLUMNS)))
-        if len(carries) > 0:
+        state = _cast_like(SCAN(spread(lifted, (ROWS, COLUMNS))), carry)
+        if chunks > 1:
             state = _after(carry, state, chunk > 0, COMBINE)
         store_all(outputs, row, column, state if APPLY is None else APPLY(values, state, count, parameter))
-        if SERIAL:
+        if steps > 1:
             carry = [last_column(part) for part in state]
         chunk += 1
 
 
 @triton.jit
-def _after(carry: tl.tuple, state: tl.tuple, has_carry: tl.tensor, COMBINE: tl.constexpr) -> tl.tuple:
-    own: tl.tuple = ()
+def _cast_like(state: tl.tuple, like: tl.tuple) -> tl.tuple:
+    parts: tl.tuple = ()
     for at in tl.static_range(len(state)):
-        own += (state[at].to(carry[at].dtype),)
-    joined = COMBINE(*carry, *own)
+        parts += (state[at].to(like[at].dtype),)
+    return parts
+
+
+@triton.jit
+def _after(carry: tl.tuple, state: tl.tuple, has_carry: tl.tensor, COMBINE: tl.constexpr) -> tl.tuple:
+    joined = COMBINE(*carry, *state)
     result: tl.tuple = ()
     for at in tl.static_range(len(state)):
-        result += (tl.where(has_carry, joined[at], own[at]),)
+        result += (tl.where(has_carry, joined[at], state[at]),)
     return result
 
 
@@ -181,8 +191,9 @@ class _Pass:
     def partials(self, tiling: Tiling) -> "_Pass":
         """Fold each tile, and return the pass over those states."""
         partials = self.space.buffers(self.state, tiling.chunks)
-        self.launch(tiling, partials)
-        space, fold = self.space.with_columns(tiling.chunks), replace(self.fold, lift=None)
+        replace(self, inputs=self.inputs[: self.fold.reads]).launch(tiling, partials)
+        space = self.space.with_columns(tiling.chunks)
+        fold = replace(self.fold, lift=None, reads=len(partials))
         return replace(self, space=space, inputs=partials, fold=fold, cast=None)
 
     def reduce(self, outputs: Operands, finish: Any) -> None:
@@ -196,10 +207,9 @@ class _Pass:
         space, tiling = self.space, self.space.tiling()
         is_busy = space.rows.extent * tiling.columns >= space.machine.busy
         serial = tiling.chunks > 1 and (is_busy or tiling.chunks <= space.machine.walk)
-        carries: Operands = ()
-        if serial:
-            carries = space.buffers(self.state, 1)  # never read: it gives the carry its dtypes
-        elif tiling.chunks > 1:
+        if serial or tiling.chunks == 1:
+            carries = space.buffers(self.state, 0)  # never read: it gives the carry its dtypes
+        else:
             carries = space.buffers(self.state, tiling.chunks)
             self.partials(tiling).scan(carries, None)
         space.launch(
@@ -209,6 +219,7 @@ class _Pass:
             inputs=self.inputs,
             carries=carries,
             outputs=outputs,
+            chunks=tiling.chunks,
             steps=tiling.chunks if serial else 1,
             parameter=float(self.parameter),
             CAST=self.cast,
@@ -216,7 +227,6 @@ class _Pass:
             SCAN=self.fold.scan,
             COMBINE=self.fold.combine,
             APPLY=apply,
-            SERIAL=serial,
         )
 
 
@@ -231,10 +241,11 @@ def _begin(
     scans: bool = False,
 ) -> tuple[_Pass, Operands]:
     space, loaded, stored = arrange(shape, axes, inputs, outputs)
-    first, *others = [one.dtype for one in inputs if isinstance(one, torch.Tensor)]
+    first, *others = [one.dtype for one in map(unwrapped, inputs) if isinstance(one, torch.Tensor)]
     wide = accumulator(cast or first, *others)
     state = tuple(part or wide for part in fold.state)
-    casts = None if cast in (None, first) else TRITON_DTYPES[cast]
+    is_widened = first in HALVES and cast == torch.float32  # as it is on loading
+    casts = None if cast in (None, first) or is_widened else TRITON_DTYPES[cast]
     doubles = wide == torch.float64 and max(len(state), len(others)) > 1
     bulky = fold.bulky or doubles or (scans and len(state) > 1)
     space = space.cramped() if bulky else space
@@ -287,7 +298,7 @@ def transform(
         work.launch(tiling, stored, APPLY=apply)
     else:
         states = per_row(work.space.buffers(work.state, 1))
-        work.reduce(states, None)
+        replace(work, inputs=work.inputs[: fold.reads]).reduce(states, None)
         work.launch(tiling, stored, states, LIFT=None, MERGE=None, APPLY=apply)
 
 
@@ -319,7 +330,7 @@ def _first_value(values: tl.tuple, state: tl.tuple, count: tl.tensor, parameter:
 
 
 def copy(source: Input, output: torch.Tensor, axes: Shape | None = None) -> None:
-    """Broadcast and cast. `axes` are those along which `source` is broadcast, if there are any."""
+    """Broadcast and cast. `axes` are those of the columns, if `source` has one value a row."""
     transform([source], tuple(range(output.ndim)) if axes is None else axes, output, _first_value)
 
 

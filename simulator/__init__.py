@@ -14,6 +14,7 @@ from opconform.simulator.errors import (
     Race,
     UndefinedValue,
     Unsupported,
+    WrappedOffset,
 )
 from opconform.simulator.simulation import simulate
 from opconform.simulator.usage import Usage, needs_gpu, usage, watched
@@ -30,6 +31,7 @@ __all__ = [
     "UndefinedValue",
     "Unsupported",
     "Usage",
+    "WrappedOffset",
     "configurations",
     "needs_gpu",
     "simulate",

@@ -6,7 +6,7 @@ import hashlib
 import os
 import threading
 from collections import defaultdict, namedtuple
-from contextvars import ContextVar
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -20,11 +20,9 @@ from triton.runtime.cache import get_cache_manager
 from triton.runtime.errors import OutOfResources
 from triton.runtime.jit import JITFunction
 
-from opconform.simulator import descriptors, linking
+from opconform.simulator import descriptors, frontend, linking
 from opconform.simulator.errors import KernelFault, Unsupported
-from opconform.simulator.ir import read_module
-from opconform.simulator.launching import launch
-from opconform.simulator.lowering import Kernel, lower
+from opconform.simulator.launching import Translation, flattened, launch, pointer_names
 from opconform.simulator.usage import counts, noted
 
 TARGET = GPUTarget("cuda", 90, 32)
@@ -35,9 +33,6 @@ REGISTERS, SHARED_BYTES = 32, 1024
 _BEFORE_TMA = 80  # for such a card, the compiler itself turns descriptors into masked loads and stores
 _THREAD = threading.local()
 _CACHED = "simulated.ttir"
-
-# A kernel that means the same whether or not a 1 is constant has far fewer variants with this off.
-SPECIALISE_ONES = ContextVar("specialise_ones", default=True)
 
 
 def _context(backend: Any) -> Any:
@@ -75,7 +70,7 @@ def ir_text(source: Any, backend: Any, options: Any) -> str:
 @functools.cache
 def _compiler() -> object:
     """What changes with the code that makes the IR. Triton's own key takes a second to compute."""
-    files = [libtriton.__file__, __file__, linking.__file__, descriptors.__file__]
+    files = [libtriton.__file__, __file__, frontend.__file__, linking.__file__, descriptors.__file__]
     return triton.__version__, [(stat.st_size, stat.st_mtime_ns) for stat in map(os.stat, files)]
 
 
@@ -87,25 +82,6 @@ def _cached_text(source: Any, backend: Any, options: Any, key: object) -> str:
     text = ir_text(source, backend, options)
     cache.put(text, _CACHED, binary=False)
     return text
-
-
-def _without_ones(source: Any) -> Any:
-    """Undoes Triton's rule that an integer argument of 1 is a constant."""
-    ones = {
-        path
-        for path, value in source.constants.items()
-        if type(value) is int and not source.fn.params[path[0]].is_constexpr
-    }
-
-    def kind(path: tuple[int, ...], given: Any) -> Any:
-        if not isinstance(given, tuple):
-            return "i32" if path in ones else given
-        parts = [kind((*path, at), part) for at, part in enumerate(given)]
-        return type(given)(*parts) if hasattr(given, "_fields") else tuple(parts)
-
-    signature = {name: kind((at,), given) for at, (name, given) in enumerate(source.signature.items())}
-    constants = {path: value for path, value in source.constants.items() if path not in ones}
-    return type(source)(source.fn, signature, constants)
 
 
 @functools.lru_cache(1024)
@@ -121,7 +97,7 @@ def _reads_warps(function: Any) -> bool:
     return bool(names & {"num_warps", "num_threads"}) or any(map(_reads_warps, helpers))
 
 
-def _translated(source: Any, backend: Any, options: Any) -> tuple[str, Kernel]:
+def _translated(source: Any, backend: Any, options: Any) -> Translation:
     """Specialisations share their IR if they differ only in what cannot change a result.
 
     That is which arguments are divisible by 16, the number of stages and, mostly, the number of warps.
@@ -143,7 +119,7 @@ def _translated(source: Any, backend: Any, options: Any) -> tuple[str, Kernel]:
         text = _cached_text(
             plain, backend, options, (key, [one.fn.__code__.co_filename for one in functions])
         )
-        known[key] = text, lower(read_module(text, options.enable_reflect_ftz), options.enable_fp_fusion)
+        known[key] = Translation(text, options.enable_reflect_ftz, options.enable_fp_fusion)
     return known[key]
 
 
@@ -154,30 +130,44 @@ class Cache(defaultdict[Any, Any]):
         return type(self), (self.default_factory,)
 
 
-class Launcher:
-    """Called as Triton calls the launcher of a GPU."""
+class Runnable:
+    """One specialisation of a kernel, ready to run."""
 
-    def __init__(self, source: Any, metadata: Any) -> None:
+    def __init__(self, source: Any, options: Mapping[str, Any]) -> None:
         backend = make_backend(TARGET)
-        options = backend.parse_options(metadata._asdict() | {"arch": f"sm{TARGET.arch}"})
-        source = source if SPECIALISE_ONES.get() else _without_ones(source)
         try:
-            self.text, self._kernel = _translated(source, backend, options)
+            parsed = backend.parse_options({**options, "arch": f"sm{TARGET.arch}"})
+            self._translation = _translated(source, backend, parsed)
         except Unsupported as error:
             noted(error)
             raise
-        self.name, self._signature = self._kernel.module.name, source.signature
+        self.text, self.name = self._translation.text, self._translation.kernel.module.name
+        self._names = pointer_names(source.signature)
 
-    def __call__(self, x: int, y: int, z: int, *rest: Any) -> None:
-        _stream, _function, _packed, metadata, on_entry, on_exit, *arguments = rest
-        if on_entry is not None:
-            on_entry(metadata)
+    def run(self, grid: Sequence[int], parameters: Sequence[Any]) -> None:
+        """`parameters` are those of the IR: tuples are flattened, and constants left out."""
         counts["launches"] += 1
         try:
-            launch(self._kernel, self._signature, (x, y, z), arguments)
+            launch(self._translation, grid, self._names, parameters)
         except (KernelFault, Unsupported) as error:
             noted(error)
             raise
+
+
+class Launcher(Runnable):
+    """Called as Triton calls the launcher of a GPU."""
+
+    def __init__(self, source: Any, metadata: Any) -> None:
+        super().__init__(source, metadata._asdict())
+        self._kinds = tuple(source.signature.values())
+
+    def __call__(self, x: int, y: int, z: int, *rest: Any) -> None:
+        _stream, _function, _packed, metadata, on_entry, on_exit, *arguments = rest
+        if len(arguments) != len(self._kinds):
+            raise TypeError(f"{self.name} takes {len(self._kinds)} arguments, and was given {len(arguments)}")
+        if on_entry is not None:
+            on_entry(metadata)
+        self.run((x, y, z), flattened(self._kinds, arguments))
         if on_exit is not None:
             on_exit(metadata)
 

@@ -31,6 +31,8 @@ from opconform.simulator.values import (
     with_origin,
 )
 
+_UNPREDICTABLE = 4096  # lanes
+
 
 def _signed(array: Array) -> Array:
     """A true i1 is -1 when it is read with a sign."""
@@ -100,6 +102,9 @@ def _division(function: Function, signed: bool) -> Builder:
         def run(a: Value, b: Value) -> Value:
             divisor = data_of(b)
             result = divide(data_of(a), divisor)
+            # Programs often agree on a quotient of their id. What follows from it is then computed once.
+            if result.size == len(result) > 1 and result.flat[0] == result.flat[-1]:
+                result = result if np.count_nonzero(result != result[:1]) else result[:1]
             if np.count_nonzero(divisor) < divisor.size:
                 return Partial(
                     result, joint_origin((a, b, Partial(result, _defined_and(_is_zero, b) * by_zero)))
@@ -120,9 +125,19 @@ def _select(condition: Value, a: Value, b: Value) -> Value:
     return with_origin(np.where(chosen, x, y), origin)
 
 
+def _where(condition: Array, a: Array, b: Array) -> Array:
+    count = np.count_nonzero(condition)
+    if count in (0, condition.size):
+        return a if count else b
+    if condition.size < _UNPREDICTABLE:
+        return np.where(condition, a, b)
+    # `np.where` branches on each lane, and that takes five times as long if the condition follows the data.
+    return ((unsigned(a) ^ unsigned(b)) * condition ^ unsigned(b)).view(a.dtype)
+
+
 def _build_select(op: Op, _: Origins) -> Rule:
     if op.inputs[0].shape == op.output.shape:
-        return Rule(np.where, _select)
+        return Rule(_where, _select)
     at = (slice(None), *[None] * len(op.output.shape))
     return Rule(
         lambda condition, a, b: np.where(condition[at], a, b),

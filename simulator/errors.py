@@ -36,6 +36,10 @@ class OutOfBounds(KernelFault):
     """A lane that is not masked off reaches outside its tensor, or is misaligned."""
 
 
+class WrappedOffset(OutOfBounds):
+    """A sum or a product of 32-bit integers wraps, and becomes an address. The line is where it wrapped."""
+
+
 class Race(KernelFault):
     """The result depends on the order in which programs run."""
 

@@ -5,16 +5,27 @@ from typing import Any
 
 import ml_dtypes
 import numpy as np
+import torch
 
 from opconform.simulator.values import Array, Function, unsigned
 
-F32, F64 = np.dtype(np.float32), np.dtype(np.float64)
+F16, F32, F64 = np.dtype(np.float16), np.dtype(np.float32), np.dtype(np.float64)
+_MANY = 4096  # from so many lanes on, torch converts float16 sooner than NumPy does
 _SMALLEST = np.finfo(F32).smallest_normal
+
+
+def _cast(array: Array, dtype: np.dtype[Any]) -> Array:
+    if array.size < _MANY or {array.dtype, dtype} != {F16, F32} or not array.flags.carray:
+        return array.astype(dtype, copy=False)
+    # The user's modes, such as a tracer's, must not see this.
+    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch():
+        result: Array = torch.from_numpy(array).to(torch.float16 if dtype == F16 else torch.float32).numpy()
+    return result
 
 
 def widened(array: Array) -> Array:
     """As float32, if the dtype is narrower."""
-    return array.astype(F32) if array.itemsize < 4 else array
+    return _cast(array, F32) if array.itemsize < 4 else array
 
 
 def flushed(array: Array) -> Array:
@@ -58,7 +69,7 @@ def converted(array: Array, dtype: np.dtype[Any], toward_zero: bool = False) -> 
     if dtype.itemsize == 1:
         largest = float(ml_dtypes.finfo(dtype).max)
         array = np.clip(array, -largest, largest)
-    return _toward_zero(array, dtype) if toward_zero else array.astype(dtype, copy=False)
+    return _toward_zero(array, dtype) if toward_zero else _cast(array, dtype)
 
 
 def to_integer(array: Array, dtype: np.dtype[Any]) -> Array:

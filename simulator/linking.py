@@ -8,21 +8,27 @@ module only declares them, and is then parsed again with their definitions, for 
 import itertools
 import re
 import tempfile
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
 from triton._C.libtriton import ir, passes
+from triton.compiler import code_generator
 from triton.compiler.code_generator import CodeGenerator
 from triton.language import core
+from triton.runtime.jit import JITFunction
 
-from opconform.simulator import descriptors
-from opconform.simulator.patching import shared, wrapped
+from opconform.simulator import descriptors, frontend
+from opconform.simulator.patching import replaced, shared
 
 _ALIAS = re.compile(r"#loc(?=\d*[ ,)\]])")
 _DEFINITION = re.compile(r'^  tt\.func \w+ @("[^"]*"|[^(]*).*\{\n(?:   .*\n|  \^.*\n)*  \}.*', re.MULTILINE)
-_POPULAR = 3  # the calls from kernels after which a helper is worth flattening
+# What only slows the parser and the inliner: where a parameter is, and the block that follows each return.
+_PARAMETER_LOCATION = re.compile(r' loc\("[^"]*":\d+:\d+\)(?=[,)])')
+_DEAD_END = re.compile(r"  \^bb\d+:  // no predecessors\n(?:    \S+ = ub.poison .*\n)*    tt.return.*\n")
+_POPULAR = 5  # the calls from kernels after which a helper is worth flattening
 _numbers = itertools.count()
 
 
@@ -36,7 +42,7 @@ class _Text:
     @staticmethod
     def of(module: Any) -> "_Text":
         alias = f"#at{next(_numbers)}_"
-        text = _ALIAS.sub(alias, str(module))
+        text = _ALIAS.sub(alias, _DEAD_END.sub("", _PARAMETER_LOCATION.sub("", str(module))))
         functions = {found[1].strip('"'): found[0] for found in _DEFINITION.finditer(text)}
         return _Text("\n".join(line for line in text.split("\n") if line.startswith("#")), functions)
 
@@ -114,7 +120,7 @@ def _call(stock: Any, caller: Any, function: Any, args: Any, kwargs: Any, *more:
         unit.known[key] = helper
         _declare(caller, helper, bool(function.noinline))
     helper.uses += caller.is_kernel
-    if caller.is_kernel and helper.uses == _POPULAR and len(helper.texts) > 1:
+    if caller.is_kernel and helper.uses == _POPULAR:
         helper.texts = _flattened(helper, caller.context)
     unit.needed |= helper.texts
     return value
@@ -139,7 +145,23 @@ def _declare(caller: Any, helper: _Helper, noinline: bool) -> None:
         caller.function_ret_types[helper.name] = helper.result
 
 
-_hooked = shared(lambda: wrapped(CodeGenerator, "call_JitFunction", _call))
+class _Generator(frontend.LineGenerator):
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        """Another thread may be compiling for a real GPU."""
+        return CodeGenerator(*args, **kwargs) if _unit.get() is None else super().__new__(cls)
+
+    def call_JitFunction(self, *args: Any, **kwargs: Any) -> Any:
+        return _call(CodeGenerator.call_JitFunction, self, *args, **kwargs)
+
+
+@shared
+@contextmanager
+def _hooked() -> Iterator[None]:
+    with (
+        replaced(code_generator, "CodeGenerator", _Generator),
+        replaced(JITFunction, "parse", lambda function: frontend.parse(function.src)),
+    ):
+        yield
 
 
 def linked(generate: Callable[[], Any], context: Any, known: dict[Hashable, _Helper]) -> Any:
@@ -167,7 +189,7 @@ def _parsed(texts: list[_Text], context: Any) -> Any:
 
 
 def _flattened(helper: _Helper, context: Any) -> dict[str, _Text]:
-    """With its own helpers inlined, which saves each later kernel the inliner's work on them."""
+    """Simplified, and with its own helpers inlined, which saves each later kernel the inliner's work on them."""
     own = helper.texts[helper.name]
     # The inliner drops a private function that nothing calls.
     module = _parsed([*helper.texts.values(), own.with_visibility("public")], context)

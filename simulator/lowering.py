@@ -17,6 +17,7 @@ from opconform.simulator.memory import Use
 from opconform.simulator.operations import BUILDERS, IGNORED
 from opconform.simulator.scheduler import Loop, Routine
 from opconform.simulator.values import Function, Origins, Rule, data_of, general, lanewise, unsigned
+from opconform.simulator.wrapping import Twins
 
 _FOLDED = 4096  # the largest block that is computed ahead and kept with the kernel
 _PATIENCE = 1024  # rounds of a loop that polls nothing, between looks at whether it can end
@@ -47,6 +48,7 @@ class _Facts:
     uses: list[tuple[Variable, Use]] = field(default_factory=list)
     unnamed: Variable = field(default_factory=lambda: Variable(_BOOL))
     largest_block: int = 1
+    twins: Twins | None = None
 
 
 def _ops(blocks: Sequence[Block]) -> Iterator[Op]:
@@ -79,7 +81,7 @@ def _in_order(region: Sequence[Block]) -> list[Block]:
 
 class _Lowering:
     def __init__(self, facts: _Facts, combiner: bool = False) -> None:
-        self.facts, self.combiner = facts, combiner
+        self.facts, self.combiner, self.twins = facts, combiner, None if combiner else facts.twins
         self.nodes = [Node()]
         self.definitions: dict[Variable, idioms.Definition] = {}
         self.read: set[str] = set()  # the names that the current function uses
@@ -109,6 +111,8 @@ class _Lowering:
         return outputs
 
     def jump(self, target: Node, to: Sequence[Variable] = (), values: Sequence[Variable] = ()) -> None:
+        if self.twins:
+            to, values = self.twins.carried(to, values)
         if to:
             self.nodes[-1].instructions.append(Instruction(_COPY, values, to))
         for variable, value in zip(to, values, strict=True):
@@ -285,6 +289,8 @@ class _Lowering:
             raise Unsupported(f"{name} in the function of a reduction, scan or map", *op.place)
         outputs = self.emit(rule, inputs, op.outputs)
         if len(outputs) == 1:
+            if self.twins:
+                outputs = [self.twins.follow(op, rule, inputs, outputs[0], self.emit)]
             self.definitions[outputs[0]] = idioms.Definition(op, inputs)
         return outputs
 
@@ -304,9 +310,10 @@ def _bind(scope: Scope, names: Sequence[str], variables: Sequence[Variable]) -> 
         scope[name] = variable, variable.type
 
 
-def lower(module: Module, contracts: bool) -> Kernel:
+def lower(module: Module, contracts: bool, finds_wraps: bool = False) -> Kernel:
     """`contracts` is the option `enable_fp_fusion`."""
     facts = _Facts(contracts)
+    facts.twins = Twins(facts.origins) if finds_wraps else None
     with np.errstate(all="ignore"):
         routine, parameters = _Lowering(facts).routine(module.functions[module.name], {})
     module.functions.clear()  # thousands of kernels may be kept, and the collector would walk all their ops

@@ -22,6 +22,9 @@ from opconform.simulator.values import UNSIGNED, Array
 TAG = 52
 ADDRESS = (1 << TAG) - 1
 
+_LARGEST_MARKED = 2**30  # bytes
+_SPARSE = 256  # bytes of storage for each element
+
 _POISON = {width: np.full(width // 2, UNWRITTEN, np.uint16).view(UNSIGNED[width])[0] for width in (2, 4, 8)}
 
 
@@ -52,9 +55,22 @@ def _storage_of(tensor: torch.Tensor) -> Any:
 
 
 def mark_unwritten(tensor: torch.Tensor) -> torch.Tensor:
-    """Says that nothing has written the tensor's storage yet. Any later write counts, whoever makes it."""
+    """Says that nothing has written the tensor's storage yet. Any later write counts, whoever makes it.
+
+    Marking touches every page, and a test of 64-bit offsets may use only a few. So of a huge storage only the
+    tensor's own elements are marked, and none if those are huge too.
+    """
     storage = _storage_of(tensor)
-    _bytes_at(storage.data_ptr(), storage.nbytes() // 2 * 2).view(np.uint16).fill(_POISON[2])
+    if storage.nbytes() <= _LARGEST_MARKED:
+        _bytes_at(storage.data_ptr(), storage.nbytes() // 2 * 2).view(np.uint16).fill(_POISON[2])
+    elif tensor.numel() * _SPARSE < storage.nbytes():
+        width = 8 if tensor.element_size() > 4 else 4  # narrow elements are told by the word around them
+        words = _bytes_at(storage.data_ptr(), storage.nbytes() // width * width).view(UNSIGNED[width])
+        steps = zip(np.indices(tensor.shape, sparse=True), tensor.stride(), strict=True)
+        offsets = sum([index * stride for index, stride in steps], tensor.storage_offset())
+        words.put(offsets * tensor.element_size() // width, _POISON[width], mode="clip")
+    else:
+        return tensor
     storage.simulator_poisoned = True
     return tensor
 
@@ -133,6 +149,7 @@ class Memory:
     def __init__(self, unnamed_uses: int) -> None:
         self.arguments: dict[int, Argument] = {}
         self.changes = 0  # counts writes, so that programs that wait for ever can be told
+        self.longest = 0  # of the arguments' allocations, in bytes
         self._allocations: dict[int, Allocation] = {}
         self._unnamed_uses = unnamed_uses  # through pointers that were made from integers
         self._searched = False
@@ -164,6 +181,7 @@ class Memory:
                 return int(address)
             allocation = found
         allocation.uses |= uses
+        self.longest = max(self.longest, allocation.end - allocation.start)
         tag = len(self.arguments) + 1
         self.arguments[tag] = Argument(name, address, allocation)
         return int(tag << TAG | address)

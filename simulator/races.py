@@ -17,6 +17,8 @@ from opconform.simulator.memory import Allocation, Memory, Use
 from opconform.simulator.values import Array, report
 
 _NEVER = np.iinfo(np.int64).max
+_MOST_CELLS = 1 << 26  # of a history that has one for each element, touched or not
+_PAGE = 4096  # bytes
 _WRITES = int(Use.STORE | Use.UPDATE)
 _LOAD, _STORE, _UPDATE = int(Use.LOAD), int(Use.STORE), int(Use.UPDATE)
 
@@ -83,6 +85,8 @@ class _History:
 
     width: int
     cells: int
+    # For a huge tensor, cells exist only for the pages that were touched. This numbers those as they come.
+    pages: dict[int, int] | None = None
     last: dict[int, Array] = field(default_factory=dict)
     other: dict[int, Array] = field(default_factory=dict)
     ops: dict[int, dict[Op, None]] = field(default_factory=dict)
@@ -91,6 +95,28 @@ class _History:
         if kind not in tables:
             tables[kind] = np.zeros(self.cells, np.int32)
         return tables[kind]
+
+    def packed(self, cells: Array) -> Array:
+        """Where in the tables the cells with these numbers in the tensor are."""
+        if self.pages is None or not len(cells):
+            return cells
+        pages, per_page = self.pages, _PAGE // self.width
+        page = cells >> per_page.bit_length() - 1
+        starts = np.flatnonzero(np.diff(page, prepend=-1))
+        touched, which = np.unique(page[starts], return_inverse=True)
+        places = np.array([pages.setdefault(one, len(pages)) for one in touched.tolist()])
+        if len(pages) * per_page > self.cells:
+            self.cells = 2 * len(pages) * per_page
+            for tables in (self.last, self.other):
+                for kind, old in list(tables.items()):
+                    tables[kind] = np.zeros(self.cells, np.int32)
+                    tables[kind][: len(old)] = old
+        return cells + ((places - touched) * per_page)[which].repeat(np.diff(starts, append=len(cells)))
+
+    def byte(self, cell: int) -> int:
+        """Where in the tensor that cell of the tables is."""
+        page, rest = divmod(cell * self.width, _PAGE)
+        return (page if self.pages is None else list(self.pages)[page]) * _PAGE + rest
 
     def refine(self, width: int) -> None:
         for tables in (self.last, self.other):
@@ -128,6 +154,13 @@ def _repeated(array: Array, times: int) -> Array:
     return array.repeat(times) if times > 1 else array
 
 
+def _as_slice(cells: Array) -> slice | None:
+    """If each cell follows the one before it, as in most stores."""
+    if cells[-1] - cells[0] == len(cells) - 1 and not np.count_nonzero(cells[1:] <= cells[:-1]):
+        return slice(cells[0], cells[-1] + 1)
+    return None
+
+
 class Detector:
     def __init__(self, memory: Memory, grid: tuple[int, int, int], synchronises: bool) -> None:
         programs = grid[0] * grid[1] * grid[2]
@@ -155,8 +188,9 @@ class Detector:
         elements, writers = access.allocation.elements(access.width), history.table(history.last, _STORE)
         parts = len(cells) // len(wanted)
         # A store that changes nothing is kept as a load: only a later change can upset it.
-        silent = None
-        if access.allocation.uses != _STORE or _LOAD in history.last or np.count_nonzero(writers.take(cells)):
+        run = _as_slice(cells)
+        earlier = writers.take(cells) if run is None else writers[run]
+        if access.allocation.uses != _STORE or _LOAD in history.last or np.count_nonzero(earlier):
             silent = _repeated(elements.take(access.index) == wanted, parts)
             silent = silent if np.count_nonzero(silent) else None
             changed = slice(None) if silent is None else ~silent
@@ -164,8 +198,12 @@ class Detector:
                 history.share(_LOAD, cells[silent], segments[silent])
             self._check(access, _STORE, (_STORE, _LOAD, _UPDATE), cells[changed], segments[changed])
             writers[cells[changed]] = segments[changed]
-        else:
+        elif run is None:
             writers[cells] = segments
+        else:  # each lane is the first and the only one at its element
+            writers[run] = segments
+            elements[access.index if history.pages else slice(access.index[0], access.index[-1] + 1)] = wanted
+            return
         elements[access.index] = wanted
         kept = writers.take(cells)
         if np.count_nonzero(kept != segments) and np.count_nonzero(
@@ -182,7 +220,8 @@ class Detector:
         allocation, width = access.allocation, access.width
         start = allocation.start // 8 * 8
         if allocation.history is None:
-            allocation.history = _History(width, (allocation.end - start) // width + 1)
+            count = (allocation.end - start) // width + 1
+            allocation.history = _History(width, count) if count <= _MOST_CELLS else _History(width, 0, {})
         history: _History = allocation.history
         history.ops.setdefault(kind, {})[access.op] = None
         if width < history.width:
@@ -190,9 +229,10 @@ class Detector:
         skipped = (allocation.first(width) - start) // width
         cells = access.index + skipped if skipped else access.index
         if width == history.width:
-            return history, cells, access.segments
+            return history, history.packed(cells), access.segments
         parts = width // history.width
-        return history, (cells[:, None] * parts + np.arange(parts)).ravel(), access.segments.repeat(parts)
+        cells = (cells[:, None] * parts + np.arange(parts)).ravel()
+        return history, history.packed(cells), access.segments.repeat(parts)
 
     def _check(
         self, access: Access, kind: int, rivals: tuple[int, ...], cells: Array, segments: Array
@@ -213,7 +253,7 @@ class Detector:
         if rival not in history.ops:
             rival = _STORE  # one that was kept as a load
         name = self._memory.name(allocation)
-        element = (int(cells[0]) * history.width - allocation.start % 8) // access.width
+        element = (history.byte(int(cells[0])) - allocation.start % 8) // access.width
         one, another = (program_name(int(self.order.program(s[0])), self._grid) for s in (ours, theirs))
         lines = " or ".join(map(str, sorted({op.place[2] for op in history.ops[rival]})))
         nouns = " and ".join(_NOUNS[each] for each in sorted((kind, rival)))

@@ -21,7 +21,7 @@ Combiner = Callable[[Sequence[Value]], Sequence[Value]]
 Index = tuple[slice | int, ...]
 
 # Up to this length each lane takes in the one 1, 2, 4, ... before it, as in a warp. That has fewest steps.
-_SHORT_SCAN = 256
+_SHORT_SCAN = 16
 
 
 def _aligned(values: Sequence[Value], block: tuple[int, ...]) -> list[Value]:

@@ -3,15 +3,12 @@
 import os
 from collections.abc import Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any
 
 from opconform.simulator.autotuning import untimed
 from opconform.simulator.errors import KernelFault
 from opconform.simulator.patching import once_imported, replaced, shared
 
 _INTERPRET = "TRITON_INTERPRET"
-# Marking touches every page, and a test of 64-bit offsets may use only a few of a huge tensor's.
-_LARGEST_MARKED = 2**30
 
 
 @contextmanager
@@ -70,13 +67,9 @@ def _for_triton() -> Iterator[None]:
     if not isinstance(triton.language.sum, triton.JITFunction):
         raise RuntimeError(f"Triton was imported with {_INTERPRET} set, so it cannot compile: unset that")
 
-    def on_empty(tensor: Any) -> None:
-        if tensor.untyped_storage().nbytes() <= _LARGEST_MARKED:
-            mark_unwritten(tensor)
-
     with (
         replaced(DRIVER, "torch_device", cuda_tensors.GPU),
-        replaced(cuda_tensors, "on_empty", on_empty),
+        replaced(cuda_tensors, "on_empty", mark_unwritten),
         replaced(type(triton.knobs.runtime), "interpret", False),
     ):
         yield

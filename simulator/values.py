@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from opconform.simulator.errors import KernelFault, MaskedLaneUsed, UndefinedValue
+from opconform.simulator.errors import KernelFault, MaskedLaneUsed, UndefinedValue, WrappedOffset
 from opconform.simulator.ir import Op
 
 Array = np.ndarray[Any, Any]
@@ -55,6 +55,7 @@ class Source(enum.Enum):
     DIVISION = "an integer division by zero"
     GATHER = "a gather with an index outside its block"
     UNSET = "a variable that was never set"
+    WRAPPED = "a 32-bit offset that wraps"
 
 
 DEFINED = np.uint16(0)
@@ -79,10 +80,15 @@ class Origins:
             return value
         if number := int((value.origin if live is None else value.origin * live).max()):
             source, start = self.places[number]
-            kind = MaskedLaneUsed if source is Source.MASKED else UndefinedValue
             _, file, line = op.place
             where = f"line {line}" if file == start.place[1] else f"{file}:{line}"
-            report(kind(f"a result depends on {source.value}", f"it reaches {use} at {where}", *start.place))
+            detail = f"it reaches {use} at {where}"
+            if source is Source.WRAPPED:
+                remedy = "cast an operand to tl.int64 before this line's arithmetic"
+                report(WrappedOffset("a 32-bit offset wraps", f"{detail}; {remedy}", *start.place))
+            else:
+                kind = MaskedLaneUsed if source is Source.MASKED else UndefinedValue
+                report(kind(f"a result depends on {source.value}", detail, *start.place))
         return value.data
 
 

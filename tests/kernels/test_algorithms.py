@@ -46,12 +46,12 @@ def case(draw, op, inputs, result_shape=None, out=None, **arguments):
 
 
 def row_cases(op, draw):
-    reduces = OPS[op].traits.structure == "reduction"
+    reduces = OPS[op].signature.reduces
     several = [((3, 2, 5), (0, 2))] if reduces and not op.startswith("arg") else []
     for at, (shape, axis) in enumerate([*GEOMETRIES, *several, *[((5, 3), None)] * reduces]):
         axes = tuple(range(len(shape))) if axis is None else axis if isinstance(axis, tuple) else (axis,)
         result = tuple(size for one, size in enumerate(shape) if not reduces or one not in axes)
-        dtype = draw.choice(OPS[op].traits.dtypes if at % 2 else FLOATS)
+        dtype = draw.choice(OPS[op].signature.dtypes if at % 2 else FLOATS)
         x = tensor(draw, dtype, shape, axes)
         yield case(draw, op, {"x": replace(x, layout="contiguous") if at < 3 else x}, result, axis=axis)
 
@@ -181,8 +181,8 @@ def algorithms(launches):
             )
         if given.get("states"):
             yield "two passes"
-        if given.get("carries"):
-            yield "serial scan" if given["SERIAL"] else "reduce then scan"
+        if given.get("chunks", 1) > 1:
+            yield "serial scan" if given["steps"] > 1 else "reduce then scan"
         if given.get("open_keys") is not None:
             yield "runs across tiles"
 
