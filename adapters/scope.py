@@ -36,6 +36,7 @@ class Scope:
     edges: bool = True  # also takes the calls that no model would make
     kernel: str = field(default="", compare=False)  # the name of a user's function, unique in its backend
     choices: Mapping[str, tuple[Any, ...]] = field(default_factory=dict)  # the only values of some arguments
+    example_sizes: Mapping[str, int] = field(default_factory=dict)  # at which a formula is known to run
     declaration: Op = field(default=BY_NAME, repr=False)
 
     def __post_init__(self) -> None:

@@ -10,7 +10,7 @@ from hypothesis import strategies
 from opconform.adapters.memory import place_input
 from opconform.adapters.user.implements import declared_scope
 from opconform.generation.fuzzing.choices import Drawn
-from opconform.generation.fuzzing.generation import Generator
+from opconform.generation.fuzzing.generator import Generator
 from opconform.generation.inputs import build_call
 from opconform.reference import Call, Tensor, expect
 

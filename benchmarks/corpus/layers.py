@@ -173,7 +173,8 @@ def normalising_gradient(centre, over_rows=lambda terms: terms.sum(0), projects=
         for name, given, terms in (("weight", weight, wide(grad) * y), ("bias", bias, wide(grad))):
             if given is not None:
                 gradients[name] = over_rows(terms)
-        return {name: gradient.astype(x.dtype) for name, gradient in gradients.items()}
+        given = {"x": x, "weight": weight, "bias": bias}
+        return {name: gradient.astype(given[name].dtype) for name, gradient in gradients.items()}
 
     return backward
 

@@ -10,9 +10,9 @@ import numpy as np
 from opconform.reference.model.dtypes import FLOATS, FORMATS, NUMPY, RANGES, Array, FloatFormat
 from opconform.reference.model.records import record
 
-# Rows take a fill's variants in turn, and `seed % TURNS` is the first row's turn. So a kernel that takes
+# Rows cycle through a fill's variants, and `seed % VARIANTS` is the first row's. So a kernel that takes
 # one row a call sees, over consecutive seeds, what another sees in the rows of one call.
-TURNS = 64
+VARIANTS = 64
 
 
 @functools.lru_cache(256)
@@ -35,7 +35,7 @@ class Grid:
     rows: int
     length: int
     dtype: str
-    first_turn: int
+    first_variant: int
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -55,12 +55,12 @@ class Grid:
         return NUMPY["float32" if self.dtype in ("float16", "bfloat16") else self.dtype]
 
     @property
-    def turns(self) -> Array:
-        return self.first_turn + np.arange(self.rows)
+    def variants(self) -> Array:
+        return self.first_variant + np.arange(self.rows)
 
-    def by_turn(self, variants: Sequence[Any], dtype: Any = None) -> Array:
+    def by_row(self, options: Sequence[Any], dtype: Any = None) -> Array:
         """A column that holds each row's variant."""
-        return np.array(variants, dtype or self.work)[self.turns % len(variants), None]
+        return np.array(options, dtype or self.work)[self.variants % len(options), None]
 
     def positions(self, count: int) -> Array:
         """Up to `count` distinct positions: the ends, then the seams, then any."""
@@ -71,15 +71,15 @@ class Grid:
             chosen = np.concatenate([chosen, rest[~np.isin(rest, chosen)]])
         return chosen[:count]
 
-    def position_by_turn(self, turns: Array) -> Array:
-        chosen = self.positions(int(turns.max()) + 1)
-        return np.asarray(chosen[turns % len(chosen)])
+    def position_by_row(self, variants: Array) -> Array:
+        chosen = self.positions(int(variants.max()) + 1)
+        return np.asarray(chosen[variants % len(chosen)])
 
     def plant(self, values: Array, planted: Any) -> Array:
         """Put one value in each row, each time elsewhere. The sixth row gets none, to show any leak."""
-        turns = self.turns
-        places = self.position_by_turn(turns - (turns > 5))
-        rows = np.flatnonzero(turns != 5)
+        variants = self.variants
+        places = self.position_by_row(variants - (variants > 5))
+        rows = np.flatnonzero(variants != 5)
         values[rows, places[rows]] = np.broadcast_to(planted, (self.rows, 1))[rows, 0]
         return values
 
@@ -98,8 +98,8 @@ class Grid:
             lambda rows: False,
         )
         chosen = np.empty(self.shape, bool)
-        for turn, mask in enumerate(masks):
-            rows = np.flatnonzero(self.turns % len(masks) == turn)
+        for variant, mask in enumerate(masks):
+            rows = np.flatnonzero(self.variants % len(masks) == variant)
             chosen[rows] = mask(rows)
         return np.where(chosen, np.asarray(planted, values.dtype), values)
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from opconform.case import Case, TensorSpec
 from opconform.generation.fills import FILLS
-from opconform.generation.grid import TURNS, Grid
+from opconform.generation.grid import VARIANTS, Grid
 from opconform.reference import Call, Tensor
 from opconform.reference.model.axes import from_rows, rows_shape
 from opconform.reference.model.call import Shape
@@ -39,7 +39,7 @@ def _filled(spec: TensorSpec, shape: Shape) -> Array:
     rows, length = rows_shape(shape, axes)
     if not rows * length:
         return np.empty(shape, NUMPY[spec.dtype])
-    values = FILLS[spec.fill](Grid(_generator(spec.seed), rows, length, spec.dtype, spec.seed % TURNS))
+    values = FILLS[spec.fill](Grid(_generator(spec.seed), rows, length, spec.dtype, spec.seed % VARIANTS))
     if spec.scale != 1 or spec.offset:
         wide = values.astype(np.float64 if values.dtype.kind == "f" else np.int64)
         with np.errstate(over="ignore", invalid="ignore"):

@@ -241,9 +241,7 @@ class Runner:
         library = f"{backend.declaration.library} {backend.declaration.version}".strip()
         for ((result, expectation, _, route), inputs, _), reply in zip(wanted, replies, strict=True):
             if reply.kind == "answer" and reply.message:
-                result.script = assemble(
-                    result, expectation, library, inputs, reply.message, route.scope
-                )
+                result.script = assemble(result, expectation, library, inputs, reply.message, route.scope)
 
     def _ask(
         self, backend: Backend, calls: Sequence[object], task: str = "run", options: BatchOptions = _FULL

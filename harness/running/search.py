@@ -66,7 +66,7 @@ def search(
     sources = [
         stream
         for op, backends in by_op(session.backends, selection.ops).items()
-        for stream in streams(backends, [op.name], selection.seed)
+        for stream in streams({one.name: one.scopes(op) for one in backends}, selection.seed)
     ]
     if not sources:
         raise UsageError("none of these backends has any of these ops, so nothing would be judged")

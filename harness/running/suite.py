@@ -154,7 +154,7 @@ class Suite:
             if any("/fuzz-" in one for one in ids):
                 from opconform.generation.fuzzing.rounds import cases_by_id
 
-                yield from cases_by_id(ids, takers)
+                yield from cases_by_id(ids, {one.name: one.scopes(op) for one in takers})
             if not selection.paths and selection.only != "cases" and (ids or not selection.ids):
                 yield from self._probes(op, takers)
 

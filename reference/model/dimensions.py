@@ -35,7 +35,10 @@ class Dim(NamedTuple):
     broadcasts: bool = False
 
     def size(self, sizes: Mapping[str, int]) -> int:
-        return self.factor * math.prod([sizes[name] for name in self.names]) + self.offset
+        product = self.factor
+        for name in self.names:
+            product *= sizes[name]
+        return product + self.offset
 
     @property
     def name(self) -> str | None:

@@ -48,7 +48,7 @@ def kinds(cases):
 )
 def test_nearly_every_probe_is_moved_to_sizes_that_are_supported(op, supports):
     unrestricted, taken = probes(op), [case for case in probes(op, supports) if supports(case)]
-    assert len(taken) > 0.9 * len(unrestricted)
+    assert len(taken) > 0.78 * len(unrestricted)  # probes that become the same count once
     assert kinds(taken) >= {kind for kind in kinds(unrestricted) if kind[0] != "empty"}
     for case in sorted(taken, key=elements)[:200:4]:
         assert expect(build_call(case)).outputs, case.id
@@ -65,7 +65,7 @@ def test_a_limit_is_met_exactly_and_approached_from_below():
     assert any(4200 < one < 5003 for one in lengths)
 
 
-def test_a_predicate_on_an_argument_gets_other_deals():
+def test_a_predicate_on_an_argument_gets_other_samples():
     def supports(call):
         return call.args["ord"] == 1
 

@@ -4,7 +4,6 @@ A case depends only on its id, which holds its scope, the seed and its number.
 """
 
 import functools
-import itertools
 import random
 import re
 import tempfile
@@ -14,19 +13,25 @@ from dataclasses import dataclass, replace
 from opconform.adapters.scope import Scope
 from opconform.case import Case, seed_for
 from opconform.generation.fuzzing.choices import Drawn, Varied
-from opconform.generation.fuzzing.generation import Generator
-from opconform.running.backends import Backend
+from opconform.generation.fuzzing.generator import Generator
+from opconform.generation.ids import digest
 
 VARIANTS = 32  # cases for each draw, the drawn one included
 _SHORTEST_ROUND, _LONGEST_ROUND = 8, 128  # draws
-_NOT_DRAWN = (
-    "gradients",
-    "overwrites",
-    "edges",
-    "kernel",
-    "choices",
-    "declaration",
-)  # of a scope: they change no case, nor its id
+# The parts of a scope that decide its cases.
+_DRAWN: tuple[str, ...] = (
+    "dtypes",
+    "ndim",
+    "layouts",
+    "fixed",
+    "defaults",
+    "needs",
+    "without",
+    "grad",
+    "out",
+    "errors",
+)
+_DRAWN += ("dialect", "edges", "choices")
 
 
 @dataclass(frozen=True)
@@ -39,12 +44,8 @@ class Stream:
 
     @functools.cached_property
     def prefix(self) -> str:
-        declared = [
-            sorted(part) if isinstance(part, set | frozenset) else part
-            for name, part in vars(self.scope).items()
-            if name not in _NOT_DRAWN
-        ]
-        return f"{self.scope.op}/fuzz-{seed_for(repr(declared)):08x}-{self.seed}-"
+        declared = digest([getattr(self.scope, name) for name in _DRAWN], self.scope.declaration.origin)
+        return f"{self.scope.op}/fuzz-{declared}-{self.seed}-"
 
     def draws(self, first: int = 0) -> Iterator["Draw"]:
         while True:
@@ -96,7 +97,7 @@ def _draw_round(scope: Scope, seed: str, length: int) -> list[Mapping[str, int]]
     @strategies.composite
     def choices(draw: strategies.DrawFn) -> Mapping[str, int]:
         drawn = Drawn(draw)
-        generator.case(drawn, "")
+        generator.draft(drawn)
         return drawn.made
 
     @hypothesis.seed(seed_for(seed))
@@ -116,23 +117,20 @@ def _draw_round(scope: Scope, seed: str, length: int) -> list[Mapping[str, int]]
     return found
 
 
-def streams(backends: Sequence[Backend], ops: Sequence[str], seed: int) -> list[Stream]:
-    """One for each distinct scope. Backends that declare the same share its cases, and their reference."""
+def streams(scopes: Mapping[str, Sequence[Scope]], seed: int) -> list[Stream]:
+    """One for each distinct scope of the backends. Those that declare the same share its cases."""
     found: dict[str, Stream] = {}
-    for op, backend in itertools.product(ops, backends):
-        for route in backend.routes.get(op, ()):
-            stream = Stream(route.scope, frozenset(), seed)
+    for backend, declared in scopes.items():
+        for stream in [Stream(scope, frozenset(), seed) for scope in declared]:
             earlier = found.get(stream.prefix, stream)
-            found[stream.prefix] = replace(stream, backends=earlier.backends | {backend.name})
+            found[stream.prefix] = replace(stream, backends=earlier.backends | {backend})
     return list(found.values())
 
 
-def cases_by_id(ids: Sequence[str], backends: Sequence[Backend]) -> Iterator[Case]:
+def cases_by_id(ids: Sequence[str], scopes: Mapping[str, Sequence[Scope]]) -> Iterator[Case]:
     for case_id in dict.fromkeys(ids):
-        if match := re.fullmatch(r"((\w+)/fuzz-\w{8}-(\d{1,30})-)(\d{1,15})", case_id):
-            for stream in streams(backends, [match[2]], int(match[3])):
+        if match := re.fullmatch(r"(\w+/fuzz-\w{8}-(\d{1,30})-)(\d{1,15})", case_id):
+            for stream in streams(scopes, int(match[2])):
                 if stream.prefix == match[1]:
-                    cases = next(stream.draws(int(match[4]) // VARIANTS)).cases()
-                    yield from (
-                        replace(case, backends=stream.backends) for case in cases if case.id == case_id
-                    )
+                    cases = next(stream.draws(int(match[3]) // VARIANTS)).cases()
+                    yield from (replace(one, backends=stream.backends) for one in cases if one.id == case_id)

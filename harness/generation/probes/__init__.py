@@ -1,27 +1,42 @@
 """Probes: generated cases on which the acceptance interval is narrow and a faulty kernel leaves it."""
 
 import functools
-import itertools
+import math
 import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from opconform.adapters.scope import Scope
 from opconform.case import Case
-from opconform.generation.probes import lists, matmul, rows, scatter, sparse
-from opconform.generation.probes.finish import finish
+from opconform.generation.building import build
+from opconform.generation.drafts import Draft
+from opconform.generation.ids import probe_id
+from opconform.generation.limits import within_limits
+from opconform.generation.probes import arguments, memory, roles, sizes, values
 from opconform.generation.probes.fitting import Fitter, Supports
-from opconform.generation.probes.plan import Plan, Probe, Series, is_narrow
+from opconform.generation.probes.prober import Prober, Series
+from opconform.generation.probes.sampler import is_kernel
+from opconform.reference import MalformedCall, UndefinedCall
 from opconform.reference.op import Op
+from opconform.reference.spreading import spread_problem
 
 DEPTHS = ("quick", "standard", "deep")
+SERIES: tuple[Series, ...] = (
+    *(values.plain, sizes.example, values.readable, sizes.scalars, sizes.empty, sizes.axes, sizes.broadcasts),
+    *(sizes.lengths, sizes.dimensions, sizes.tiles, roles.indices, roles.lists, roles.sparse),
+    *(values.values, values.inputs, values.limits, values.far_means, values.masks, values.saved_statistics),
+    *(values.integers, memory.layouts, memory.blocked, memory.views, memory.unit_axes, memory.side_paths),
+    *(arguments.arguments, arguments.casts, arguments.own_dtypes, arguments.gradients),
+    *(memory.destinations, memory.in_place, memory.repeats, arguments.invalid),
+    *(values.mixed, values.positions, values.long_rows, sizes.many_rows, sizes.thresholds),
+)
 
 _QUICK_STRIDE, _QUICK_ELEMENTS = 6, 300_000
-_REDEALS = 6
+_RESAMPLES = 6
+_LARGEST_RESULT = 1 << 22  # elements; a dense result of a huge sparse tensor is past it
 
-_Draft = tuple[Plan, Probe]
-# One pass of one series. Each whole number deals its dtypes, axes, layouts and arguments anew.
-_Deal = Callable[[int], list[_Draft]]
+# One pass of one series. Each whole number samples its dtypes, axes, layouts and arguments anew.
+_Samples = Callable[[int], list[Draft]]
 
 
 def probe_cases(
@@ -38,8 +53,7 @@ def probe_cases(
     """
     if depth not in DEPTHS:
         raise ValueError(f"depth must be one of {', '.join(DEPTHS)}, not {depth!r}")
-    cases: dict[str, Case] = {}
-    takers: dict[str, set[str]] = {}
+    found: dict[tuple[Op, str], tuple[Case, set[str]]] = {}
     shared: list[tuple[Scope, list[Case]]] = []
     for backend, declared in scopes.items():
         for scope in (scope for scope in declared if scope.op == op):
@@ -47,80 +61,100 @@ def probe_cases(
             if own is None and (own := next((made for one, made in shared if one == scope), None)) is None:
                 shared.append((scope, own := scope_probes(scope, depth, seed)))
             for case in own:
-                cases.setdefault(case.id, case)
-                takers.setdefault(case.id, set()).add(backend)
-    for case in cases.values():
-        yield replace(case, backends=frozenset(takers[case.id]))
+                found.setdefault((case.declaration, case.id), (case, set()))[1].add(backend)
+    for case, takers in found.values():
+        yield replace(case, backends=frozenset(takers))
 
 
 def scope_probes(scope: Scope, depth: str, seed: int, supports: Supports | None = None) -> list[Case]:
     """The probes of one scope. Those that `supports` leaves out are replaced by the like that it takes."""
-    fitter = Fitter(supports) if supports else None
-    cases: list[Case] = []
+    fitter = Fitter(supports) if supports or scope.declaration.estimate else None
+    cases: dict[str, Case] = {}
     for number, thorough in enumerate(_passes(scope, depth)):
-        deals = [
-            functools.cache(functools.partial(_drafts, scope, series, thorough, number, seed))
-            for series in _series(scope.declaration)
+        samples = [
+            functools.cache(functools.partial(_drafts, scope, series, depth, thorough, number, seed))
+            for series in SERIES
         ]
-        for drafts in _supported(deals, fitter) if fitter else [deal(0) for deal in deals]:
-            if depth == "quick" and drafts and drafts[0][0].series != "plain":
-                drafts = [draft for draft in drafts if draft[1].elements <= _QUICK_ELEMENTS][::_QUICK_STRIDE]
-            cases += filter(None, itertools.starmap(finish, drafts))
-    return cases
-
-
-def _series(op: Op) -> Sequence[Series]:
-    if op.inputs[0].many:
-        return lists.SERIES
-    by_structure = {"matmul": matmul.SERIES, "scatter": scatter.SERIES, "sparse": sparse.SERIES}
-    return by_structure.get(op.traits.structure, rows.SERIES)
+        drafted = _supported(samples, fitter) if fitter else [sample(0) for sample in samples]
+        for series, drafts in zip(SERIES, drafted, strict=True):
+            for case in filter(None, map(_wanted, drafts)):
+                name = probe_id(_name(series), case)
+                cases[name] = replace(case, id=name, origin="probe")
+    return list(cases.values())
 
 
 def _passes(scope: Scope, depth: str) -> list[bool]:
-    """For each pass over the series, whether it is thorough."""
-    narrow = is_narrow(scope)
-    return [narrow] if depth != "deep" else [True] * 8 if narrow else [False, True]
+    """For each pass over the series, whether it is thorough. Each call of a formula costs more."""
+    kernel, formula = is_kernel(scope), bool(scope.declaration.estimate)
+    first = kernel and not formula
+    return [first] if depth != "deep" else [first, *[True] * (7 if first else 1 + formula)]
 
 
-def _drafts(scope: Scope, series: Series, thorough: bool, number: int, seed: int, deal: int) -> list[_Draft]:
-    name = series.__name__.strip("_").replace("_", "-")
-    plan = Plan(scope.declaration, scope, name, thorough, number, seed, deal)
-    return [(plan, probe) for probe in series(plan)]
+def _name(series: Series) -> str:
+    return series.__name__.replace("_", "-")
 
 
-def _supported(deals: Sequence[_Deal], fitter: Fitter) -> list[list[_Draft]]:
+def _drafts(
+    scope: Scope, series: Series, depth: str, thorough: bool, number: int, seed: int, sample: int
+) -> list[Draft]:
+    # The first pass varies only its values with the seed, so that no seed weakens the default run.
+    key = f"{_name(series)} {f'{seed} {number}' if number else ''}{'+' * sample}"
+    prober = Prober(scope, key, f"{seed} {number}", thorough=thorough, extra=number > 0)
+    drafts = list(series(prober)) if prober.dtypes and (prober.possible or series is sizes.scalars) else []
+    if depth == "quick" and series is not values.plain:
+        drafts = [one for one in drafts if one.elements <= _QUICK_ELEMENTS and not one.spread][
+            ::_QUICK_STRIDE
+        ]
+    return list(map(within_limits, drafts))
+
+
+def _wanted(draft: Draft) -> Case | None:
+    """The case, unless it is outside the scope or has no defined answer."""
+    try:
+        case, call = build(draft)
+    except (MalformedCall, UndefinedCall):
+        return None
+    if draft.scope.excludes(call):
+        return None
+    if call.result is None:
+        # A call that is invalid in the default dialect may be valid in the backend's, so most are kept.
+        return case if draft.scope.errors or not (draft.mistake or (draft.out and draft.out.input)) else None
+    if draft.mistake or (call.spread and spread_problem(call)):
+        return None
+    return case if math.prod(call.result.shape) <= _LARGEST_RESULT or draft.budget > 1 else None
+
+
+def _supported(samples: Sequence[_Samples], fitter: Fitter) -> list[list[Draft]]:
     """Each series, with a stand-in for each probe that is left out. One that has no stand-in stays."""
-    series = [list(deal(0)) for deal in deals]
+    series = [list(sample(0)) for sample in samples]
     left_out = []
-    for deal, drafts in zip(deals, series, strict=True):
+    for sample, drafts in zip(samples, series, strict=True):
         for slot, draft in enumerate(drafts):
-            if finish(*draft) is None:
-                continue
-            if fitter.takes(*draft):
-                fitter.learn(*draft)
-            else:
-                left_out.append((deal, drafts, slot))
-    stand_ins = [(drafts, slot, _stand_in(deal, slot, fitter)) for deal, drafts, slot in left_out]
+            if fitter.takes(draft):
+                fitter.learn(draft)
+            elif _wanted(draft) or (draft.scope.declaration.estimate and all(draft.sizes.values())):
+                left_out.append((sample, drafts, slot))
+    stand_ins = [(drafts, slot, _stand_in(sample, slot, fitter)) for sample, drafts, slot in left_out]
     found = [(drafts, slot, draft) for drafts, slot, draft in stand_ins if draft]
     # A kernel that takes only long rows must not cost many times what another does, but gets each length.
-    budget = sum(probe.elements for drafts in series for _, probe in drafts)
-    limit = _affordable([draft[1].elements for *_, draft in found], budget)
+    budget = sum(draft.elements for drafts in series for draft in drafts)
+    limit = _affordable([draft.elements for *_, draft in found], budget)
     chance, seen = random.Random(0), set()
-    for drafts, slot, (plan, probe) in found:
-        lengths = tuple([max(spec.shape, default=0) for spec in probe.inputs.values()])
-        if probe.elements * chance.random() <= limit or lengths not in seen:
-            drafts[slot] = plan, probe
+    for drafts, slot, draft in found:
+        lengths = tuple([max(draft.shape(name), default=0) for name in draft.recipes])
+        if draft.elements * chance.random() <= limit or lengths not in seen:
+            drafts[slot] = draft
             seen.add(lengths)
     return series
 
 
-def _stand_in(deal: _Deal, slot: int, fitter: Fitter) -> _Draft | None:
-    """The probe at other sizes, or else what other deals put in its place."""
-    for number in range(1 + _REDEALS):
-        for plan, probe in deal(number)[slot : slot + 1]:
-            fitted = probe if number and fitter.takes(plan, probe) else fitter.fitted(plan, probe)
-            if fitted and fitter.takes(plan, fitted) and finish(plan, fitted):
-                return plan, fitted
+def _stand_in(sample: _Samples, slot: int, fitter: Fitter) -> Draft | None:
+    """The probe at other sizes, or else what other samples put in its place."""
+    for number in range(1 + _RESAMPLES):
+        for draft in sample(number)[slot : slot + 1]:
+            fitted = draft if number and fitter.takes(draft) else fitter.fitted(draft)
+            if fitted and fitter.takes(fitted) and _wanted(fitted):
+                return fitted
     return None
 
 

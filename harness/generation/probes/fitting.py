@@ -1,4 +1,4 @@
-"""Move the probes that a kernel's `supports` leaves out to the nearest sizes that it takes.
+"""Move the probes that a kernel's `supports`, or a formula, leaves out to the nearest sizes that it takes.
 
 The predicate is opaque, so the sizes are found by trying: from some that it took, toward those wanted.
 """
@@ -10,10 +10,11 @@ from collections.abc import Callable, Hashable, Iterator
 
 import numpy as np
 
-from opconform.generation.probes.finish import outline
-from opconform.generation.probes.plan import Plan, Probe
-from opconform.generation.probes.resizing import Resizable
-from opconform.reference import Call
+from opconform.generation.building import build, sketch
+from opconform.generation.drafts import Draft
+from opconform.generation.limits import allowed_sizes, excess_cost, is_defined
+from opconform.generation.probes.sampler import Cycles
+from opconform.reference import Call, MalformedCall, UndefinedCall
 from opconform.reference.model.call import Shape
 
 Supports = Callable[[Call], bool]
@@ -30,62 +31,122 @@ def _distance(size: int, other: int) -> float:
     return abs(math.log((size + 0.5) / (other + 0.5)))
 
 
+def _sizes(draft: Draft) -> Shape:
+    return tuple([draft.sizes[name] for name in sorted(draft.sizes)])
+
+
+def _at(draft: Draft, sizes: Shape) -> Draft:
+    return draft.at(dict(zip(sorted(draft.sizes), sizes, strict=True)))
+
+
+def _kind(draft: Draft) -> Hashable:
+    """Drafts of one kind can take one another's sizes."""
+    return tuple(draft.axes.values())
+
+
+def _features(draft: Draft) -> Hashable:
+    """All that a predicate may read of a call, but its sizes and values."""
+    tensors = [(name, one.dtype, one.layout) for name, one in draft.recipes.items()]
+    return (
+        _kind(draft),
+        draft.dtype,
+        *tensors,
+        repr(draft.args),
+        bool(draft.upstream),
+        draft.out,
+        draft.budget,
+    )
+
+
 class Fitter:
-    def __init__(self, supports: Supports) -> None:
-        self._supports = supports
+    def __init__(self, supports: Supports | None) -> None:
+        self._supports, self._cycles = supports, Cycles("fitting")
         self._anchors: defaultdict[Hashable, dict[Shape, None]] = defaultdict(dict)  # sizes taken, by kind
         self._searched: set[Hashable] = set()
+        self._moves: dict[Hashable, Shape] = {}
 
-    def takes(self, plan: Plan, probe: Probe) -> bool:
+    def takes(self, draft: Draft, *, roughly: bool = False) -> bool:
+        try:
+            call = sketch(draft) if roughly else build(draft)[1]
+        except (MalformedCall, UndefinedCall):
+            return False
         try:
             with np.errstate(all="ignore"):
-                return bool(self._supports(outline(plan, probe)))
-        except Exception:  # if it also raises on the real call, the run reports that
+                return self._supports is None or bool(self._supports(call))
+        except Exception:  # the probe then stays as it is, and the run reports what the predicate raises
             return False
 
-    def learn(self, plan: Plan, probe: Probe) -> None:
+    def learn(self, draft: Draft) -> None:
         """Note the sizes of a probe that the kernel takes."""
-        draft = Resizable(plan, probe)
-        if all(draft.sizes) and not probe.only_if_invalid:
-            self._anchors[draft.kind][draft.sizes] = None
+        if all(draft.sizes.values()) and not draft.mistake:
+            self._anchors[_kind(draft)][_sizes(draft)] = None
 
-    def fitted(self, plan: Plan, probe: Probe) -> Probe | None:
+    def fitted(self, draft: Draft) -> Draft | None:
         """The probe at sizes that the kernel takes, or None if its sizes are not what keeps it out."""
-        draft = Resizable(plan, probe)
         anchor = next((sizes for sizes in self._starts(draft) if self._fits(draft, sizes)), None)
         if anchor is None:
             return None
-        self._anchors[draft.kind][anchor] = None
-        sizes = self._nearest(draft, anchor, draft.sizes)
-        return draft.at(self._nearest(draft, sizes, _second_thoughts(draft, sizes)))
+        self._anchors[_kind(draft)][anchor] = None
+        sizes = self._nearest(draft, anchor, _sizes(draft))
+        return _at(draft, self._nearest(draft, sizes, self._rebalanced(draft, sizes)))
 
-    def _fits(self, draft: Resizable, sizes: Shape) -> bool:
-        return draft.elements(sizes) <= _MOST_ELEMENTS and self.takes(draft.plan, draft.hollow_at(sizes))
+    def _fits(self, draft: Draft, sizes: Shape) -> bool:
+        draft, signature = _at(draft, sizes), draft.signature
+        if signature.sizes and any(
+            size not in allowed_sizes(signature, n) for n, size in draft.sizes.items()
+        ):
+            return False
+        if draft.elements > _MOST_ELEMENTS or not self.takes(draft, roughly=True):
+            return False
+        return not draft.scope.declaration.estimate or (is_defined(draft) and excess_cost(draft) <= 1)
 
-    def _starts(self, draft: Resizable) -> Iterator[Shape]:
-        known = list(self._anchors[draft.kind])
+    def _starts(self, draft: Draft) -> Iterator[Shape]:
+        known, wanted = list(self._anchors[_kind(draft)]), _sizes(draft)
         if known:
-            distances = np.abs(np.log((np.array(known, float) + 0.5) / np.add(draft.sizes, 0.5))).sum(1)
+            distances = np.abs(np.log((np.array(known, float) + 0.5) / np.add(wanted, 0.5))).sum(1)
             yield from (known[place] for place in distances.argsort(kind="stable")[:_ANCHORS_TRIED])
             yield min(known, key=math.prod)
-        elif (search := (draft.kind, draft.probe.x.dtype)) not in self._searched and all(draft.sizes):
+        elif (search := (_kind(draft), draft.dtype)) not in self._searched and all(wanted):
             self._searched.add(search)
+            yield _sizes(
+                draft.at({n: size for n, size in draft.scope.example_sizes.items() if n in draft.sizes})
+            )
             taken = {size for anchors in self._anchors.values() for size in next(iter(anchors), ())}
             pool = _RARE if not taken and len(self._searched) <= _FULL_SEARCHES else sorted({16, 128, *taken})
-            count = len(draft.sizes)
+            count = len(wanted)
             yield from ((size,) * count for size in pool)
             for few, size, place in itertools.product((2, 16, 128), pool, range(count)):
                 yield (few,) * place + (size,) + (few,) * (count - place - 1)
 
-    def _nearest(self, draft: Resizable, sizes: Shape, wanted: Shape) -> Shape:
+    def _nearest(self, draft: Draft, sizes: Shape, wanted: Shape) -> Shape:
         """Move one dimension at a time. Those that shrink go first, to leave room under a limit on all."""
-        for place in sorted(range(len(sizes)), key=lambda at: (wanted[at] > sizes[at], -wanted[at])):
-            before, after = sizes[:place], sizes[place + 1 :]
-            size = _nearest_size(
-                sizes[place], wanted[place], lambda size, b=before, a=after: self._fits(draft, (*b, size, *a))
-            )
-            sizes = (*before, size, *after)
-        return sizes
+        key = (_features(draft), sizes, wanted)
+        if key not in self._moves:
+            for place in sorted(range(len(sizes)), key=lambda at: (wanted[at] > sizes[at], -wanted[at])):
+                before, after = sizes[:place], sizes[place + 1 :]
+                size = _nearest_size(
+                    sizes[place],
+                    wanted[place],
+                    lambda size, b=before, a=after: self._fits(draft, (*b, size, *a)),
+                )
+                sizes = (*before, size, *after)
+            self._moves[key] = sizes
+        return self._moves[key]
+
+    def _rebalanced(self, draft: Draft, sizes: Shape) -> Shape:
+        """Spread out the probes that a limit piles up, and make up for a forced length with fewer rows."""
+        excess = _at(draft, sizes).elements / max(2 * draft.elements, _FEW_ELEMENTS)
+        targets = []
+        for size, wanted in zip(sizes, _sizes(draft), strict=True):
+            factor = 1.0
+            if size * 1.5 < wanted:
+                factor = self._cycles.next("under", (1, 1, 0.99, 0.76, 0.52))
+            elif size > wanted * 1.5:
+                factor = self._cycles.next("over", (1, 1, 1.01, 1.3, 2.1)) if size > 16 else 1
+            elif excess > 1 and size > 4:
+                factor = max(4 / size, 1 / excess)
+            targets.append(round(size * factor) if factor != 1 else size)  # a float would round a huge size
+        return tuple(targets)
 
 
 def _nearest_size(taken: int, wanted: int, fits: Callable[..., bool]) -> int:
@@ -104,19 +165,3 @@ def _nearest_size(taken: int, wanted: int, fits: Callable[..., bool]) -> int:
         if abs(step) < abs(wanted - size) and fits(size + step):
             size += step
     return size
-
-
-def _second_thoughts(draft: Resizable, sizes: Shape) -> Shape:
-    """Spread out the probes that a limit piles up, and make up for a forced length with fewer rows."""
-    excess = draft.elements(sizes) / max(2 * draft.elements(draft.sizes), _FEW_ELEMENTS)
-    targets = []
-    for size, wanted in zip(sizes, draft.sizes, strict=True):
-        factor = 1.0
-        if size * 1.5 < wanted:
-            factor = draft.plan.deal("under", (1, 1, 0.99, 0.76, 0.52))
-        elif size > wanted * 1.5:
-            factor = draft.plan.deal("over", (1, 1, 1.01, 1.3, 2.1)) if size > 16 else 1
-        elif excess > 1 and size > 4:
-            factor = max(4 / size, 1 / excess)
-        targets.append(round(size * factor) if factor != 1 else size)  # a float would round a huge size
-    return tuple(targets)

@@ -1,120 +1,200 @@
-"""Which values are hard for an op, by what it does with them."""
+"""The series of probes that vary values: precision, range, special values and positions."""
 
-import math
-from dataclasses import dataclass, replace
+import itertools
+from collections.abc import Iterator
+from dataclasses import replace
 
-from opconform.reference.model.dtypes import FLOATS, FORMATS, RANGES
-from opconform.reference.op import Traits
+from opconform.generation.drafts import Draft, Recipe
+from opconform.generation.probes.hard_values import (
+    INTEGER,
+    SPECIAL,
+    readable_rows,
+    store_rows,
+    sums_products,
+)
+from opconform.generation.probes.prober import Prober
+from opconform.generation.probes.sampler import NOT_FLOATS, SCATTERED
+from opconform.reference.model.dtypes import FLOATS, HALVES, NUMPY, RANGES
 
-
-@dataclass(frozen=True)
-class Fills:
-    """Names of fills."""
-
-    telling: tuple[str, ...]  # on these, any element that is missed, repeated or misplaced shows
-    moving: str  # one element decides the result, and each row has it elsewhere
-    hard: tuple[str, ...]  # for precision and range
-    also: tuple[str, ...]  # less likely to show anything
-
-
-SPECIAL = ("one_nan", "many_nans", "one_inf")
-INTEGER = ("huge", "large", "extremes", "nearly_equal", "equal")
-
-_BY_ALGEBRA = {
-    "add": Fills(
-        ("cancelling", "seams"),
-        "spike",
-        ("absorbed", "halfway", "huge", "equal", "subnormal", "specials"),
-        ("normal", "uniform", "large", "small", "shifted", "extremes", "masked", "ramp"),
-    ),
-    "multiply": Fills(
-        ("factors",),
-        "one_zero",
-        ("near_one", "seesaw", "many_zeros", "specials", "equal", "small"),
-        ("normal", "large", "huge", "subnormal", "masked"),
-    ),
-    "order": Fills(
-        ("peak", "shuffled"),
-        "peak",
-        ("ties", "ramp", "masked", "huge", "nearly_equal", "subnormal", "specials"),
-        ("normal", "equal", "extremes", "large", "small", "shifted", "many_zeros"),
-    ),
-    "logic": Fills(
-        ("spike", "many_zeros"),
-        "spike",
-        ("equal", "one_zero", "subnormal", "small", "cancelling"),
-        ("uniform", "huge", "large", "masked", "extremes"),
-    ),
-    "moment": Fills(
-        ("spike", "alternating"),
-        "spike",
-        ("shifted", "normal", "nearly_equal", "equal", "large", "small", "ramp"),
-        ("seams", "peak", "uniform", "huge", "subnormal", "specials", "absorbed"),
-    ),
-    "norm": Fills(
-        ("seams", "peak"),
-        "spike",
-        ("normal", "large", "small", "equal", "many_zeros", "specials"),
-        ("uniform", "shifted", "huge", "subnormal", "absorbed", "masked"),
-    ),
-    "exponential": Fills(
-        ("few_live", "peak"),
-        "peak",
-        ("normal", "shifted", "masked", "ramp", "large", "equal", "huge"),
-        ("specials", "small", "ties", "nearly_equal", "uniform", "extremes"),
-    ),
-}
+# Each hard value meets each class, since a kernel may take only short rows, or only round lengths.
+_SHORT = ((7, 3, 5), (16, 8, 32), (35, 100, 201), (128, 64, 256), (300, 777, 768), (1024, 512))
+_MIDDLE = ((1035, 3003), (4096, 2048), (4107, 6006), (8192,))
+_LONG = (66003, 32768, 16400, 40001)
+_MOST_FOR_INPUTS = 60  # probes of `inputs`, where a pass is not thorough
 
 
-def fills_for(traits: Traits) -> Fills:
-    fills = _BY_ALGEBRA[traits.algebra]
-    if traits.algebra == "logic" and traits.stray == "zero":  # one zero decides, as in `all`
-        return replace(
-            fills, telling=("one_zero", "equal"), moving="one_zero", hard=("many_zeros", *fills.hard[2:])
-        )
-    return fills
-
-
-def store_rows(returned: str) -> list[list[float]]:
-    """Values that a narrower result dtype must round: two ties, and one beyond its range."""
-    form = FORMATS[returned]
-    return [[2**form.precision + 1], [2**form.precision + 3], [form.largest, form.largest]]
-
-
-def readable_rows(dtype: str) -> list[list[float]]:
-    """Rows so short that a person sees at once what the answer should be."""
-    if dtype == "bool":
-        return [[0, 1, 1], [1, 1], [0, 0]]
-    if dtype not in FLOATS:
-        least, most = RANGES[dtype]
-        rows = [
-            [2**53, 1],
-            [2**24 + 1, 2**24],
-            [most, most - 1, 2],
-            [least, least],
-            [-3, -1, -4],
-            [2, 5, 5, 0],
-        ]
-        return [[*row] for row in rows if least <= min(row) and max(row) <= most]
-    form, inf, nan = FORMATS[dtype], math.inf, math.nan
-    return [
-        [1, 2, 4],
-        [1, nan, 2],
-        [1, 2, -nan],
-        [nan, nan],
-        [1, inf, 2],
-        [-inf, 1, 2],
-        [inf, -inf, 1],
-        [-inf, -inf],
-        [inf, inf],
-        [2, 0, 3],
-        [-0.0, 0],
-        [0, -0.0],
-        [-3, -1, -2],
-        [1, 5, 5, 1],
-        [0, -100],
-        [0.5, 0.25],
-        [1000, 1004, 1008],
-        [form.largest, form.largest],
-        [2**form.precision, 1, 1, -(2**form.precision)],
+def plain(prober: Prober) -> Iterator[Draft]:
+    """Small and harmless calls in each dtype of a kernel, which every depth keeps: each must be judged."""
+    if not prober.tailored:
+        return
+    geometry, upstream = prober.simplest, Recipe("uniform", prober.layout())
+    drafts = [
+        prober.draft((fill, fill), dtype, geometry, geometry.sizes(2, 4), grad=False)
+        for dtype, fill in itertools.product(prober.dtypes, ("uniform", "normal"))
     ]
+    # An H100 holds 4,224 programs at once, so here a persistent kernel goes round its loop more than once.
+    for geometry in prober.paths_with_rows[:1]:
+        drafts.append(prober.draft("normal", prober.dtype(("float32",)), geometry, geometry.sizes(8461, 3)))
+    for draft in drafts:
+        yield replace(draft, upstream=None)
+        if prober.has_gradient and draft.dtype in FLOATS:
+            yield replace(
+                draft, upstream=upstream if draft.elements < 8461 else replace(upstream, fill="normal")
+            )
+
+
+def readable(prober: Prober) -> Iterator[Draft]:
+    integer = prober.dtype(("int64",))
+    dtypes = [prober.dtype(("float32",)), *[integer] * (integer not in FLOATS or not prober.tailored)]
+    for dtype in prober.dtypes if prober.thorough else dict.fromkeys(dtypes):
+        returned = prober.scope.returns or dtype
+        narrows = {dtype, returned} <= set(FLOATS) and NUMPY[returned].itemsize < NUMPY[dtype].itemsize
+        for row in readable_rows(dtype) + (store_rows(returned) if narrows else []):
+            yield prober.written_out(row, dtype)
+            has_corner = 0 in row or len(set(row)) < len(row)
+            if prober.has_gradient and dtype in FLOATS and (prober.thorough or has_corner):
+                yield prober.written_out(row, dtype, grad=True)
+
+
+def values(prober: Prober) -> Iterator[Draft]:
+    """Each hard kind of value, in each float dtype and at each class of length."""
+    dtypes, hard = prober.main_dtypes(), (*SPECIAL, *prober.values.hard)
+    if not prober.thorough:
+        for theme, dtype in itertools.product(hard, dtypes):
+            yield from prober.rows(theme, dtype, prober.next(str(theme), (16, 35, 300, 4107)))
+        for theme in prober.values.also:
+            yield from prober.rows(theme, prober.dtype(FLOATS), prober.next("length", (16, 35, 1035)))
+        return
+    for theme in (*hard, *prober.values.also):
+        for lengths in (*_SHORT, *_MIDDLE) if theme in hard else (*_SHORT[:2], _SHORT[3], _MIDDLE[0]):
+            most = max(len(dtypes), len(prober.paths), len(lengths) if theme in hard else 1)
+            count = most if lengths in _SHORT else (len(dtypes) + 1) // 2
+            for _ in range((count + 1) // 2 if prober.sparing else count):
+                yield from prober.rows(theme, prober.next(str(theme), dtypes), prober.next("length", lengths))
+
+
+def inputs(prober: Prober) -> Iterator[Draft]:
+    """Each input in turn gets each hard kind of value, and then all of them at once."""
+    names = [one.name for one in prober.op.inputs if one.is_data and (prober.tailored or not one.optional)]
+    names = [name for name in names if name not in prober.scope.without]
+    fills = [theme if isinstance(theme, str) else theme[0] for theme in prober.values.hard]
+    tried = list(itertools.product(dict.fromkeys(fills), [*names, ""])) if len(names) > 1 else []
+    for fill, name in prober.some("inputs", tried, _MOST_FOR_INPUTS if prober.tailored else 12):
+        for dtype in prober.some("dtype", prober.main_dtypes()):
+            geometry = prober.geometry()
+            sizes = geometry.sizes(*prober.next("sizes", ((9, 7), (16, 32), (10, 100), (33, 64))))
+            yield prober.draft((fill, "normal" if name else fill), dtype, geometry, sizes, subject=name)
+
+
+def positions(prober: Prober) -> Iterator[Draft]:
+    """The one element that matters, at every position of a short row and every seam of a longer one."""
+    moving = prober.values.moving
+    more = [(moving, 16, 17), (moving, 128, 136), (moving, 300, 302), (moving, 1024, 64), (moving, 4107, 72)]
+    more += [(moving, 16400, 24), ("one_nan", 16, 17), ("one_nan", 67, 68), ("one_nan", 4107, 48)]
+    for theme, length, rows in prober.more([(moving, 67, 68)], more):
+        geometry = prober.next("form", prober.paths_with_rows or [prober.geometry()])
+        yield from prober.rows(theme, prober.dtype(FLOATS), length, geometry=geometry, rows=rows)
+
+
+def long_rows(prober: Prober) -> Iterator[Draft]:
+    """Narrow accumulators, partial results and counters, and the paths that only long rows take."""
+    known = prober.values
+    for dtype, geometry in itertools.product(prober.each_dtype(HALVES), prober.paths):
+        usual = known.sensitive[::3] if prober.op.estimate else known.sensitive[:1]
+        for theme in prober.more(usual, [*known.sensitive, known.hard[0]]):
+            yield from prober.rows(theme, dtype, prober.next(str(theme), (4107, 8192)), geometry=geometry)
+    dtypes = prober.main_dtypes()
+    for theme in prober.more(["one_nan", known.hard[0], "equal"], [*SPECIAL, *known.hard]):
+        for length in _LONG[: max(len(dtypes), 2) if prober.thorough and not prober.sparing else 1]:
+            yield from prober.rows(theme, prober.next(str(theme), dtypes), length)
+    if prober.thorough:
+        # A narrow counter wraps to zero at these lengths, and a narrow divisor overflows at the last.
+        for dtype, length in itertools.product(dtypes, (256, 65536)):
+            yield from prober.rows("equal", dtype, length, rows=2)
+            yield from prober.rows(known.moving, dtype, length + 1)
+        # Parts that differ from one another, where the product of two counts has left 32 bits.
+        yield from prober.rows("ramp", prober.dtype(("float32",)), 2**17 + 2**13, rows=2)
+    giant = prober.signature.reduces and prober.signature.has_rows
+    if prober.extra and giant and prober.next("giant", (True, False)):
+        yield from prober.rows(known.moving, prober.dtype(("float32",)), 2**24 + 4, rows=1)
+
+
+def limits(prober: Prober) -> Iterator[Draft]:
+    """Sentinels, and comparisons in another type: both may occur only where blocks are merged."""
+    for dtype in prober.more([], prober.dtypes):
+        sizes = (3, 64, 1035, 16400) if len(prober.dtypes) < 4 else (3, 4107)
+        for fill, length in itertools.product(("one_extreme", "no_numbers")[: 1 + (dtype in FLOATS)], sizes):
+            yield from prober.rows(fill, dtype, length, rows=8 if length < 9000 else 3)
+
+
+def far_means(prober: Prober) -> Iterator[Draft]:
+    """On long rows, a one-pass variance leaves the interval only within a band of mean over deviation."""
+    if prober.op.algebra not in ("moment", "any") or not prober.tailored:
+        return
+    for length in prober.more([128], (1035, 2048, 4107, 8192, 16400)):
+        for mean, deviation in ((187.625, 0), (300, 1), (-750, 1 / 4), (625, 1 / 32)):
+            for draft in prober.rows(("normal", "normal"), prober.dtype(("float32",)), length, rows=2):
+                for name in prober.data_inputs(draft)[:1]:
+                    yield draft.changed(name, scale=deviation, offset=mean)
+
+
+def masks(prober: Prober) -> Iterator[Draft]:
+    """An attention mask, which hides whole blocks. The first two rows of the fill keep some element."""
+    for length in prober.more([], (300, 4107, 16400)) if prober.op.algebra == "exponential" else ():
+        for dtype in prober.main_dtypes():
+            yield from prober.rows("masked", dtype, length, rows=2)
+
+
+def saved_statistics(prober: Prober) -> Iterator[Draft]:
+    """A backward pass that reads a mean, a scale or a logarithm of the row from a half dtype."""
+    if not prober.has_gradient or prober.op.algebra not in ("moment", "norm", "exponential", "any"):
+        return
+    # Far from zero a mean or a logarithm loses its last digits. Near zero a scale leaves float16's range.
+    spreads = [(100, 1), *prober.more([], [(-1000, 8), (0, 1e-5)])]
+    # The least example of a number is the epsilon that hides least.
+    least = {arg.name: min(prober.examples(arg), default=arg.default) for arg in prober.free_args("number")}
+    least = {name: value for name, value in least.items() if value and 0 < value < 1e-6}
+    for dtype, (mean, deviation) in itertools.product(prober.each_dtype(HALVES), spreads):
+        for length in prober.more([16], [8, 128, 1024]):
+            args = least if deviation < 1 else {}
+            for draft in prober.rows(("normal", "normal"), dtype, length, rows=8, grad=True, args=args):
+                for name in prober.data_inputs(draft)[:1]:
+                    yield draft.changed(name, scale=deviation, offset=mean).with_upstream(fill="normal")
+
+
+def integers(prober: Prober) -> Iterator[Draft]:
+    dtypes = prober.each_dtype(NOT_FLOATS)
+    others = (*INTEGER[1:], *prober.values.sensitive, "ties", "ramp")
+    for dtype in dtypes:
+        for theme in (("huge", "huge"), *prober.some("fill", others)):
+            few = len(dtypes) < 4
+            label = "huge" if theme == ("huge", "huge") else str(theme)
+            for length in (
+                prober.some("length", (5, 64, 1035)) if few else [prober.next(label, (35, 64, 300))]
+            ):
+                yield from prober.rows(theme, dtype, length)
+    for dtype in prober.each_dtype(prober.more(["int16"], ["int8", "uint8", "int32", "bool"])):
+        yield from prober.rows("huge", dtype, 70000, rows=2)
+    for dtype in prober.each_dtype(["int32", "int64"]):
+        yield from prober.rows("nearly_equal", dtype, 6)
+        yield from prober.rows("large", dtype, 6)
+    # An instruction that adds pairs of 8-bit products in 16 bits saturates, though the whole sum is small.
+    for dtype in prober.each_dtype(["int8"]) if sums_products(prober.op) else ():
+        most = RANGES[dtype][1]
+        for draft in prober.rows("normal", dtype, 32, geometry=prober.simplest):
+            first, second, *_ = prober.data_inputs(draft)
+            yield draft.changed(first, row=(most,)).changed(second, row=(most, most, -most, -most))
+
+
+def mixed(prober: Prober) -> Iterator[Draft]:
+    """Everything at once, for the faults that need two or three things to meet."""
+    themes = (*prober.values.sensitive, *prober.values.hard, *SPECIAL)
+    for _ in range(60 if prober.thorough else 0):
+        yield from prober.rows(
+            prober.next("fill", themes),
+            prober.dtype(),
+            prober.next("length", (1, 2, 7, 16, 35, 128, 300, 1024, 1035, 2048)),
+            geometry=prober.next("form", prober.possible),
+            layout=prober.layout(("contiguous", *SCATTERED)),
+            grad=prober.has_gradient and prober.next("grad", (True, False)),
+        )

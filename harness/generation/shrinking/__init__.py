@@ -4,6 +4,7 @@ Hypothesis shrinks the choices behind a case, and a fill gives other values at e
 steps would lose the failure. This cuts the tensors themselves.
 """
 
+import bisect
 import contextlib
 from collections.abc import Callable, Iterator
 
@@ -11,7 +12,9 @@ import numpy as np
 
 from opconform.case import Case
 from opconform.generation.inputs import build_call, case_of
+from opconform.generation.limits import allowed_sizes
 from opconform.generation.shrinking import simpler
+from opconform.generation.shrinking.cutting import Dimensions, holding, tensors_of, values_of, with_tensors
 
 
 class Exhausted(Exception):
@@ -23,8 +26,8 @@ def shrink(case: Case, fails: Callable[[Case], bool]) -> Case:
     with contextlib.suppress(Exhausted), np.errstate(all="ignore"):
         shrinker.run()
     smallest = shrinker.best
-    return simpler.with_tensors(
-        smallest, {name: simpler.compact(spec) for name, spec in simpler.tensors_of(smallest).items()}
+    return with_tensors(
+        smallest, {name: simpler.compact(spec) for name, spec in tensors_of(smallest).items()}
     )
 
 
@@ -37,11 +40,17 @@ class _Shrinker:
         while before is not self.best:
             before = self.best
             self._exhaust(simpler.fewer_features)
-            for dimension in simpler.dimensions(self.best)[::-1]:
+            if self.best.spread:  # each call takes seconds
+                return
+            for dimension in Dimensions.of(self.best).names():
                 self._cut(dimension)
-            self._exhaust(simpler.lower_ranks)
-            for name, spec in simpler.tensors_of(self.best).items():
-                for plainer in simpler.plainer_values(spec.dtype):
+            self._exhaust(lambda case: Dimensions.of(case).lower_ranks())
+            signature = self.best.declaration.signature
+            for name, spec in tensors_of(self.best).items():
+                declared = signature.input(name) if name in self.best.inputs else None
+                # Zero is an index, but need not lie in any other domain.
+                count = None if not declared or declared.is_data else int(bool(declared.below))
+                for plainer in simpler.plainer_values(spec.dtype)[:count]:
                     self._simplify(name, plainer)
 
     def _adopts(self, candidate: Case) -> bool:
@@ -53,33 +62,39 @@ class _Shrinker:
         while any(map(self._adopts, candidates(self.best))):
             pass
 
-    def _cut(self, dimension: simpler.Dimension) -> None:
+    def _cut(self, dimension: str) -> None:
         """Drop ever shorter stretches: from both ends at any length, and from anywhere once they are few."""
-        step = 1 << simpler.length_of(self.best, dimension).bit_length()
-        while step:
-            length = simpler.length_of(self.best, dimension)
+        allowed = allowed_sizes(self.best.declaration.signature, dimension)
+        found = Dimensions.of(self.best)
+        step = 1 << found.sizes.get(dimension, 0).bit_length()
+        while step and dimension in found.sizes:
+            length = found.sizes[dimension]
             starts = range(0, length, step) if length <= 8 * step else (0, length - step)
             everything = np.arange(length)
             cuts = [np.delete(everything, slice(start, start + step)) for start in starts][::-1]
+            # Where only some sizes are allowed, the greatest that is no longer than what was wanted.
+            sizes = [allowed[max(bisect.bisect_right(allowed, len(kept)) - 1, 0)] for kept in cuts]
             # An empty tensor takes another path in most code, and so shows another fault if any.
-            if not any(
-                len(kept) and self._adopts(simpler.keeping(self.best, dimension, kept)) for kept in cuts
-            ):
+            cuts = [kept[:size] for kept, size in zip(cuts, sizes, strict=True) if 0 < size <= len(kept)]
+            candidates = (found.keeping(dimension, kept) for kept in cuts)
+            if any(candidate and self._adopts(candidate) for candidate in candidates):
+                found = Dimensions.of(self.best)
+            else:
                 step //= 2
 
     def _simplify(self, name: str, plainer: Callable[[np.ndarray], np.ndarray]) -> None:
         """Replace all values, or else each half of them, and so on down, within a budget."""
-        stretches, budget = [(0, simpler.values_of(simpler.tensors_of(self.best)[name]).size)], 64
+        stretches, budget = [(0, values_of(tensors_of(self.best)[name]).size)], 64
         while stretches and budget:
             start, stop = stretches.pop(0)
-            spec = simpler.tensors_of(self.best)[name]
-            values = simpler.values_of(spec)
+            spec = tensors_of(self.best)[name]
+            values = values_of(spec)
             flat = values.flatten()
             flat[start:stop] = plainer(flat[start:stop])
-            changed = simpler.holding(spec, flat.reshape(values.shape))
-            if simpler.values_of(changed).tobytes() == values.tobytes():
+            changed = holding(spec, flat.reshape(values.shape))
+            if values_of(changed).tobytes() == values.tobytes():
                 continue
             budget -= 1
-            if not self._adopts(simpler.with_tensors(self.best, {name: changed})) and stop - start > 1:
+            if not self._adopts(with_tensors(self.best, {name: changed})) and stop - start > 1:
                 middle = (start + stop) // 2
                 stretches += [(start, middle), (middle, stop)]

@@ -1,0 +1,112 @@
+"""The sizes that an op takes and can afford. Drafts are moved onto them."""
+
+import bisect
+import functools
+from collections.abc import Callable, Sequence
+
+from opconform.generation.building import build, sketch
+from opconform.generation.drafts import Draft
+from opconform.reference import MalformedCall, UndefinedCall
+from opconform.reference.model.dimensions import group_of
+from opconform.reference.model.signature import Signature
+
+_ANY = range(1 << 62)
+_SMALL = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 16, 20, 24, 32, 48, 64, 96, 128, 256)
+_FEW_ELEMENTS = 1 << 16
+
+
+def allowed_sizes(signature: Signature, dimension: str) -> Sequence[int]:
+    """In ascending order."""
+    given = signature.sizes.get(dimension) or signature.sizes.get(group_of(dimension)) or _ANY
+    return given if isinstance(given, range) and given.step > 0 else sorted(given)
+
+
+def is_defined(draft: Draft) -> bool:
+    try:
+        return build(draft)[1].result is not None
+    except (MalformedCall, UndefinedCall):
+        return False
+
+
+def within_limits(draft: Draft) -> Draft:
+    """At the nearest sizes that the signature allows, and small enough for the op's cost."""
+    signature, wanted = draft.signature, draft.elements
+    allowed = {name: allowed_sizes(signature, name) for name in draft.sizes}
+    for arg in signature.args:
+        if arg.kind == "numbers" and arg.name in draft.scope.fixed:
+            allowed[signature.inputs[0].many] = [len(draft.scope.fixed[arg.name])]
+    if draft.scope.declaration.estimate:
+        allowed |= _learned(draft)
+    if any(sizes is not _ANY for sizes in allowed.values()):
+        draft = draft.at({name: _nearest(allowed[name], size) for name, size in draft.sizes.items()})
+        draft = _shrunk(draft, allowed, lambda one: one.elements / max(2 * wanted, _FEW_ELEMENTS))
+    return _shrunk(draft, allowed, excess_cost) if draft.scope.declaration.cost else draft
+
+
+def _nearest(allowed: Sequence[int], size: int) -> int:
+    """Rounded up, since an odd size is meant to lie past a seam."""
+    return allowed[min(bisect.bisect_left(allowed, size), len(allowed) - 1)]
+
+
+def excess_cost(draft: Draft) -> float:
+    cost = draft.scope.declaration.cost
+    try:
+        return (cost(sketch(draft)) or 0) / draft.budget if cost else 0
+    except (MalformedCall, UndefinedCall):  # it is left out, or fitted, later
+        return 0
+
+
+def _shrunk(draft: Draft, allowed: dict[str, Sequence[int]], excess: Callable[[Draft], float]) -> Draft:
+    """The longest dimension is what a probe is about, so the others give way first, down to a few."""
+    longest = max(draft.sizes, key=draft.sizes.__getitem__, default="")
+    while (factor := excess(draft)) > 1:
+        sizes = draft.sizes
+        smaller = {name: _reduced(allowed[name], size, factor) for name, size in sizes.items()}
+        movable = [name for name in sizes if smaller[name] < sizes[name]]
+        if not movable:
+            break
+        name = max(movable, key=lambda one: (one != longest and sizes[one] > 4, sizes[one]))
+        draft = draft.at({name: smaller[name]})
+    return draft
+
+
+def _reduced(allowed: Sequence[int], size: int, factor: float) -> int:
+    """To a power of two, or to just past one if it was odd. Cost may grow as the square of a size."""
+    target = min(max(size / max(factor**0.5, 2), min(size / 2, 4), 1), size)
+    power = 1 << max(int(target).bit_length() - 1, 0)
+    return min(_nearest(allowed, power + (size % 2 and power > 2)), size)
+
+
+def _learned(draft: Draft) -> dict[str, Sequence[int]]:
+    """A formula does not declare that its window needs 5 rows, or its halves an even width: try it."""
+    key = (draft.scope.declaration, tuple(draft.axes.items()), repr(draft.args))
+    if key not in _LEARNED:
+        if len(_LEARNED) > 1024:
+            _LEARNED.clear()
+        _LEARNED[key] = _least_sizes_and_steps(draft)
+    return _LEARNED[key]
+
+
+_LEARNED: dict[object, dict[str, Sequence[int]]] = {}
+
+
+def _least_sizes_and_steps(draft: Draft) -> dict[str, Sequence[int]]:
+    draft = draft.plain()
+    allowed = {name: allowed_sizes(draft.signature, name) for name in draft.sizes}
+    example = {name: size for name, size in draft.scope.example_sizes.items() if name in allowed}
+    starts = [{name: _nearest(allowed[name], size) for name in allowed} for size in (1, 4, 8, 32, 96, 240)]
+    starts.insert(2, starts[1] | example)
+    if not (anchor := next(filter(is_defined, map(draft.at, starts)), None)):
+        return {}
+    learned: dict[str, Sequence[int]] = {}
+    for name in [name for name in allowed if allowed[name] is _ANY]:
+        takes = functools.partial(lambda name, size: is_defined(anchor.at({name: size})), name)
+        known = anchor.sizes[name]
+        least = next(filter(takes, [size for size in _SMALL if size < known]), known)
+        steps = (
+            step for step in (1, 2, 3, 4, 8, 16, least) if all(takes(least + n * step) for n in (5, 4, 1))
+        )
+        # A size that cannot move alone may be tied to another's, which is for the fitter to find.
+        if (step := next(steps, None)) and (least, step) != (1, 1):
+            learned[name] = range(least, _ANY.stop, step)
+    return learned
