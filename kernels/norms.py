@@ -8,7 +8,16 @@ import triton.language as tl
 
 from opconform.kernels.arguments import Axes, check_float, real
 from opconform.kernels.extrema import finish_largest, merge_largest, merge_ties, orient, ties_with
-from opconform.kernels.numerics import constant, divide, is_rescaled, rescaling, root, row_max, row_sum, unit_of
+from opconform.kernels.numerics import (
+    constant,
+    divide,
+    is_rescaled,
+    rescaling,
+    root,
+    row_max,
+    row_sum,
+    unit_of,
+)
 from opconform.kernels.results import Reduction
 from opconform.kernels.sums import NONZERO, add_up
 from opconform.kernels.templates import ACCUMULATOR, Fold

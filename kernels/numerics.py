@@ -116,7 +116,11 @@ def rescaling(squares: tl.tensor) -> tl.tensor:
     After it, no square overflows, and none that matters underflows. NaN may be an overflow too.
     """
     if squares.dtype == tl.float64:
-        least, up, down = constant(2.0**-700, squares), constant(2.0**600, squares), constant(2.0**-600, squares)
+        least, up, down = (
+            constant(2.0**-700, squares),
+            constant(2.0**600, squares),
+            constant(2.0**-600, squares),
+        )
     else:
         least, up, down = constant(2.0**-70, squares), constant(2.0**90, squares), constant(2.0**-90, squares)
     return tl.where(squares < least, up, tl.where(squares < float("inf"), 1, down))

@@ -106,9 +106,7 @@ def _spread(x: torch.Tensor, over: Reduction, divided: bool) -> Backward:
     def gradients(upstream: torch.Tensor) -> tuple[torch.Tensor]:
         gradient, source = upstream.new_empty(shape, dtype=dtype), over.per_row(upstream)
         if divided:
-            transform(
-                [source], over.axes, gradient, _mean_gradient, cast=accumulator(dtype, upstream.dtype)
-            )
+            transform([source], over.axes, gradient, _mean_gradient, cast=accumulator(dtype, upstream.dtype))
         else:
             copy(source, gradient, over.axes)
         return (gradient,)

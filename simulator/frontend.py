@@ -21,12 +21,14 @@ parse = functools.lru_cache(1024)(ast.parse)
 class LineGenerator(CodeGenerator):
     """An op's location is the line on which its expression starts."""
 
+    cur_node: Any
     _line = 1  # of the node that is being visited, counted from the function's `def`
 
     def visit(self, node: Any) -> Any:
         if node is None:
             return None
-        kind, outer_node, outer_line = type(node), self.cur_node, self._line
+        kind: Any = type(node)
+        outer_node, outer_line = self.cur_node, self._line
         self.cur_node = node
         if located := kind not in _NO_OPS:
             self._locate(getattr(node, "lineno", outer_line))

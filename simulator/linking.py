@@ -189,7 +189,7 @@ def _parsed(texts: list[_Text], context: Any) -> Any:
 
 
 def _flattened(helper: _Helper, context: Any) -> dict[str, _Text]:
-    """Simplified, and with its own helpers inlined, which saves each later kernel the inliner's work on them."""
+    """Simplified, and with its own helpers inlined, which saves each later kernel that work."""
     own = helper.texts[helper.name]
     # The inliner drops a private function that nothing calls.
     module = _parsed([*helper.texts.values(), own.with_visibility("public")], context)

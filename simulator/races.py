@@ -191,8 +191,8 @@ class Detector:
         run = _as_slice(cells)
         earlier = writers.take(cells) if run is None else writers[run]
         if access.allocation.uses != _STORE or _LOAD in history.last or np.count_nonzero(earlier):
-            silent = _repeated(elements.take(access.index) == wanted, parts)
-            silent = silent if np.count_nonzero(silent) else None
+            same = _repeated(elements.take(access.index) == wanted, parts)
+            silent = same if np.count_nonzero(same) else None
             changed = slice(None) if silent is None else ~silent
             if silent is not None:
                 history.share(_LOAD, cells[silent], segments[silent])

@@ -52,7 +52,8 @@ def _signature(kind: Any) -> Any:
 
 
 def _source(function: Any, kinds: Sequence[Any]) -> Any:
-    signature, constants = {}, {}
+    signature: dict[str, Any] = {}
+    constants: dict[_Path, Any] = {}
     for parameter, kind in zip(function.params, kinds, strict=True):
         if parameter.is_constexpr:
             signature[parameter.name], constants[parameter.num,] = "constexpr", kind

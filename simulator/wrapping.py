@@ -67,7 +67,9 @@ class Twins:
     def _of(self, variables: Sequence[Variable]) -> list[Variable]:
         return [self._twins.get(variable, variable) for variable in variables]
 
-    def follow(self, op: Op, rule: Rule, inputs: Sequence[Variable], result: Variable, emit: Emit) -> Variable:
+    def follow(
+        self, op: Op, rule: Rule, inputs: Sequence[Variable], result: Variable, emit: Emit
+    ) -> Variable:
         """Gives the op's result a twin. A pointer is replaced by one whose wrapped lanes are undefined."""
         twins = self._of(inputs)
         if op.name == "tt.addptr" and twins[1] is not inputs[1]:

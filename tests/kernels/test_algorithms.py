@@ -176,9 +176,8 @@ def algorithms(launches):
         if launch.kernel.__name__ == "fold_kernel" and given["MERGE"] and given["LIFT"]:
             split = given["columns"].extent > given["COLUMNS"]
             _, row_strides, column_strides = given["inputs"][0]
-            yield ("split " if split else "") + (
-                "outer" if row_strides < column_strides and row_strides else "inner"
-            )
+            is_outer = any(0 < stride < column_strides[0] for stride in row_strides)
+            yield "split " * split + ("outer" if is_outer else "inner")
         if given.get("states"):
             yield "two passes"
         if given.get("chunks", 1) > 1:

@@ -15,7 +15,11 @@ SPLIT = Machine(tile=8, length=4, across=2, whole_row=4, busy=16, walk=1, matrix
 OPS = {
     "vector_norm": (lambda x: kernels.vector_norm(x, 1), lambda x: x.norm(dim=1), 1),
     "std": (lambda x: kernels.std(x, 1), lambda x: x.std(1, correction=0), 1),
-    "layer_norm": (lambda x: kernels.layer_norm(x, eps=0), lambda x: functional.layer_norm(x, [11], eps=0), 0),
+    "layer_norm": (
+        lambda x: kernels.layer_norm(x, eps=0),
+        lambda x: functional.layer_norm(x, [11], eps=0),
+        0,
+    ),
     "rms_norm": (lambda x: kernels.rms_norm(x, eps=0), lambda x: functional.rms_norm(x, [11], eps=0), 0),
 }
 EXPONENTS = {torch.float32: [0, 64, 125, -64, -100], torch.float64: [0, 512, 1021, -512, -900]}

@@ -67,7 +67,11 @@ def test_an_offset_that_wraps_is_found_at_its_line_wherever_it_lands(way, line, 
     with pytest.raises(WrappedOffset, match=f"at line {line_of(_copy_rows, 'tl.load')}") as caught:
         _copy_rows[(1,)](far(), torch.zeros_like(VALUES), row, APART, 4, way)
     fault = caught.value
-    assert (fault.cause, fault.file, fault.line) == ("a 32-bit offset wraps", __file__, line_of(_offset, line))
+    assert (fault.cause, fault.file, fault.line) == (
+        "a 32-bit offset wraps",
+        __file__,
+        line_of(_offset, line),
+    )
 
 
 def test_an_allowed_wrap_gives_what_a_gpu_would():
