@@ -47,7 +47,8 @@ def probe_id(series: str, case: Case) -> str:
     first = next(iter(case.inputs.values()))
     parts = [part for part in (*case.inputs.values(), case.grad, case.out) if part]
     layouts = [part.layout for part in parts if part.layout not in ("contiguous", "coo")]
-    words = [series, first.fill, first.dtype, "x".join(map(str, first.shape)) or "0d", *layouts[:1]]
+    shape = (case.spread, *first.shape[1:]) if case.spread else first.shape
+    words = [series, first.fill, first.dtype, "x".join(map(str, shape)) or "0d", *layouts[:1]]
     for arg in case.declaration.args:
         if (value := case.args[arg.name]) != arg.default and arg.kind != "numbers":
             words.append(arg.name if value is True else f"{arg.name}={_text(value)}")
