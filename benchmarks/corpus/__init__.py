@@ -7,7 +7,9 @@ import importlib
 
 from opconform.adapters.user.implements import DECLARED, Implementation
 
-_MODULES = "sums scans scaled sparse orders statistics layers matrices corners addressing our_kernels gpu_luck"
+_MODULES = (
+    "sums scans scaled sparse orders statistics layers matrices corners addressing our_kernels gpu_luck"
+)
 _LOADED: list[Implementation] = []
 
 
