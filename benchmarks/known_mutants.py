@@ -14,32 +14,30 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from opconform.case import Case
-from opconform.judging.judge import decide
+from opconform.judging.criteria import Criteria
+from opconform.judging.judge import Judgement, judge
 from opconform.judging.known import KnownFault
 from opconform.judging.prepared import PreparedCase
 from opconform.reference import OPS, Expectation
 from opconform.reference.model.dtypes import Array
-from opconform.reports.results import Result
-from opconform.running.backends import Backend, Criteria
-from opconform.running.runner import expectation_on
+from opconform.running.backends import Backend
 from opconform.running.session import Session, Settings
 from opconform.running.suite import Selection, Suite
+from opconform.workers.execution import execute
 from opconform.workers.targets import find_target
 from opconform.workers.wire import Reply
 
 
 @dataclass(frozen=True)
 class Answered:
-    trial: PreparedCase
+    case: Case
     expectation: Expectation
-    route: Criteria
+    criteria: Criteria
     reply: Reply
 
-    def judged(self, known: Sequence[KnownFault], outputs: dict[str, Array] | None = None) -> Result:
-        result = self.trial.blank("")
+    def judged(self, known: Sequence[KnownFault], outputs: dict[str, Array] | None = None) -> Judgement:
         reply = replace(self.reply, outputs={**self.reply.outputs, **(outputs or {})})
-        decide(self.trial, result, self.expectation, reply, self.route, known, diagnosis=False)
-        return result
+        return judge(self.expectation, reply, self.criteria, known, diagnosis=False)
 
 
 def spoilt(got: Array) -> Iterator[tuple[str, Array]]:
@@ -68,8 +66,7 @@ def verdicts(answered: Answered, known: Sequence[KnownFault]) -> Iterator[tuple[
                 and expected.admits(mutant.astype(expected.low.dtype))[changed].all()
             ):
                 continue  # the reference itself accepts what was changed
-            result = answered.judged(known, {output: mutant})
-            yield f"{name} in {output}", [result.known, *result.also_known] * (result.verdict == "known")
+            yield f"{name} in {output}", list(answered.judged(known, {output: mutant}).known)
 
 
 def covered(session: Session, cases: Iterable[Case], most: float) -> Iterator[Answered]:
@@ -80,14 +77,14 @@ def covered(session: Session, cases: Iterable[Case], most: float) -> Iterator[An
         ops = {fault.id for fault in backend.known if taken[fault.id] < most and _may_cover(fault, case.op)}
         if not ops and case.origin != "known":
             continue
-        trial = PreparedCase(case)
-        if isinstance(route := backend.route(case, trial.call), str):
+        prepared = PreparedCase(case)
+        if isinstance(criteria := backend.criteria_for(case, prepared.call), Judgement):
             continue
-        expectation = expectation_on(trial, route)
+        expectation = prepared.owed(criteria)
         covering = [fault.id for fault in backend.known if fault.id in ops and fault.covers(expectation)]
         if expectation.outputs and (covering or case.origin == "known"):
             taken.update(covering * (case.origin != "known"))
-            yield Answered(trial, expectation, route, _reply(session, backend, expectation))
+            yield Answered(case, expectation, criteria, _reply(session, backend, expectation))
 
 
 def _may_cover(fault: KnownFault, op: str) -> bool:
@@ -95,8 +92,8 @@ def _may_cover(fault: KnownFault, op: str) -> bool:
 
 
 def _reply(session: Session, backend: Backend, expectation: Expectation) -> Reply:
-    worker = session.runner.worker(backend.target)
-    (reply,) = worker.run(backend.adapter, [expectation.call], "run")
+    worker = session.runner.workers.of(backend.target)
+    (reply,) = worker.run(backend.adapter, execute, [expectation.call])
     if any(fault.covers(expectation) for fault in backend.overruns):
         worker.stop()
     return reply
@@ -113,7 +110,7 @@ def absorbed(calls: Iterable[Answered], known: Sequence[KnownFault]) -> tuple[in
         for name, entries in verdicts(answered, [one for one in known if shows or not one.depends_on]):
             count += 1
             if entries and garbage.isdisjoint(entries):
-                lines.append(f"{', '.join(entries)}: {name} of {answered.trial.case.id}")
+                lines.append(f"{', '.join(entries)}: {name} of {answered.case.id}")
     return count, lines
 
 

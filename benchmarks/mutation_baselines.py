@@ -49,15 +49,15 @@ def _calls(op, sample):
     x, given = sample.input, dict(sample.kwargs)
     names = {arg.name for arg in op.args}
     args = {name: value for name, value in given.items() if name in names - {"dtype"} and value is not None}
-    if op.traits.structure == "sparse":
+    if op.signature.sparse:
         yield {"x": x}, {}
     elif op.inputs[0].many:
         if isinstance(other := sample.args[0], torch.Tensor):
             first, second = map(_as_matrix, torch.broadcast_tensors(x, other))
             yield {"xs[0]": first, "xs[1]": second}, {"scales": (1.0, float(given.get("alpha", 1)))}
-    elif op.traits.structure == "matmul":
+    elif op.name == "matmul":
         yield {"x": x, "y": sample.args[0]}, {}
-    elif op.traits.structure == "scatter":
+    elif op.name == "index_add":
         axis, index, source = sample.args
         yield {"x": x, "index": index, "source": source}, {**args, "axis": axis}
     elif len(op.inputs) > 1:
@@ -79,7 +79,7 @@ def _opinfo_calls(name, dtype):
     op, dtype = OPS[name], TORCH_DTYPES[dtype]
     torch.manual_seed(0)
     torch.sparse.check_sparse_tensor_invariants.enable()
-    if op.traits.structure == "sparse":
+    if op.signature.sparse:
         samples = entry.sample_inputs_sparse(torch.sparse_coo, "cpu", dtype)
     else:
         samples = entry.sample_inputs("cpu", dtype)
@@ -100,8 +100,8 @@ def _large_calls(name, dtype):
         return TensorSpec(dtype, shape, fill="normal", seed=next(seeds), **more)
 
     for rows, length in _LARGE_SHAPES:
-        x, structure = normal(rows, length), op.traits.structure
-        if structure == "sparse":
+        x = normal(rows, length)
+        if op.signature.sparse:
             indices = random.integers(0, [[rows], [length]], (2, rows * length // 8))
             yield {"x": normal(rows, length, layout="coo", indices=indices)}, {}
         elif op.inputs[0].many:
@@ -109,9 +109,9 @@ def _large_calls(name, dtype):
                 {"xs[0]": x, "xs[1]": normal(rows, length), "xs[2]": normal(rows, length)},
                 {"scales": (0.7, -1.3, 2.0)},
             )
-        elif structure == "matmul":
+        elif name == "matmul":
             yield {"x": x, "y": normal(length, 64)}, {}
-        elif structure == "scatter":
+        elif name == "index_add":
             index = TensorSpec("int64", (rows,), values=random.integers(0, rows, rows))
             yield {"x": x, "index": index, "source": normal(rows, length)}, {}
         elif len(op.inputs) > 1:

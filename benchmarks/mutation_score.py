@@ -9,25 +9,20 @@ import argparse
 import math
 import sys
 import time
-import warnings
 from collections import defaultdict
+from dataclasses import replace
 
 import corpus
-import numpy as np
 
 from opconform.adapters.user.gpu import lingering
 from opconform.adapters.user.kernels import UserKernels
 from opconform.generation.probes import DEPTHS, probe_cases, scope_probes
-from opconform.judging.edges import edge_of
-from opconform.judging.judge import decide
 from opconform.judging.prepared import PreparedCase
-from opconform.judging.variants import worst_variant
-from opconform.running.backends import Criteria
-from opconform.running.runner import expectation_on
+from opconform.running.inline import InlineBackend
+from opconform.running.runner import BatchOptions
 from opconform.tolerance import parse_tolerance
-from opconform.workers.execution import execute
 
-_ADAPTERS = {}
+_BACKENDS = {}
 
 
 def elements(case):
@@ -35,26 +30,13 @@ def elements(case):
     return sum(math.prod(spec.shape) if spec.indices is None else spec.indices.size for spec in specs)
 
 
-def adapter_of(one):
-    if id(one) not in _ADAPTERS:
-        _ADAPTERS[id(one)] = UserKernels("cpu", [one], "corpus")
-    return _ADAPTERS[id(one)]
-
-
-def judged(one, trial, tolerance="derived", diagnosis=True):
-    """The result of one implementation on one case, made in this process."""
-    scope, result = one.scope, trial.blank(one.backend)
-    if scope.excludes(trial.call):
-        return result
-    route = Criteria(scope, scope.dialect, parse_tolerance(tolerance))
-    expectation = expectation_on(trial, route)
-    if not expectation.undefined and (scope.errors or not expectation.error):
-        with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
-            reply = execute(adapter_of(one), expectation.call)
-        reply, _ = worst_variant(trial, expectation, reply, route, ())
-        if reply.kind == "not-run":  # or a correct kernel would go unblamed for never having run
-            raise RuntimeError(f"{one.backend} could not be run on {trial.case.id}: {reply.message}")
-        decide(trial, result, expectation, reply, route, (), diagnosis=diagnosis)
+def judged(one, prepared, diagnosis=True, edges=True):
+    """The result of one implementation on one prepared case, made in this process."""
+    if (key := (id(one), edges)) not in _BACKENDS:
+        _BACKENDS[key] = InlineBackend(UserKernels("cpu", [one], "corpus"), one.backend, edges)
+    [result] = _BACKENDS[key].judge([prepared], BatchOptions(accuracy=False, diagnosis=diagnosis))
+    if result.not_run:  # or a correct kernel would go unblamed for never having run
+        raise RuntimeError(f"{one.backend} could not be run on {result.case}: {result.reason}")
     return result
 
 
@@ -64,9 +46,9 @@ def first_failures(implementations, cases, tolerance="derived", edges=True):
     waiting, failures = {one.backend: one for one in implementations}, {}
     for case in sorted(cases, key=elements):
         if names := waiting.keys() & (waiting if case.backends is None else case.backends):
-            trial = PreparedCase(case)
-            for name in names if edges or not edge_of(trial.call) else ():
-                if (result := judged(waiting[name], trial, tolerance, diagnosis=False)).failure:
+            prepared = PreparedCase(replace(case, tolerance=case.tolerance or parse_tolerance(tolerance)))
+            for name in names:
+                if (result := judged(waiting[name], prepared, diagnosis=False, edges=edges)).failure:
                     failures[name] = result
                     del waiting[name]
     return failures

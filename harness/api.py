@@ -15,7 +15,8 @@ import numpy as np
 from opconform.adapters.scope import Scope
 from opconform.errors import UsageError
 from opconform.generation.inputs import case_of
-from opconform.judging.judge import decide
+from opconform.judging.criteria import Criteria
+from opconform.judging.judge import judge
 from opconform.judging.prepared import PreparedCase
 from opconform.reference import Call
 from opconform.reference.model.dtypes import Array
@@ -24,8 +25,8 @@ from opconform.reports.overview import caveats, extent, headline
 from opconform.reports.results import FAILING, Header, Result
 from opconform.reports.success import succeeded
 from opconform.reports.text import explain, facts
-from opconform.running.backends import Criteria
 from opconform.running.header import make_header
+from opconform.running.runner import PROMPT
 from opconform.running.session import Session, Settings
 from opconform.running.suite import Selection, Suite, batches
 from opconform.subjects import Subject, targets_of
@@ -96,10 +97,8 @@ def check(
             selection if selection.ops or selection.paths else replace(selection, ops=declared), session
         )
         header = make_header(session, selection, suite.count())
-        results: list[Result] = []
-        for batch in batches(suite):
-            results += itertools.chain(*session.runner.stream(batch, session.backends))
-        return Report(header, results)
+        judged = [session.runner.judge(batch, session.backends, PROMPT) for batch in batches(suite)]
+        return Report(header, list(itertools.chain(*judged)))
 
 
 def assert_conforms(*subjects: Subject, **options: Any) -> None:
@@ -121,17 +120,15 @@ def assert_result(
     """
     __tracebackhide__ = True
     named = got if isinstance(got, Mapping) else {call.declaration.outputs[0]: got}
-    scope = Scope(call.op, outputs=call.declaration.outputs[:1])
-    route, trial = (
+    scope = Scope(call.op, outputs=call.declaration.outputs[:1], declaration=call.declaration)
+    criteria, prepared = (
         Criteria(scope, dialect or {}, parse_tolerance(tolerance)),
         PreparedCase(case_of(call, call.op)),
     )
-    expectation, result = trial.expectation(route.dialect), trial.blank("")
-    if expectation.undefined:
-        raise UsageError(f"{result.call} has no defined answer: {expectation.undefined}")
+    if (expectation := prepared.owed(criteria)).undefined:
+        raise UsageError(f"{call.declaration.describe(call)} has no defined answer: {expectation.undefined}")
     reply = Reply("answer", "", {name: _as_array(output) for name, output in named.items()})
-    decide(trial, result, expectation, reply, route, ())
-    if result.failure:
+    if (result := prepared.result(judge(expectation, reply, criteria))).failure:
         told = [
             f"{label:<9}{text}" for label, text in facts(result, Header()) if label not in ("case", "rerun")
         ]

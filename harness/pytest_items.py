@@ -23,18 +23,20 @@ from opconform.reports.success import succeeded
 from opconform.reports.text import explain, printable
 from opconform.running.backends import Backend
 from opconform.running.header import make_header
-from opconform.running.runner import BatchOptions, make_trial
+from opconform.running.runner import BatchOptions
 from opconform.running.session import Session, Settings
 from opconform.running.suite import Selection, batches
 from opconform.workers.targets import find_targets
 
 _QUICK = 0.1  # seconds for a batch
 _FARTHEST = 128  # tests
-EVIDENCE = (
+# What the rule for success needs of a result.
+_EVIDENCE = (
     "op",
     "backend",
     "verdict",
     "dtype",
+    "code",
     "reason",
     "weak",
     "not_run",
@@ -65,7 +67,7 @@ class _Shared:
         by_id = bool(config.getoption("lf", False)) or all("::" in argument for argument in config.args)
         self.header = msgspec.structs.replace(make_header(self.session, Selection(only="cases")), by_id=by_id)
         self._told = False
-        self._trials: dict[int, PreparedCase] = {}  # of the last batch, by the identity of the case
+        self._prepared: dict[int, PreparedCase] = {}  # of the last batch, by the identity of the case
         self._judged: dict[CaseItem, Result] = {}
         self._places: dict[pytest.Item, int] = {}
         # An xdist worker does not know its next tests, and pytest-timeout would blame one for another's hang.
@@ -85,7 +87,7 @@ class _Shared:
     def evidence(self, result: Result) -> dict[str, Any]:
         """What the rule for success needs of a result, as plain data that xdist can carry."""
         told, self._told = self._told, True
-        fields = {name: getattr(result, name) for name in EVIDENCE}
+        fields = {name: getattr(result, name) for name in _EVIDENCE}
         return fields if told else {**fields, "header": msgspec.json.encode(self.header).decode()}
 
     def _batch_from(self, item: "CaseItem") -> list["CaseItem"]:
@@ -109,13 +111,15 @@ class _Shared:
     def _judge(self, batch: list["CaseItem"]) -> None:
         # A case's tests follow one another, so its inputs and its reference are made once.
         cases = {id(item.case): item.case for item in batch}
-        self._trials = {key: self._trials[key] for key in cases.keys() & self._trials.keys()}
-        self._trials |= {key: make_trial(case) for key, case in cases.items() if key not in self._trials}
+        self._prepared = {key: self._prepared.get(key) or PreparedCase(case) for key, case in cases.items()}
         for backend in self.session.backends:
-            if items := [item for item in batch if item.backend is backend and item not in self._judged]:
-                trials = [self._trials[id(item.case)] for item in items]
-                results = {one.case: one for one in self.session.runner.judge_on(backend, trials, _OPTIONS)}
-                self._judged |= {item: results[item.case.id] for item in items if item.case.id in results}
+            items = {
+                self._prepared[id(one.case)]: one
+                for one in batch
+                if one.backend is backend and one not in self._judged
+            }
+            results = self.session.runner.judge_on(backend, list(items), _OPTIONS)
+            self._judged |= {items[case]: result for case, result in results.items()}
 
 
 _SHARED = pytest.StashKey[_Shared | UsageError]()
@@ -165,7 +169,7 @@ class CaseItem(pytest.Item):
         shared = _shared(self.config)
         result = shared.result(self)
         self.stash[JUDGED] = shared.evidence(result)
-        if result.verdict == "unsupported":
+        if result.verdict == "unsupported" or result.code == "too-wide":
             pytest.skip(printable(f"{self.backend.name}: {result.reason}"))
         if result.verdict == "known":
             title = next(fault.title for fault in self.backend.known if fault.id == result.known)
@@ -186,7 +190,7 @@ class CaseItem(pytest.Item):
 def session_outcome(evidence: list[dict[str, Any]]) -> tuple[pytest.ExitCode, list[str]]:
     """For a session in which no test failed: its status, and what to say of unjudged cases."""
     written = next(one["header"] for one in evidence if "header" in one)
-    summary = Summary(Result("", **{name: one[name] for name in EVIDENCE}) for one in evidence)
+    summary = Summary(Result("", **{name: one[name] for name in _EVIDENCE}) for one in evidence)
     header = msgspec.json.decode(written, type=Header)
     # pytest's own selection, such as `-k`, may leave a backend out.
     header = msgspec.structs.replace(

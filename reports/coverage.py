@@ -23,22 +23,27 @@ class Tally:
 
 class Coverage:
     def __init__(self) -> None:
-        self.judged: set[tuple[str, str]] = set()  # backends with ops
-        self.unsupported: defaultdict[tuple[str, str], Counter[str]] = defaultdict(Counter)  # the reasons
+        self.judged: Counter[tuple[str, str]] = Counter()  # by backend and op
+        self.too_wide: Counter[tuple[str, str]] = Counter()
+        self.unsupported: defaultdict[tuple[str, str], Counter[str]] = defaultdict(Counter)  # why not judged
         self.not_run: Counter[tuple[str, str]] = Counter()  # backends with reasons
         self.kernels: defaultdict[tuple[str, str], dict[tuple[str, bool], Tally]] = defaultdict(dict)
 
     def add(self, result: Result) -> None:
-        if result.verdict != "unsupported":
-            self.judged.add((result.backend, result.op))
+        subject, too_wide = (result.backend, result.op), result.code == "too-wide"
+        if result.verdict != "unsupported" and not too_wide:
+            self.judged[subject] += 1
         else:
-            self.unsupported[result.backend, result.op][result.reason] += 1
+            self.unsupported[subject][result.reason] += 1
+            self.too_wide[subject] += too_wide
             if result.not_run:
                 self.not_run[result.backend, result.reason] += 1
         if result.kernel and not result.trivial:
             tallies, key = self.kernels[result.backend, result.kernel], (result.dtype, result.gradient)
             tally = tallies.get(key) or tallies.setdefault(key, Tally(*key))
-            if result.weak:
+            if too_wide:
+                tally.reasons[f"its calls are too wide to judge ({result.reason})"] += 1
+            elif result.weak:
                 tally.reasons[f"its passes are weak ({result.reason})"] += 1
                 tally.weak = True
             elif result.not_run:

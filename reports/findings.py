@@ -1,14 +1,14 @@
 """Counts, and failures grouped by cause, gathered in one pass without keeping the results."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import Literal, get_args
 
+from opconform.reports.causes import diagnosis_of, general, words
 from opconform.reports.coverage import Coverage
-from opconform.reports.results import FAILING, LOCATED, WRONG_VALUES, Failure, Header, Result
+from opconform.reports.results import FAILING, WRONG_VALUES, Failure, Header, Result
 
 Status = Literal["new", "fixed", "known"]
 
@@ -31,9 +31,6 @@ _TITLES = {
     "timeout": "hangs",
 }
 
-_COUNT = re.compile(r"\b\d[\d,]*\b")
-_K = re.compile(r"\bk\b")
-_HALF = re.compile(r"\bb?float16\b")
 _FEW = 3  # more dtypes or layouts than this are no pattern
 _CHANCE = 0.05  # nor are dtypes in which all the failures would lie by a greater chance than this
 _MANY_ROWS = 32  # an input's size is a pattern of its own only at this many times the length
@@ -53,7 +50,9 @@ class Finding:
     count: int = 0
     shortest: int = 0  # the least `length`
     titles: set[str] = field(default_factory=set)  # at most two, enough to tell whether they differ
-    numbers: set[int] = field(default_factory=set)  # the least and the greatest that `general` calls k
+    numbers: set[int] = field(
+        default_factory=set
+    )  # the least and the greatest count, which `general` calls k
     edges: set[str] = field(default_factory=set)  # with "" for an ordinary call
     ops: set[str] = field(default_factory=set)
     dtypes: set[str] = field(default_factory=set)
@@ -63,7 +62,7 @@ class Finding:
     def title(self, header: Header) -> str:
         if self.status == "new":
             span = " to ".join(f"{number:,}" for number in sorted(self.numbers))
-            title = next(iter(self.titles)) if len(self.titles) == 1 else _K.sub(span, self.general)
+            title = next(iter(self.titles)) if len(self.titles) == 1 else _titles(self.smallest, span)[1]
             configuration = self.smallest.failure.configuration if self.smallest.failure else ""
             return f"{title}, in {configuration}" if configuration else title
         return next((fault.title for fault in header.known if fault.id == self.general), self.general)
@@ -119,8 +118,7 @@ class Summary:
 
     @property
     def judged(self) -> int:
-        totals = self.totals
-        return totals.total() - totals["unsupported"]
+        return self.coverage.judged.total()
 
     def groups(self) -> list[Finding]:
         """What `add` returned: new, then fixed, then known; within an op and backend, the largest first."""
@@ -196,30 +194,25 @@ class Summary:
         status: Status
         if result.verdict in FAILING:
             status, op = "new", result.op
-            title, general = _titles(result)
+            title, shared = _titles(result)
             configuration = result.failure.configuration if result.failure else ""
         else:
             status, op = "known" if result.verdict == "known" else "fixed", ""
-            title = general = result.known
+            title = shared = result.known
             configuration = ""
-        # "The last element" and "the last 3 elements" are one cause.
-        key = (status, result.backend, op, re.sub(r"\bk |(?<=element)s", "", general), configuration)
+        key = (status, result.backend, op, shared, configuration)
         finding = self._groups.get(key)
         if finding is None:
-            finding = Finding(len(self._groups), status, result.backend, general, result)
+            finding = Finding(len(self._groups), status, result.backend, shared, result)
             finding.shortest = result.length
             self._groups[key] = finding
         finding.count += 1
-        finding.general = max(finding.general, general, key=len)
         finding.shortest = min(finding.shortest, result.length)
         finding.smallest = min(finding.smallest, result, key=_size)
         if len(finding.titles) < 2:
             finding.titles.add(title)
-        if status == "new":
-            numbers = {
-                *finding.numbers,
-                int(found[0].replace(",", "")) if (found := _COUNT.search(title)) else 1,
-            }
+        if result.failure and (diagnosis := diagnosis_of(result.failure)):
+            numbers = {*finding.numbers, diagnosis.count}
             finding.numbers = {min(numbers), max(numbers)}
         finding.edges.add(result.edge)
         finding.ops.add(result.op)
@@ -272,21 +265,16 @@ def _side(failure: Failure) -> str:
     return "gradient: " if failure.output.startswith("grad") else ""
 
 
-def _titles(result: Result) -> tuple[str, str]:
+def _titles(result: Result, count: str = "k") -> tuple[str, str]:
     """A failure's own title, and the general one that it shares with other cases of the same bug."""
     failure = result.failure
     if failure is None:
         return (_TITLES.get(result.verdict, "fails"),) * 2
     side = _side(failure)
-    if not failure.cause:
+    if not (diagnosis := diagnosis_of(failure)):
         family = "value" if failure.kind in WRONG_VALUES else failure.kind
         return side + _TITLES[failure.kind], side + _TITLES[family]
-    if failure.kind in LOCATED:
-        return (side + failure.cause,) * 2
-    general = _COUNT.sub("k", failure.cause)
-    # A kernel that keeps its input's dtype does so in float16 and in bfloat16 alike.
-    general = _HALF.sub("half precision", general)
-    return side + failure.cause, side + general
+    return side + failure.cause, side + words(general(diagnosis), count)
 
 
 def _size(result: Result) -> tuple[bool, int, int, int, str]:

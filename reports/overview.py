@@ -79,8 +79,22 @@ def caveats(summary: Summary, header: Header, *, whole: bool = False) -> list[st
         found.append(f"This is only shard {header.shard}. `opconform report --check` judges them together.")
     found += [backend.warning for backend in header.backends if backend.warning]
     found += [fault.warning for fault in header.known if fault.warning]
+    found += filter(None, [_estimated(summary, backend) for backend in header.backends])
     not_run = sorted(summary.coverage.not_run.items(), key=lambda item: (-item[1], item[0]))
     return found + [
         f"{plural(count, 'call')} could not be run on {backend}: {reason}"
         for (backend, reason), count in not_run[:_REASONS]
     ]
+
+
+def _estimated(summary: Summary, backend: BackendInfo) -> str:
+    coverage = summary.coverage
+    wide = {one.op: coverage.too_wide[backend.name, one.op] for one in backend.kernels if one.formula}
+    calls = {op: count + coverage.judged[backend.name, op] for op, count in wide.items()}
+    if not (tried := [op for op in wide if calls[op]]):
+        return ""
+    shares = [f"{op} {wide[op]:,} of {calls[op]:,} ({wide[op] / calls[op]:.1%})" for op in tried]
+    return (
+        f"The intervals of the formulas on {backend.name} are estimates, not proofs."
+        f" Calls too wide to judge: {', '.join(shares)}."
+    )

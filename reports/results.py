@@ -37,6 +37,46 @@ WRONG_VALUES = frozenset({"value", "precision", "nonfinite"})
 # The cause of one of these names a line of source, which tells it from another bug.
 LOCATED = frozenset({"unexpected-error", "out-of-bounds", "race", "undefined-value"})
 
+ReasonCode = Literal[
+    "",
+    # Why a call is unsupported:
+    "no-op",  # the backend lacks the op
+    "out-of-scope",  # it declares the op, but not this dtype, layout or argument
+    "edge",
+    "dialect",  # the case assumes another
+    "undefined",  # no answer is right or wrong
+    "invalid",  # the backend is not tried on invalid calls
+    "declined",  # the adapter, or a kernel's `supports`, left it out
+    "not-run",
+    "given-up",  # after several hangs
+    # What there is to say of a pass:
+    "refused",  # rightly so
+    "allowance",
+    "lax-tolerance",
+    "too-wide",  # an estimated interval that proves nothing, so the call does not count as judged
+    # And of a failure:
+    "fault-is-fixed",  # an entry would explain it, but its minimal case passes
+]
+WEAK = frozenset({"allowance", "lax-tolerance", "too-wide"})
+NOT_RUN = frozenset({"not-run", "given-up"})
+
+# `causes.py` has the words for each.
+DiagnosisCode = Literal[
+    "unwritten-memory", "dialect", "strides", "upstream-strides", "offset-wraps", "stale", "past-the-end",
+    "first-rows", "drops-nan", "keeps-nan", "ties-away", "truncates", "narrow-float", "narrow-integer",
+    "through-float", "accumulator", "carry", "tail", "head", "padding", "divisor", "argument",
+    "located", "allowance", "step",
+]  # fmt: skip
+
+
+class Diagnosis(Struct, frozen=True, omit_defaults=True):
+    """The simple explanation of a failure. Failures are grouped by it."""
+
+    code: DiagnosisCode
+    subject: str = ""  # such as a dtype, an argument, a dialect switch or a line of source
+    answer: str = ""  # of that switch
+    count: int = 0  # of elements or rows
+
 
 class Element(Struct, frozen=True):
     """The element that lies farthest outside its interval."""
@@ -64,11 +104,13 @@ class Failure(Struct, frozen=True, omit_defaults=True):
     wrong: int = 0
     total: int = 0
     map: ErrorMap | None = None
-    cause: str = ""  # the diagnosis, such as "accumulates in float16"; failures are grouped by it
+    cause: str = ""  # the diagnosis in words, such as "accumulates in float16"
     configuration: str = ""  # the autotune configuration that fails, if another does not
     input: str = ""  # the row from which the worst element comes, such as "x[2, :] = [1, nan]"
     ulps: float | None = None  # the greatest error among the wrong elements, if all are finite floats
     answer: str = ""  # a digest of all the outputs, by which a known fault can name this very answer
+    diagnosis: Diagnosis | None = None
+    also: FailureKind | None = None  # another failure of the call, of which the message tells too
 
 
 class Result(Struct, omit_defaults=True, gc=False):
@@ -77,12 +119,13 @@ class Result(Struct, omit_defaults=True, gc=False):
     backend: str
     verdict: Verdict
     dtype: str = ""  # of the first input
-    layout: str = ""  # the first layout among inputs and destination that is not contiguous, if any
+    layout: str = ""  # the first that is not contiguous, or "in-place", "spread" or "unit-axis-stride"
     call: str = ""  # such as "sum(float32[3, 1025] strided, axis=1)"
     origin: str = ""  # "file:line", "bundled:NAME:LINE", "probe", "known" or "fuzz"
     size: int = 0  # input elements
     length: int = 0  # terms that go into one output element
-    reason: str = ""  # why it is unsupported or weak, or the library's words when it rightly refused
+    code: ReasonCode = ""
+    reason: str = ""  # the same in words, or the library's own when it rightly refused
     weak: bool = False  # a pass that proves little
     not_run: bool = False  # it is unsupported although the backend declares the call
     edge: str = ""  # for a failure: what makes the call one that no model would make, if anything does
@@ -112,6 +155,7 @@ class Kernel(Struct, frozen=True, omit_defaults=True):
     dtypes: list[str] = []  # empty if it names none
     gradient: bool = False
     probed: bool = False  # the run set out to try all of this, and not only some chosen cases
+    formula: bool = False  # its op is a formula, whose intervals are estimates
 
 
 class BackendInfo(Struct, frozen=True, omit_defaults=True):

@@ -10,16 +10,13 @@ from typing import Any, BinaryIO
 
 import msgspec
 
+from opconform.reports import ResultsError
 from opconform.reports.results import FORMAT, Header, Result
 
 RESULTS_NAME = "results.jsonl"
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _encoder = msgspec.json.Encoder()
-
-
-class ResultsError(Exception):
-    """A results file cannot be used. The message says where and why."""
 
 
 class _Format(msgspec.Struct):

@@ -12,6 +12,7 @@ import typer
 from opconform import __version__
 from opconform.cli import casefiles, faults, fuzzing, listing, reporting, running
 from opconform.errors import UsageError
+from opconform.reports import ResultsError
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -65,7 +66,7 @@ def main() -> None:
             stream.reconfigure(errors="backslashreplace")
     try:
         app()
-    except UsageError as error:
+    except (UsageError, ResultsError) as error:
         _stop(str(error) if hasattr(error, "mistakes") else f"error: {error}")
     except OSError as error:
         _stop(f"error: {os.fspath(error.filename) + ': ' if error.filename else ''}{error.strerror or error}")

@@ -83,17 +83,14 @@ def draft(
       opconform run -b my_kernels.py --known mine.faults.yaml
     """
     from opconform.judging.known.draft import draft_entries, draft_text
-    from opconform.reports.store import ResultsError, read_results
+    from opconform.reports.store import read_results
 
-    try:
-        header, records = read_results(results)
-        names = [one.name for one in header.backends]
-        for name in backend or []:
-            if name not in names:
-                raise UsageError(f"the run has no backend {name!r}; choose from {', '.join(names)}")
-        entries, skipped = draft_entries(header, (r for r in records if not backend or r.backend in backend))
-    except ResultsError as error:
-        raise UsageError(str(error)) from None
+    header, records = read_results(results)
+    names = [one.name for one in header.backends]
+    for name in backend or []:
+        if name not in names:
+            raise UsageError(f"the run has no backend {name!r}; choose from {', '.join(names)}")
+    entries, skipped = draft_entries(header, (r for r in records if not backend or r.backend in backend))
     for subject in skipped:
         typer.echo(f"No entry for {subject}.", err=True)
     typer.echo(draft_text(entries).encode(), nl=False)

@@ -1,5 +1,6 @@
 """`opconform faults`."""
 
+import math
 from pathlib import Path
 from typing import Annotated
 
@@ -34,25 +35,24 @@ def faults(
         return
     from opconform.casefile.discovery import BUNDLED
     from opconform.judging.known import bundled_known, load_known
-    from opconform.judging.known.catalogue import catalogue
+    from opconform.judging.known.page import faults_page
     from opconform.workers.targets import find_targets
 
     names = [target.spec for target in find_targets(backends or ())]
-    typer.echo(catalogue(bundled_known(names) if names else load_known([BUNDLED / "known"])), nl=False)
+    typer.echo(faults_page(bundled_known(names) if names else load_known([BUNDLED / "known"])), nl=False)
 
 
 def _write_scripts(backends: list[str] | None, folder: Path, device: str, timeout: float) -> None:
-    with options.loading(backends) as (targets, servers):
-        from opconform.judging.known.catalogue import minimal_results
+    with options.session_of(backends, device=device, timeout=timeout) as session:
         from opconform.reports.results import Result
-        from opconform.running.session import Session, Settings
+        from opconform.running.runner import BatchOptions
 
         folder.mkdir(parents=True, exist_ok=True)
-        with Session(targets, Settings(device, timeout), servers) as session:
-            results: dict[str, Result] = {}
-            # A fault of several backends gets the script of the first.
-            for backend in reversed(session.backends):
-                results |= minimal_results(session.runner, backend, backend.known)
+        results: dict[str, Result] = {}
+        scripted = BatchOptions(script_limit=math.inf)
+        for backend in reversed(session.backends):  # a fault of several backends gets the script of the first
+            judged = session.runner.judge([fault.case for fault in backend.known], [backend], scripted)
+            results |= {fault.id: result for fault, result in zip(backend.known, judged, strict=True)}
     if not results:
         typer.echo("No known fault applies to these backends.", err=True)
     for name, result in sorted(results.items()):

@@ -12,6 +12,7 @@ _EXAMPLES, _SECONDS = 2000, 60
 
 def fuzz(
     backends: options.Backends = None,
+    against: options.Against = None,
     ops: options.Ops = None,
     examples: Annotated[
         int | None, typer.Option(metavar="N", min=1, help="Calls to make of each op on each backend.")
@@ -44,28 +45,33 @@ def fuzz(
     """
     if not examples and not seconds:
         examples, seconds = _EXAMPLES, _SECONDS
-    with options.loading(backends, scheduler) as (targets, servers):
+    with options.session_of(
+        backends,
+        device=device,
+        timeout=timeout,
+        judged_as=judged_as,
+        known_files=known or (),
+        bundled_known=not no_known,
+        scheduler=scheduler,
+        edges=not no_edges,
+        against=against,
+    ) as session:
         from opconform.cli.progress import shown_progress
         from opconform.reports.folder import REPORT_NAME
         from opconform.reports.terminal import open_console, print_ending
         from opconform.reports.text import explain, printable
-        from opconform.running.pool import default_jobs
         from opconform.running.search import search
-        from opconform.running.session import Session, Settings
         from opconform.running.suite import Selection
 
         selection = Selection(ops=ops or (), seed=seed, only="cases")
-        settings = Settings(
-            device, timeout, judged_as, tuple(known or ()), not no_known, scheduler, not no_edges
-        )
-        with shown_progress() as progress, Session(targets, settings, servers) as session:
+        with shown_progress() as progress:
             outcome, saved = search(
                 selection,
                 session,
                 out,
                 examples=examples or math.inf,
                 seconds=seconds or math.inf,
-                jobs=jobs or default_jobs(),
+                jobs=jobs,
                 progress=progress,
             )
     with options.ending_with(outcome.exit_status()):

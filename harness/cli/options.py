@@ -3,17 +3,16 @@
 import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 if TYPE_CHECKING:
     from opconform.reference import Catalogue
-    from opconform.workers.servers import Servers
-    from opconform.workers.targets import Target
+    from opconform.running.session import Session
 
 
 class Depth(StrEnum):
@@ -91,6 +90,12 @@ NoEdges = Annotated[
         "--no-edges", help="Leave out empty and 0-d tensors, NaN, infinities and values over 1,024."
     ),
 ]
+Against = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="PROBLEM.py", help="A problem in KernelBench's form. Each -b FILE.py then holds its ModelNew."
+    ),
+]
 Seed = Annotated[int, typer.Option(metavar="N", min=0, help="Seeds the generated inputs.")]
 Scheduler = Annotated[str, typer.Option(metavar="ADDRESS", help="Run on the workers of this Dask scheduler.")]
 
@@ -98,34 +103,32 @@ DEFAULT_OUT = Path("conformance-report")
 
 
 @contextmanager
-def loading(specs: Sequence[str] | None, scheduler: str = "") -> Iterator[tuple["list[Target]", "Servers"]]:
-    """Let the libraries load in their own processes while this one imports NumPy and reads cases."""
+def session_of(specs: Sequence[str] | None, **settings: Any) -> Iterator["Session"]:
+    """The libraries begin to load in their own processes before this one imports NumPy and reads cases."""
     from opconform.workers.servers import Servers
     from opconform.workers.targets import default_specs, find_targets
 
-    targets, servers = find_targets(specs or default_specs()), Servers()
-    try:
+    targets = find_targets(specs or default_specs(), settings.get("against"))
+    with closing(Servers()) as servers:
         for target in targets:
-            if not target.missing and not scheduler:
+            if not target.missing and not settings.get("scheduler"):
                 servers.of(target)
-        yield (targets if specs else []), servers
-    finally:
-        servers.close()
+        from opconform.running.session import Session, Settings
+
+        with Session(targets if specs else [], Settings(**settings), servers) as session:
+            yield session
 
 
 @contextmanager
 def catalogue_of(specs: Sequence[str] | None) -> Iterator[Callable[[], "Catalogue"]]:
-    """For a command that runs nothing. The backends are loaded only if their ops are asked for."""
-    from opconform.reference import OPS
+    """For a command that runs nothing."""
+    if specs:
+        with session_of(specs) as session:
+            yield session.catalogue
+    else:
+        from opconform.reference import OPS
 
-    if not specs:
         yield lambda: OPS
-        return
-    from opconform.running.session import Session, Settings
-    from opconform.workers.targets import find_targets
-
-    with Session(find_targets(specs), Settings()) as session:
-        yield session.catalogue
 
 
 @contextmanager

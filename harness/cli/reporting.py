@@ -1,13 +1,12 @@
 """`opconform report` and `opconform diff`. Imports wait inside the commands, to keep `--help` quick."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, NoReturn
+from typing import Annotated
 
 import typer
 
 from opconform.cli.options import ending_with
+from opconform.errors import UsageError
 
 LISTED = 3  # cases that `diff` names in each group without --all
 
@@ -46,10 +45,9 @@ def report(
     if out is None:
         source = results_file(results[0])
         if len(results) > 1 or (source.exists() and source.name != RESULTS_NAME):
-            _refuse("say where to write the report, with --out DIR")
+            raise UsageError("say where to write the report, with --out DIR")
         out = source.parent
-    with _refusing_bad_input():
-        published = publish(results, out)
+    published = publish(results, out)
     summary, header = published.summary, published.header
     repeated = f"{plural(published.repeated, 'repeated result')} with the same outcome counted once."
     notes = [repeated] * bool(published.repeated)
@@ -81,29 +79,13 @@ def diff(
     for text in pair or []:
         before, _, after = text.partition("=")
         if not (before and after):
-            _refuse(f"--pair takes two backends, as in torch=executorch, not {text!r}")
+            raise UsageError(f"--pair takes two backends, as in torch=executorch, not {text!r}")
         pairs[after] = before
-    with _refusing_bad_input():
-        found = compare(old, new, pairs)
+    found = compare(old, new, pairs)
     typer.echo(render_diff(found, None if every else LISTED))
     if found.count("regression") or (strict and found.count("lost")):
         raise typer.Exit(1)
     if not found.compared:
-        _refuse("the runs have no case and backend in common; --pair OLD=NEW compares different backends")
-
-
-def _refuse(message: str) -> NoReturn:
-    typer.echo(f"error: {message}", err=True)
-    raise typer.Exit(2)
-
-
-@contextmanager
-def _refusing_bad_input() -> Iterator[None]:
-    from opconform.reports.store import ResultsError
-
-    try:
-        yield
-    except ResultsError as error:
-        _refuse(str(error))
-    except OSError as error:
-        _refuse(f"cannot write {error.filename or 'the report'}: {error.strerror}")
+        raise UsageError(
+            "the runs have no case and backend in common; --pair OLD=NEW compares different backends"
+        )

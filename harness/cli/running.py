@@ -21,6 +21,7 @@ def run(
         typer.Argument(metavar="[PATH]...", help="Case files, or folders of them.", show_default=False),
     ] = None,
     backends: options.Backends = None,
+    against: options.Against = None,
     ops: options.Ops = None,
     keyword: Annotated[
         str, typer.Option("-k", metavar="TEXT", help="Only cases whose id holds this text.")
@@ -53,26 +54,31 @@ def run(
     \b
     Examples:
       opconform run -b my_kernels.py
+      opconform run -b solution.py --against problem.py
       opconform run cases/ -b torch -b executorch
       opconform run --op softmax --depth deep -b triton --device cuda
       opconform run -b executorch --as torch
     """
     part = _parse_shard(shard)
-    with options.loading(backends, scheduler) as (targets, servers):
+    with options.session_of(
+        backends,
+        device=device,
+        timeout=timeout,
+        judged_as=judged_as,
+        known_files=known or (),
+        bundled_known=not no_known,
+        scheduler=scheduler,
+        edges=not no_edges,
+        against=against,
+    ) as session:
         from opconform.cli.progress import shown_progress
         from opconform.reports.folder import REPORT_NAME
         from opconform.reports.terminal import open_console, print_summary
-        from opconform.running.pool import default_jobs
         from opconform.running.run import run_suite
-        from opconform.running.session import Session, Settings
         from opconform.running.suite import Selection, Suite
 
         selection = Selection(paths or (), ops or (), keyword, ids or (), only or "", depth.value, seed, part)
-        settings = Settings(
-            device, timeout, judged_as, tuple(known or ()), not no_known, scheduler, not no_edges
-        )
-        with shown_progress() as progress, Session(targets, settings, servers) as session:
-            jobs = jobs or default_jobs()
+        with shown_progress() as progress:
             outcome = run_suite(Suite(selection, session), out, jobs=jobs, resume=resume, progress=progress)
     with options.ending_with(outcome.exit_status(strict)):
         print_summary(outcome.summary, outcome.header, open_console(), out, [f"Report: {out / REPORT_NAME}"])

@@ -9,7 +9,7 @@ import numpy as np
 
 from opconform.reference import Expected
 from opconform.reference.comparison import block_at
-from opconform.reference.model.dtypes import FLOATS, Array, ulp
+from opconform.reference.model.dtypes import FLOATS, NUMPY, Array, ulp
 from opconform.reports.results import Element, ErrorMap, Failure, FailureKind, Result
 
 _PREVIEW = 6  # elements
@@ -32,7 +32,15 @@ class Accuracies:
     def __init__(self) -> None:
         self._waiting: defaultdict[tuple[str, bool], list[tuple[Result, list[Array]]]] = defaultdict(list)
 
-    def add(self, result: Result, expected: Expected, got: Array) -> None:
+    def add(self, result: Result, expected: Expected, got: Array | None) -> None:
+        if (
+            got is None
+            or expected.dtype not in FLOATS
+            or (got.shape, got.dtype) != (expected.shape, NUMPY[expected.dtype])
+        ):
+            return
+        index, block = block_at(expected)
+        expected, got = block, got if block is expected else got[index]
         arrays = (got, expected.exact, expected.low, expected.high)
         if got.size > _SAMPLE:
             sample = np.linspace(0, got.size - 1, _SAMPLE).astype(np.intp)

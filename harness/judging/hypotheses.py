@@ -1,69 +1,57 @@
-"""What a library may do in place of the op. A diagnosis guesses among these, and a known fault names one."""
+"""Calls that a library may take a call for. A diagnosis guesses among them, and a known fault names one."""
 
-import itertools
-import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from functools import partial
-from typing import Any
 
 import numpy as np
 
 from opconform.adapters.memory import decoy_values, place_input
 from opconform.reference import Call, Tensor
-from opconform.reference.model.axes import checked_axes
 from opconform.reference.model.call import Shape
-from opconform.reference.model.dialects import Dialect
 from opconform.reference.model.dtypes import Array
-from opconform.reference.model.layouts import BLOCKS, STRIDED, blocked_shape, element_strides, from_blocks
-from opconform.reference.op import Op
-
-_SIZES = [2**power for power in range(1, 14)]  # of blocks, and numbers of lanes
-_THREADS = (*range(1, 33), *range(36, 65, 4), 72, 80, 96, 112, 128)
-_GRAIN = 32768  # the least number of terms for which libraries start a thread
-_BUFFER = 8192  # the terms that a buffered loop sees at a time
-
-
-def has_rows(declared: Op) -> bool:
-    """Whether the op works along axes of its first input. The normalisations do, along the last."""
-    along = declared.traits.structure in ("reduction", "scan", "rowwise", "weighted")
-    return along and not declared.inputs[0].many
+from opconform.reference.model.layouts import STRIDED, element_strides
+from opconform.reference.model.placement import offsets
 
 
 def row_axes(call: Call) -> Shape:
-    """The axes that the op works along, for the call of an expectation that has outputs."""
-    named = call.args.get("axis", -1)
+    """The axes of the first input that the op works along, for the call of an expectation with outputs."""
+    signature = call.declaration.signature
     # Ops ask different switches what an empty list of axes means, but the result's shape tells.
-    if named == () and call.result and call.result.shape == call.x.shape:
+    if (
+        signature.axis
+        and call.args[signature.axis.name] == ()
+        and (call.result or call.x).shape == call.x.shape
+    ):
         return ()
-    return checked_axes(None if named == () else named, call.x.ndim, Dialect(call.dialect))
+    return signature.along_axes(next(iter(call.inputs)), call.x.ndim, call.args)
 
 
-def tensors_of(call: Call) -> dict[str, Tensor]:
-    return {**call.inputs, **({"grad": call.grad} if call.grad else {})}
+def is_per_column(call: Call, name: str) -> bool:
+    """Whether an input has one element for each place in a row, as a norm's weight does."""
+    tensor = call.inputs.get(name)
+    if tensor is None or tensor is call.x or not tensor.ndim:
+        return False
+    return len(call.declaration.signature.along_axes(name, tensor.ndim, call.args)) == tensor.ndim
+
+
+def data_tensors(call: Call) -> dict[str, Tensor]:
+    """The inputs that may hold any values, and the upstream. Misread indices would be out of range."""
+    signature = call.declaration.signature
+    inputs = {name: one for name, one in call.inputs.items() if signature.input(name).is_data}
+    return inputs | ({"grad": call.grad} if call.grad else {})
 
 
 def with_tensors(call: Call, changed: Mapping[str, Tensor]) -> Call:
     inputs = {name: changed.get(name, tensor) for name, tensor in call.inputs.items()}
-    return replace(call, inputs=inputs, grad=changed.get("grad", call.grad))
+    # A destination that is an input would follow it into its new shape.
+    out = call.out and replace(call.out, input=None)
+    return replace(call, inputs=inputs, grad=changed.get("grad", call.grad), out=out)
 
 
 def uncast(call: Call) -> Call:
     """The call without what asks for another dtype."""
-    return replace(call, out=None, args={**call.args, "dtype": None} if "dtype" in call.args else call.args)
-
-
-def strided_offsets(shape: Shape, strides: Shape) -> Array:
-    steps = [np.arange(size) * stride for size, stride in zip(shape, strides, strict=True)]
-    return np.asarray(sum(np.ix_(*steps)))
-
-
-def offsets(shape: Shape, layout: str) -> Array:
-    """Where each element lies in memory, counted in elements from the first."""
-    if layout not in BLOCKS:
-        return strided_offsets(shape, element_strides(shape, layout))
-    stored = blocked_shape(shape, layout)
-    return from_blocks(np.arange(math.prod(stored)).reshape(stored))[:, : shape[1]]
+    casts = [arg.name for arg in call.declaration.args if arg.kind == "dtype"]
+    return replace(call, out=None, args={**call.args, **dict.fromkeys(casts)})
 
 
 def read_at(tensor: Tensor, call: Call, places: Array) -> Tensor:
@@ -75,153 +63,17 @@ def read_at(tensor: Tensor, call: Call, places: Array) -> Tensor:
 
 def strides_ignored(call: Call) -> Iterator[Call]:
     """The call as a kernel sees it that takes one tensor to be packed: wholly, or along some axes."""
-    for name, tensor in tensors_of(call).items():
-        # Misread indices would be out of range.
-        if name == "index" or tensor.layout not in STRIDED or not tensor.ndim or not tensor.size:
+    for name, tensor in data_tensors(call).items():
+        if tensor.layout not in STRIDED or not tensor.ndim or not tensor.size:
             continue
-        true, packed = (tuple(element_strides(tensor.shape, one)) for one in (tensor.layout, "contiguous"))
+        true = element_strides(tensor.shape, tensor.layout, tensor.strides)
+        packed = element_strides(tensor.shape, "contiguous")
         for strides in dict.fromkeys((packed, (*true[:-1], 1), (*packed[:-1], true[-1]))):
             if strides != true:
-                misread = read_at(tensor, call, strided_offsets(tensor.shape, strides))
-                yield with_tensors(call, {name: misread})
+                yield with_tensors(call, {name: read_at(tensor, call, offsets(tensor.shape, strides))})
 
 
 def earlier_call(call: Call) -> Call:
     """The call that came before a repeated one, in the same memory."""
     decoys = decoy_values(call)
     return with_tensors(call, {name: replace(call.inputs[name], values=decoys[name]) for name in decoys})
-
-
-def in_order(rows: Array, combine: np.ufunc, axis: int = -1) -> Array:
-    """The total along an axis, rounded to the array's dtype after each term. `reduce` would widen."""
-    return combine.accumulate(rows, axis, rows.dtype).take(-1, axis)
-
-
-def _padded(rows: Array, combine: np.ufunc, size: int, centred: bool = False) -> Array:
-    """Shape [rows, blocks, size], filled up with what changes no total."""
-    lacking = -rows.shape[1] % size
-    before = lacking // 2 * centred
-    padded = np.full((len(rows), rows.shape[1] + lacking), combine.identity, rows.dtype)
-    padded[:, before : before + rows.shape[1]] = rows
-    return padded.reshape(len(rows), -1, size)
-
-
-def _in_windows(rows: Array, combine: np.ufunc, size: int, centred: bool) -> Array:
-    while rows.shape[1] > size:
-        rows = in_order(_padded(rows, combine, size, centred), combine)
-    return in_order(rows, combine)
-
-
-def carried(terms: Array, dtype: np.dtype[Any], combine: np.ufunc = np.add) -> Array:
-    """The totals of rows of wide terms, where only the running total is rounded to `dtype`."""
-    total = np.full(len(terms), combine.identity, dtype)
-    for column in terms.T:
-        total = combine(total.astype(terms.dtype), column).astype(dtype)
-    return total
-
-
-def _by_halves(rows: Array, combine: np.ufunc) -> Array:
-    while rows.shape[1] > 1:
-        rows = in_order(_padded(rows, combine, -(-rows.shape[1] // 2)), combine, 1)
-    return rows[:, 0]
-
-
-def _in_leaves(rows: Array, combine: np.ufunc, most: int) -> Array:
-    """A row is split in two until its parts have at most `most` terms."""
-    if rows.shape[1] <= most:
-        return in_order(rows, combine)
-    left, right = np.split(rows, [(rows.shape[1] + 1) // 2], 1)
-    return combine(_in_leaves(left, combine, most), _in_leaves(right, combine, most))
-
-
-def _in_lanes(rows: Array, combine: np.ufunc, count: int) -> Array:
-    """Narrow totals of lanes, and a wide one of those."""
-    return combine.reduce(in_order(_padded(rows, combine, count), combine, 1), -1, np.float64)
-
-
-def _in_unrolled_loop(rows: Array, combine: np.ufunc, width: int) -> Array:
-    """Four vectors at a time, which are joined in pairs. Their lanes follow in order, and then the tail."""
-    whole = rows.shape[1] // (4 * width) * 4 * width
-    vectors = in_order(rows[:, :whole].reshape(len(rows), -1, 4, width), combine, 1)
-    lanes = combine(combine(vectors[:, 0], vectors[:, 1]), combine(vectors[:, 2], vectors[:, 3]))
-    return in_order(np.concatenate([lanes, rows[:, whole:]], 1), combine)
-
-
-def _in_vector_loop(rows: Array, combine: np.ufunc, width: int, halving: bool) -> Array:
-    """One vector at a time. Its lanes are joined by halves or in order, and the tail follows."""
-    whole = rows.shape[1] // width * width
-    lanes = in_order(rows[:, :whole].reshape(len(rows), -1, width), combine, 1)
-    lanes = _by_halves(lanes, combine)[:, None] if halving else lanes
-    return in_order(np.concatenate([lanes, rows[:, whole:]], 1), combine)
-
-
-def _in_blocks(rows: Array, combine: np.ufunc, size: int, joined: str) -> Array:
-    """Each block has a wide total."""
-    totals = combine.reduce(_padded(rows, combine, size), -1, np.float64).astype(np.float32)
-    if joined == "carried":
-        return carried(totals, rows.dtype, combine)
-    stored = totals.astype(rows.dtype)
-    return in_order(stored, combine) if joined == "narrow" else combine.reduce(stored, -1, np.float64)
-
-
-def _by_threads(rows: Array, combine: np.ufunc, size: int) -> Array:
-    """Narrow totals of shares, and a wide one of those."""
-    return combine.reduce(in_order(_padded(rows, combine, size), combine), -1, np.float64)
-
-
-def shared_totals(rows: Array, combine: np.ufunc, grain: int) -> list[Callable[[], Array]]:
-    """As `narrow_totals`, for each number of threads. `grain` is the least number of terms worth one."""
-    return [partial(_by_threads, rows, combine, size) for size in _shares(rows.shape[1], grain)]
-
-
-def _shares(length: int, grain: int) -> list[int]:
-    return list(dict.fromkeys([-(-length // min(threads, -(-length // grain))) for threads in _THREADS]))
-
-
-def narrow_totals(
-    rows: Array, combine: np.ufunc = np.add, runs: Sequence[int] = ()
-) -> list[Callable[[], Array]]:
-    """For each usual order, the totals of the rows if partial totals are kept in the rows' own dtype.
-
-    `runs` are lengths that one pass of an inner loop may have, besides the powers of two.
-    """
-    length, either = rows.shape[1], (True, False)
-    sizes = [size for size in _SIZES if 32 <= size < length]
-    vectors = [how for how in itertools.product((8, 16, 4), either) if how[0] <= length]
-    blocks = [*itertools.product(runs, ("carried", "narrow")), *[(_BUFFER, "carried")] * (length > _BUFFER)]
-    blocks += itertools.product([*_shares(length, _GRAIN)[1:], *sizes], ["wide"])
-    return [
-        *shared_totals(rows, combine, _GRAIN),
-        *[partial(_in_windows, rows, combine, size, centred) for size in (32, 2) for centred in either],
-        partial(_by_halves, rows, combine),
-        *[partial(_in_leaves, rows, combine, 1024)] * (length > 1024),
-        *[partial(_in_unrolled_loop, rows, combine, width) for width in (16, 32, 8) if 4 * width <= length],
-        *[partial(_in_vector_loop, rows, combine, *how) for how in vectors],
-        *[partial(_in_blocks, rows, combine, *how) for how in blocks],
-        *[partial(_in_lanes, rows, combine, count) for count in sizes],
-    ]
-
-
-def narrow_prefixes(rows: Array, combine: np.ufunc = np.add) -> list[Callable[[], Array]]:
-    """As `narrow_totals`, for the total of each prefix."""
-    return [
-        partial(combine.accumulate, rows, -1, rows.dtype),
-        *[partial(_prefixes_by_blocks, rows, combine, size) for size in _SIZES[3:7] if size < rows.shape[1]],
-        partial(_prefixes_by_pairs, rows, combine),
-    ]
-
-
-def _prefixes_by_pairs(rows: Array, combine: np.ufunc) -> Array:
-    prefixes = rows.copy()
-    if rows.shape[1] > 1:
-        prefixes[:, 1::2] = _prefixes_by_pairs(combine(rows[:, :-1:2], rows[:, 1::2]), combine)
-        prefixes[:, 2::2] = combine(prefixes[:, 1:-1:2], rows[:, 2::2])
-    return prefixes
-
-
-def _prefixes_by_blocks(rows: Array, combine: np.ufunc, size: int) -> Array:
-    blocks = combine.accumulate(_padded(rows, combine, size), -1, rows.dtype)
-    if blocks.shape[1] > 1:
-        carried = _prefixes_by_blocks(blocks[:, :, -1], combine, size)
-        blocks[:, 1:] = combine(blocks[:, 1:], carried[:, :-1, None])
-    return blocks.reshape(len(rows), -1)[:, : rows.shape[1]]

@@ -1,113 +1,131 @@
-"""The judge: from what the reference accepts and what a worker replied, to a verdict. It knows no library."""
+"""The judge: a pure function from what the reference accepts and what a worker replied, to a verdict."""
 
-import functools
 import itertools
 from collections.abc import Iterable, Sequence
-from dataclasses import replace as replace_fields
+from dataclasses import replace
 
 import numpy as np
-from msgspec.structs import replace
+from msgspec import structs
 
-from opconform.casefile import case_document
-from opconform.judging.evidence import Accuracies, digest, preview
-from opconform.judging.failures import Found, failures
+from opconform.judging.criteria import Criteria
+from opconform.judging.evidence import admits_only_weakly, digest
+from opconform.judging.failures import Defect, defects
 from opconform.judging.known import KnownFault
 from opconform.judging.known.explaining import explain
-from opconform.judging.known.scenes import Scene
-from opconform.judging.prepared import PreparedCase
 from opconform.judging.terms import terms
 from opconform.reference import Expectation
+from opconform.reference.bounds.allowances import Allowance
+from opconform.reference.closeness import bind_written
 from opconform.reference.comparison import block_at
-from opconform.reports.results import Result
-from opconform.running.backends import Criteria
+from opconform.reference.model.dtypes import FLOATS
+from opconform.reference.model.records import record
+from opconform.reference.weakness import needed_allowance
+from opconform.reports.causes import words
+from opconform.reports.results import FAILING, NOT_RUN, WEAK, Failure, ReasonCode, Verdict
+from opconform.tolerance import apply_tolerance
 from opconform.workers.wire import Reply
 
 
+@record
+class Judgement:
+    verdict: Verdict
+    code: ReasonCode = ""
+    reason: str = ""  # the same in words
+    expectation: Expectation | None = None  # as far as the reply made it necessary to refine it
+    reply: Reply | None = None  # of several variants, the worst
+    failure: Failure | None = None
+    known: Sequence[str] = ()  # the ids of the entries that explain the failure
+
+
 @np.errstate(all="ignore")
-def decide(
-    trial: PreparedCase,
-    result: Result,
+def judge(
     expectation: Expectation,
     reply: Reply,
-    route: Criteria,
-    known: Sequence[KnownFault],
+    criteria: Criteria,
+    known: Sequence[KnownFault] = (),
     diagnosis: bool = True,
-    accuracies: Accuracies | None = None,
-) -> None:
-    """A reply that fails is `known` only if entries explain every one of its failures, in every element."""
-    if reply.kind == "unsupported":
-        result.reason = reply.message
-        return
+) -> Judgement:
+    """A reply that fails is `known` only if entries explain every one of its failures, in every element.
+
+    Of a reply with several variants, as under each configuration of an autotuner, the worst counts.
+    """
+    if not reply.others:
+        return _judge_variant(expectation, reply, criteria, known, diagnosis)
+    variants = [reply, *reply.others]
+    each = [_judge_variant(expectation, one, criteria, known, False) for one in variants]
+    ranks = [
+        (one.verdict in FAILING, bool(one.failure), one.code in NOT_RUN, one.code in WEAK) for one in each
+    ]
+    worst, variant = each[at := ranks.index(max(ranks))], variants[at]
+    if worst.failure and diagnosis:
+        worst = _judge_variant(expectation, variant, criteria, known, diagnosis)
+    if worst.failure and variant.variant and min(ranks)[:2] != max(ranks)[:2]:
+        return replace(worst, failure=structs.replace(worst.failure, configuration=variant.variant.name))
+    return worst
+
+
+def _judge_variant(
+    expectation: Expectation, reply: Reply, criteria: Criteria, known: Sequence[KnownFault], diagnosis: bool
+) -> Judgement:
+    if reply.kind in ("unsupported", "not-run"):
+        code: ReasonCode = "not-run" if reply.kind == "not-run" else "declined"
+        return Judgement("unsupported", code, reply.message, expectation)
     if expectation.refine and reply.outputs:
-        expectation = replace_fields(expectation.refine(reply.outputs), call=expectation.call)
-    _note_answers(trial, result, expectation, reply)
-    note_accuracy = functools.partial(accuracies.add, result) if accuracies else None
-    found = failures(trial, expectation, reply, route, note_accuracy)
-    first = next(found, None)
-    if first and expectation.stacked:  # what is said of a failure must be what a rerun says
-        alone = trial.alone(route.dialect, None)
-        expectation = replace_fields(alone, call=replace_fields(expectation.call, dialect=alone.call.dialect))
-        found = failures(trial, expectation, reply, route)
-        first = next(found, None)
-    if first is None:
-        _pass(trial, result, expectation, reply, route, known)
-        return
-    # A minimal case is put down to its own entry, if that explains it.
-    known = sorted(known, key=lambda fault: fault.case.id != trial.case.id)
-    shown, sharing = _account(itertools.chain([first], found), expectation, route, known)
-    cause = shown.cause() if diagnosis else shown.failure.cause
-    failure = replace(shown.failure, cause=cause, input=terms(expectation.call, shown.failure))
-    if reply.outputs and not sharing and not expectation.error:
-        failure = replace(failure, answer=digest(reply.outputs))
-    result.failure, result.weak, result.reason = failure, False, ""
-    result.known, *result.also_known = [fault.id for fault in known if fault.id in sharing] or [""]
-    result.verdict = "known" if sharing else failure.kind if failure.kind in ("crash", "timeout") else "fail"
+        expectation = replace(expectation.refine(reply.outputs), call=expectation.call)
+    found = defects(expectation, reply, criteria)
+    if (first := next(found, None)) is None:
+        return Judgement("pass", *_worth(expectation, reply, criteria), expectation, reply)
+    if expectation.stacked:  # what is said of a failure must be what a rerun says
+        alone = bind_written(criteria.expect(expectation.call), expectation.written)
+        alone = replace(alone, call=replace(expectation.call, dialect=alone.call.dialect))
+        return _judge_variant(alone, reply, criteria, known, diagnosis)
+    shown, entries = _account(itertools.chain([first], found), known)
+    cause = shown.diagnosis if diagnosis else shown.failure.diagnosis
+    failure = structs.replace(
+        shown.failure,
+        cause=words(cause) if cause else "",
+        diagnosis=cause,
+        input=terms(expectation.call, shown.failure),
+        answer=digest(reply.outputs) if reply.outputs and not entries and not expectation.error else "",
+    )
+    verdict: Verdict = (
+        "known" if entries else failure.kind if failure.kind in ("crash", "timeout") else "fail"
+    )
+    return Judgement(
+        verdict, "", "", expectation, reply, failure, [one.id for one in known if one.id in entries]
+    )
 
 
-def _account(
-    found: Iterable[Found], expectation: Expectation, route: Criteria, known: Sequence[KnownFault]
-) -> tuple[Found, set[str]]:
+def _account(found: Iterable[Defect], known: Sequence[KnownFault]) -> tuple[Defect, set[str]]:
     """The first failure that is not explained; or else the very first, with the entries that explain all."""
-    explained: list[Found] = []
-    sharing: set[str] = set()
+    explained: list[Defect] = []
+    entries: set[str] = set()
     for one in found:
-        scene = Scene(expectation, route.dialect, route.scope.returns, one.failure.output, one.outputs)
-        explanation = explain(one, scene, known)
+        explanation = explain(one, known)
         if not explanation.whole:
             return one if explanation.left is None else one.narrowed(explanation.left), set()
         explained.append(one)
-        sharing |= explanation.entries
-    return explained[0], sharing
+        entries |= explanation.entries
+    return explained[0], entries
 
 
-def _pass(
-    trial: PreparedCase,
-    result: Result,
-    expectation: Expectation,
-    reply: Reply,
-    route: Criteria,
-    known: Sequence[KnownFault],
-) -> None:
+def _worth(expectation: Expectation, reply: Reply, criteria: Criteria) -> tuple[ReasonCode, str]:
+    """What there is to say of a pass, such as why it proves little."""
     if expectation.error:
-        result.reason = reply.message[:300]
-    else:
-        result.reason = trial.weakness(expectation, reply.outputs, route)
-        result.weak = bool(result.reason)
-    own = (f for f in known if f.case.id == trial.case.id and not f.depends_on)
-    fault = next(own, None) if known else None
-    result.verdict, result.known = ("fixed", fault.id) if fault else ("pass", "")
-
-
-def _note_answers(trial: PreparedCase, result: Result, expectation: Expectation, reply: Reply) -> None:
-    op = trial.case.declaration
-    first = op.outputs[0]
-    if reply.kind == "refusal":
-        result.got = "refused"
-    elif first in reply.outputs:
-        result.got = preview(reply.outputs[first])
-    if expectation.error:
-        result.exact = f"an error ({expectation.error.kind})"
-        result.spec = result.spec and case_document(trial.case, error=expectation.error)
-    else:
-        result.exact = preview(block_at(expectation.outputs[first])[1].exact)
-        result.length = op.length(expectation.call)
+        return "refused", reply.message[:300]
+    if expectation.weak:
+        return "too-wide", expectation.weak
+    for name, expected in expectation.outputs.items():
+        if (got := reply.outputs.get(name)) is None:
+            continue
+        if criteria.tolerance.policy != "derived" and expected.dtype in FLOATS and not expected.accepts:
+            chosen = block_at(apply_tolerance(expected, criteria.tolerance))[1]
+            if chosen.also is not None and chosen.also.any():
+                return "allowance", f"{name} {Allowance.NO_VALUE.value}"
+            if admits_only_weakly(chosen):
+                return "lax-tolerance", f"{name} would pass with all zeros too"
+        elif not expectation.call.declaration.estimate and (
+            allowance := needed_allowance(expectation, name, got, criteria.dialect, criteria.scope.returns)
+        ):
+            return "allowance", f"{name} {allowance.value}"
+    return "", ""

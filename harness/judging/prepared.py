@@ -1,24 +1,25 @@
-"""A case with its inputs made, and what the reference accepts for it in each dialect."""
+"""A case with its inputs made, what the reference accepts for it in each dialect, and its results."""
 
+import traceback
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 
 import numpy as np
 
 from opconform.case import Case
 from opconform.casefile import case_document
+from opconform.errors import UsageError
 from opconform.generation.inputs import build_call
-from opconform.judging.evidence import admits_only_weakly
-from opconform.reference import Expectation, Expected, expect
-from opconform.reference.bounds.allowances import Allowance
+from opconform.judging.criteria import Criteria
+from opconform.judging.edges import edge_of
+from opconform.judging.evidence import preview
+from opconform.judging.judge import Judgement
+from opconform.reference import Call, Destination, Expectation, Expected, expect
 from opconform.reference.closeness import bind_written
 from opconform.reference.comparison import block_at
 from opconform.reference.model.dialects import agrees
-from opconform.reference.model.dtypes import FLOATS, Array
 from opconform.reference.stacking import expect_stacked
-from opconform.reference.weakness import needed_allowance
-from opconform.reports.results import Result
-from opconform.running.backends import Criteria
-from opconform.tolerance import apply_tolerance
+from opconform.reports.results import NOT_RUN, WEAK, Result
 
 _LONGEST_SPEC = 2048  # written-out values, beyond which a result does not carry its case
 
@@ -27,58 +28,55 @@ class PreparedCase:
     """One case on its way through several backends, which share its inputs and its expectations."""
 
     def __init__(self, case: Case) -> None:
-        self.case, self.call = case, build_call(case)
+        try:
+            self.case, self.call = case, build_call(case)
+        except MemoryError:
+            raise UsageError(f"there is not enough memory for the inputs of {case.id}") from None
         self._expectations: list[tuple[str | None, Expectation]] = []
         self._size = sum([tensor.values.size for tensor in self.call.inputs.values()])
-        self._layout = ""
-        for part in (*case.inputs.values(), case.out):
-            if part and part.layout not in ("contiguous", "coo"):
-                self._layout = part.layout
-                break
+        self._layout = _layout(self.call)
         self._document = case_document(case) if case.written <= _LONGEST_SPEC else None
         self._description = case.declaration.describe(self.call)
 
     def expectation(self, dialect: Mapping[str, str], returns: str | None = None) -> Expectation:
         """Computed once for all dialects that agree on the switches that this call asks."""
         if not (expectation := self._kept(dialect, returns)):
-            expectation = self.alone(dialect, returns)
+            try:
+                expectation = self._bound(expect(self.call, dialect, returns=returns), returns)
+            except Exception as error:
+                raise _reference_failed(error, self.case.id) from None
             self._expectations.append((returns, expectation))
         return expectation
 
-    def alone(self, dialect: Mapping[str, str], returns: str | None, narrow: bool = False) -> Expectation:
-        """Computed afresh, and not stacked with other calls."""
-        expectation = expect(self.call, dialect, returns=returns, narrow=narrow)
-        if not (narrow and self.case.claims):
-            return self._bound(expectation, returns)
-        # A narrow accumulator has allowances of its own, but does not explain what a wide one does too.
-        wide = expect(self.call, dialect, returns=returns)
-        bound = self._bound(wide, returns)
-        held = {
-            name: one for name, one in bound.written.items() if bound.outputs[name] is not wide.outputs[name]
-        }
-        return bind_written(expectation, held)
+    def owed(self, criteria: Criteria) -> Expectation:
+        """The expectation, with the call as the backend must get it."""
+        expectation = self.expectation(criteria.dialect, criteria.scope.returns)
+        if criteria.scope.needs_out and not (call := expectation.call).out:
+            like = call.result or call.x
+            return replace(expectation, call=replace(call, out=Destination(like.dtype, like.shape)))
+        return expectation
 
-    def weakness(self, expectation: Expectation, outputs: Mapping[str, Array], route: Criteria) -> str:
-        """Why it proves little that these outputs passed, if it does."""
-        if expectation.weak:
-            return expectation.weak
-        tolerance = self.case.tolerance or route.tolerance
-        for name, expected in expectation.outputs.items():
-            if (got := outputs.get(name)) is None:
-                continue
-            if tolerance.policy != "derived" and expected.dtype in FLOATS and not expected.accepts:
-                if cause := _lax(block_at(apply_tolerance(expected, tolerance))[1]):
-                    return f"{name} {cause}"
-            elif self.case.declaration.estimate:
-                continue
-            elif allowance := needed_allowance(expectation, name, got, route.dialect, route.scope.returns):
-                return f"{name} {allowance.value}"
-        return ""
+    @staticmethod
+    def expect_together(cases: Iterable["PreparedCase"], dialect: Mapping[str, str]) -> None:
+        """Compute ahead, and all at once, those of the expectations that allow it."""
+        lacking = [one for one in cases if not one._kept(dialect, None)]
+        try:
+            for position, expectation in expect_stacked([one.call for one in lacking], dialect).items():
+                lacking[position]._expectations.append((None, lacking[position]._bound(expectation, None)))
+        except Exception as error:
+            raise _reference_failed(error, f"{lacking[0].case.id} or a case of its batch") from None
+
+    def _kept(self, dialect: Mapping[str, str], returns: str | None) -> Expectation | None:
+        for other_returns, expectation in self._expectations:
+            if other_returns == returns and agrees(dialect, expectation.call.dialect):
+                return expectation
+        return None
 
     def _bound(self, expectation: Expectation, returns: str | None) -> Expectation:
         """Held to the case's written values, in any dialect in which the call has the same result."""
         claims = self.case.claims
-        if not (claims and claims.outputs and expectation.outputs):
+        # An estimate has no allowance to lose, and must stay open to refining.
+        if not (claims and claims.outputs and expectation.outputs) or self.case.declaration.estimate:
             return expectation
         written = {name: np.array(claim.numbers, np.float64) for name, claim in claims.outputs.items()}
         if not agrees(self.case.dialect, expectation.call.dialect):
@@ -90,42 +88,66 @@ class PreparedCase:
             }
         return bind_written(expectation, written)
 
-    def _kept(self, dialect: Mapping[str, str], returns: str | None) -> Expectation | None:
-        for other_returns, expectation in self._expectations:
-            if other_returns == returns and agrees(dialect, expectation.call.dialect):
-                return expectation
-        return None
-
-    @staticmethod
-    def expect_together(trials: Iterable["PreparedCase"], dialect: Mapping[str, str]) -> None:
-        """Compute ahead, and all at once, those of the expectations that allow it."""
-        lacking = [trial for trial in trials if not trial._kept(dialect, None)]
-        for position, expectation in expect_stacked([trial.call for trial in lacking], dialect).items():
-            trial = lacking[position]
-            trial._expectations.append((None, trial._bound(expectation, None)))
-
-    def blank(self, backend: str) -> Result:
-        """A result that is `unsupported` until `decide` says otherwise."""
-        case = self.case
-        return Result(
+    def result(self, judgement: Judgement, backend: str = "", kernel: str = "") -> Result:
+        """The record of a judgement. `kernel` names the user's function that declares the call."""
+        case, expectation, reply = self.case, judgement.expectation, judgement.reply
+        result = Result(
             case.id,
             case.op,
             backend,
-            "unsupported",
+            judgement.verdict,
             dtype=self.call.x.dtype,
             layout=self._layout,
             call=self._description,
             origin=case.origin,
             size=self._size,
+            code=judgement.code,
+            reason=judgement.reason,
+            weak=judgement.code in WEAK,
+            not_run=judgement.code in NOT_RUN,
+            edge=edge_of(self.call) if judgement.failure else "",
+            failure=judgement.failure,
             spec=self._document,
         )
+        if judgement.known:
+            result.known, *result.also_known = judgement.known
+        if kernel and expectation:
+            result.kernel, result.gradient = kernel, bool(expectation.call.grad)
+            empty = any(not one.values.size for one in self.call.inputs.values())
+            result.trivial = empty or not expectation.outputs
+        if not (expectation and reply):
+            return result
+        first, result.bypassed = case.declaration.outputs[0], reply.bypassed
+        if reply.kind == "refusal":
+            result.got = "refused"
+        elif first in reply.outputs:
+            result.got = preview(reply.outputs[first])
+        if expectation.error:
+            result.exact = f"an error ({expectation.error.kind})"
+            result.spec = result.spec and case_document(case, error=expectation.error)
+        else:
+            result.exact = preview(block_at(expectation.outputs[first])[1].exact)
+            result.length = case.declaration.length(expectation.call)
+        return result
 
 
-def _lax(expected: Expected) -> str:
-    """Why an interval that the user chose proves little, if it does."""
-    if expected.also is not None and expected.also.any():
-        return Allowance.NO_VALUE.value
-    return "would pass with all zeros too" if admits_only_weakly(expected) else ""
+def _layout(call: Call) -> str:
+    """What is unusual about the call's memory, in a word."""
+    if call.spread or (call.out and call.out.input):
+        return "spread" if call.spread else "in-place"
+    for part in (*call.inputs.values(), call.out):
+        if part and part.layout not in ("contiguous", "coo"):
+            return part.layout
+        if part and part.strides:
+            return "unit-axis-stride"
+    return ""
+
+
+def _reference_failed(error: Exception, subject: str) -> UsageError:
+    if isinstance(error, MemoryError):
+        return UsageError(f"there is not enough memory to judge {subject}")
+    trace = traceback.format_exc(limit=-3)
+    return UsageError(f"the reference failed on {subject}. That is a bug in opconform:\n{trace}")
 
 
 def _same_result(first: Expected | None, second: Expected | None) -> bool:

@@ -1,36 +1,58 @@
-"""The part of the input from which a wrong element comes, in one line."""
+"""The parts of the inputs from which a wrong element comes, in one line."""
 
 import numpy as np
 
-from opconform.judging.hypotheses import has_rows, row_axes
+from opconform.judging.hypotheses import row_axes
 from opconform.reference import Call
+from opconform.reference.model.dimensions import Dim
 from opconform.reference.model.dtypes import FLOATS, Array, dtype_name
 from opconform.reports.results import Failure
 
+_QUOTED = 3  # inputs
 _LISTED = 8  # values, or runs of one value
 _LONGEST = 1 << 22  # values; a longer row is not worth the passes over it
 
 
 def terms(call: Call, failure: Failure) -> str:
     """Such as "x[2, :] = [1 (1,024 times), nan]". `call` is the expectation's, which holds the dialect."""
-    if failure.worst is None or call.x.layout == "coo":
+    signature = call.declaration.signature
+    if failure.worst is None or signature.sparse:
         return ""
-    op, x, at = call.declaration, call.x.values, failure.worst.index
-    if failure.output.startswith("grad.") and failure.output != "grad.x":
-        return ""
-    if op.inputs[0].many:
+    at, first = failure.worst.index, next(iter(call.inputs))
+    if signature.inputs[0].many:
         column = [_text(tensor.values[tuple(at)]) for tensor in call.inputs.values()]
-        return f"xs{at or ''} = [{', '.join(column[:_LISTED])}{', …' * (len(column) > _LISTED)}]"
-    if not has_rows(call.declaration):
+        listed = ", ".join(column[:_LISTED]) + ", …" * (len(column) > _LISTED)
+        return f"{signature.inputs[0].name}{at or ''} = [{listed}]"
+    axes = signature.axes(call.shapes, call.args)
+    output = next((one for one in signature.outputs if one.name == failure.output), None)
+    dims = (
+        signature.output_axes(output, axes, call.args) if output else axes[failure.output.partition(".")[2]]
+    )
+    if dims is not None and signature.axis and not row_axes(call):
+        dims = axes[first]
+    if (
+        dims is None
+        or len(dims) != len(at)
+        or (signature.has_rows and not output and dims is not axes[first])
+    ):
         return ""
-    axes = row_axes(call)
-    kept = [axis for axis in range(x.ndim) if axis not in axes]
-    place = dict(zip(kept, [at[axis] for axis in kept] if len(at) == x.ndim else at, strict=True))
-    row = x[tuple([place.get(axis, slice(None)) for axis in range(x.ndim)])]
-    if row.size > _LONGEST:
-        return ""
-    where = ", ".join(str(place.get(axis, ":")) for axis in range(x.ndim))
-    return f"x[{where}] = {_listed(np.ravel(row))}" if place else f"x = {_listed(np.ravel(row))}"
+    quoted = [first] if signature.has_rows else list(call.inputs)[:_QUOTED]
+    return "; ".join(filter(None, [_quote(call, name, axes[name], dims, at) for name in quoted]))
+
+
+def _quote(call: Call, name: str, own: tuple[Dim, ...], dims: tuple[Dim, ...], at: list[int]) -> str:
+    """An input's elements at the place of the wrong one, in the dimensions that they share."""
+    values, names = call.inputs[name].values, [dim.name for dim in dims]
+    along = call.declaration.signature.along_axes(name, len(own), call.args)
+    along = row_axes(call) if call.inputs[name] is call.x else along
+    place = {
+        axis: min(at[names.index(dim.name)], values.shape[axis] - 1)  # an axis of size 1 may be broadcast
+        for axis, dim in enumerate(own)
+        if axis not in along and dim.name and names.count(dim.name) == 1 and values.shape[axis]
+    }
+    part = values[tuple([place.get(axis, slice(None)) for axis in range(values.ndim)])]
+    where = f"[{', '.join(str(place.get(axis, ':')) for axis in range(values.ndim))}]" if place else ""
+    return f"{name}{where} = {_listed(np.ravel(part))}" if part.size <= _LONGEST else ""
 
 
 def _listed(row: Array) -> str:

@@ -2,28 +2,21 @@
 
 import functools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from opconform.adapters.contract import Declaration
 from opconform.adapters.scope import Scope
 from opconform.case import Case
+from opconform.judging.criteria import Criteria
 from opconform.judging.edges import edge_of
+from opconform.judging.judge import Judgement
 from opconform.judging.known import KnownFault
 from opconform.reference import OPS, SWITCHES, Call
 from opconform.reference.model.dialects import agrees
 from opconform.reference.op import Op
 from opconform.reports import results
-from opconform.tolerance import Tolerance, parse_tolerance
+from opconform.tolerance import parse_tolerance
 from opconform.workers.targets import Target
-
-
-@dataclass(frozen=True, eq=False)
-class Criteria:
-    """A scope, with the dialect and the tolerance that its calls are judged by."""
-
-    scope: Scope
-    dialect: Mapping[str, str]
-    tolerance: Tolerance
 
 
 @dataclass(frozen=True)
@@ -41,6 +34,11 @@ class Backend:
     @functools.cached_property
     def known(self) -> list[KnownFault]:
         return [*self.own_faults, *self.bundled_faults]
+
+    @functools.cached_property
+    def minimal_cases(self) -> dict[str, KnownFault]:
+        """Each entry by the id of its minimal case."""
+        return {fault.case.id: fault for fault in reversed(self.known)}
 
     @functools.cached_property
     def overruns(self) -> list[KnownFault]:
@@ -61,37 +59,43 @@ class Backend:
         return [scope for scope in self.declaration.scopes if scope.declaration == op]
 
     @functools.cached_property
-    def routes(self) -> dict[str, list[Criteria]]:
-        routes: dict[str, list[Criteria]] = {}
+    def _criteria(self) -> dict[str, list[Criteria]]:
+        by_op: dict[str, list[Criteria]] = {}
         for scope in self.declaration.scopes:
             dialect = {**self.dialect, **scope.dialect} if self.judged_as is None else self.judged_as
-            routes.setdefault(scope.op, []).append(Criteria(scope, dialect, parse_tolerance(scope.tolerance)))
-        return routes
+            by_op.setdefault(scope.op, []).append(Criteria(scope, dialect, parse_tolerance(scope.tolerance)))
+        return by_op
 
-    def route(self, case: Case, call: Call) -> Criteria | str:
-        """How to judge the case on this backend, or why it is unsupported."""
+    def criteria_for(self, case: Case, call: Call) -> Criteria | Judgement:
+        """How to judge the case on this backend, or else why it is unsupported."""
         if case.op not in self.ops:
-            return f"has no {case.op}"
-        if self.ops[case.op] != case.declaration:
-            return f"its {case.op} is another op than the case's; `formula:` names a user's own"
-        reason = ""
-        for route in self.routes[case.op]:
-            if excluded := route.scope.excludes(call):
+            return Judgement("unsupported", "no-op", f"has no {case.op}")
+        if self.ops[case.op] is not case.declaration and self.ops[case.op] != case.declaration:
+            reason = f"its {case.op} is another op than the case's; `formula:` names a user's own"
+            return Judgement("unsupported", "no-op", reason)
+        left_out = None
+        for criteria in self._criteria[case.op]:
+            scope = criteria.scope
+            if excluded := scope.excludes(call):
                 # That another scope is for other dtypes says least.
-                reason = reason if reason and excluded.endswith(f"take {call.x.dtype}") else excluded
-                continue
-            if not (self.edges and route.scope.edges) and (edge := edge_of(call)):
-                reason = f"is not tried on edges, such as {edge}"
-                continue
-            if not case.dialect or agrees(route.dialect, case.dialect):
-                return route
-            if self.declaration.adopts_dialect:
-                return Criteria(route.scope, {**route.dialect, **case.dialect}, route.tolerance)
-            differing = [
-                name for name, value in case.dialect.items() if not agrees(route.dialect, {name: value})
-            ]
-            return f"the case assumes the dialect {differing[0]}: {case.dialect[differing[0]]}"
-        return reason
+                if not left_out or scope.dtypes is None or call.x.dtype in scope.dtypes:
+                    left_out = Judgement("unsupported", "out-of-scope", excluded)
+            elif not (self.edges and scope.edges) and (edge := edge_of(call)):
+                left_out = Judgement("unsupported", "edge", f"is not tried on edges, such as {edge}")
+            else:
+                return self._for_case(criteria, case) if case.dialect or case.tolerance else criteria
+        assert left_out
+        return left_out
+
+    def _for_case(self, criteria: Criteria, case: Case) -> Criteria | Judgement:
+        for name, answer in case.dialect.items():
+            if not agrees(criteria.dialect, {name: answer}):
+                if not self.declaration.adopts_dialect:
+                    return Judgement(
+                        "unsupported", "dialect", f"the case assumes the dialect {name}: {answer}"
+                    )
+                criteria = replace(criteria, dialect={**criteria.dialect, name: answer})
+        return replace(criteria, tolerance=case.tolerance or criteria.tolerance)
 
     def record(self) -> results.BackendInfo:
         declared = self.declaration

@@ -15,7 +15,6 @@ import uuid
 import warnings
 from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, TypeVar
 
 import cloudpickle
@@ -27,7 +26,8 @@ from opconform.running.cluster_roster import POLL, Roster
 from opconform.running.cluster_runner import Job, RemoteRunner, on_gpu
 from opconform.running.cluster_site import Lost, patience, perform
 from opconform.running.runner import Runner
-from opconform.workers.sources import imported_files
+from opconform.running.session import Settings
+from opconform.workers.sources import source_files
 from opconform.workers.targets import Target
 
 _Outcome = TypeVar("_Outcome")
@@ -37,15 +37,15 @@ _LEAVING = 2  # seconds for a goodbye, which a scheduler that is gone or silent 
 
 
 class Cluster:
-    def __init__(self, address: str, targets: Sequence[Target], device: str, timeout: float) -> None:
+    def __init__(self, settings: Settings, targets: Sequence[Target]) -> None:
         try:
             import distributed
         except ImportError:
             raise UsageError(
                 "--scheduler needs Dask: pip install '.[dask]' in a clone of opconform"
             ) from None
-        paths = {file for target in targets if target.file for file in imported_files(Path(target.file))}
-        self._job = Job(device, timeout, {str(path): path.read_bytes() for path in paths})
+        address, paths = settings.scheduler, {file for target in targets for file in source_files(target)}
+        self._job = Job(settings, {str(path): path.read_bytes() for path in paths})
         # Dask, Tornado and asyncio log a traceback for each broken connection. We say what happened.
         logging.disable()
         warnings.filterwarnings("ignore", "Sending large graph")  # a user's stored tensors
@@ -57,7 +57,7 @@ class Cluster:
         self._token = f"opconform-run-{uuid.uuid4().hex}"
         self._watch = self._start(self._roster.watch(self._client, self._token))
         try:
-            self._result(self._roster.assemble(device))
+            self._result(self._roster.assemble(settings.device))
         except BaseException:
             self.close()
             raise
@@ -75,12 +75,11 @@ class Cluster:
         backends: Sequence[Backend],
     ) -> Iterator[_Outcome]:
         """As they finish. Each thread has two items under way, and lost ones are sent again."""
-        gpu = self._job.device.startswith("cuda") or any(on_gpu(one.declaration) for one in backends)
+        gpu = self._job.settings.device.startswith("cuda") or any(on_gpu(one.declaration) for one in backends)
         self._roster.gpu_only = gpu
         # A backend that was declared on the CPU stays there, even on a worker that has a GPU.
-        send = self._sender(
-            replace(self._job, device=self._job.device if gpu else "cpu", backends=backends), gpu
-        )
+        settings = self._job.settings if gpu else replace(self._job.settings, device="cpu")
+        send = self._sender(replace(self._job, settings=settings, backends=backends), gpu)
         running: set[concurrent.futures.Future[bytes]] = set()
         waiting = iter(items)
         try:

@@ -22,6 +22,7 @@ from opconform.adapters.contract import Declaration, NotInstalled, Unavailable
 from opconform.errors import UsageError
 from opconform.running.backends import Backend
 from opconform.running.runner import Runner
+from opconform.running.session import Settings
 from opconform.workers.servers import Servers
 from opconform.workers.targets import Target, find_target
 
@@ -32,8 +33,7 @@ _TIDYING = 5  # seconds in which the process may end its children itself
 class Job:
     """What a worker must know of a run."""
 
-    device: str
-    timeout: float
+    settings: Settings
     files: Mapping[str, bytes]  # users' kernels and what they import, by their paths at home
     backends: Sequence[Backend] = ()
 
@@ -45,7 +45,7 @@ def on_gpu(declaration: Declaration) -> bool:
 class RemoteRunner:
     def __init__(self, job: Job, folder: str, servers: Servers) -> None:
         self._job, self._folder = job, folder
-        self.runner = Runner(servers, job.device, job.timeout)
+        self.runner = Runner(job.settings.workers(servers))
         self._backends: list[Backend] = []
         for path, content in job.files.items():
             copy = Path(folder + path)
@@ -55,7 +55,7 @@ class RemoteRunner:
     def declare(self, target: Target) -> Mapping[str, Declaration]:
         if not target.file and not target.python and find_target(target.spec).missing:
             raise NotInstalled
-        worker = self.runner.worker(self._local(target))
+        worker = self.runner.workers.of(target.copied_to(self._folder))
         worker.stop()
         return worker.start()
 
@@ -72,12 +72,7 @@ class RemoteRunner:
             own = str(error) or "none"
         if own != wanted:
             raise UsageError(f"the Dask workers differ: one has {backend.name} {wanted}, and another: {own}")
-        return replace(backend, target=self._local(backend.target))
-
-    def _local(self, target: Target) -> Target:
-        if not target.file:
-            return target
-        return replace(target, arguments=(self._folder + target.file, target.arguments[1], target.file))
+        return replace(backend, target=backend.target.copied_to(self._folder))
 
 
 def _describe(declaration: Declaration) -> str:
@@ -98,7 +93,7 @@ def serve(folder: str) -> NoReturn:
             try:
                 if job != last_job:
                     if remote:
-                        remote.runner.close()
+                        remote.runner.workers.close()
                     remote, last_job = RemoteRunner(pickle.loads(job), folder, servers), job
                 reply = cloudpickle.dumps((None, pickle.loads(request)(remote)))
             except Exception as error:

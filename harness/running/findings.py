@@ -43,16 +43,16 @@ def distinct_findings(
     After `seconds`, findings stay as large as they are.
     """
     deadline = time.monotonic() + seconds
-    waiting = [(failed, _traits(failed)) for failed in sorted(failures, key=smallness)]
+    waiting = [(failed, _features(failed)) for failed in sorted(failures, key=smallness)]
     found: list[tuple[Failed, set[object]]] = []
     for _ in range(_MOST_SHRUNK):
         if not waiting:
             break
         shrunk = _shrunk(runner, backend, waiting.pop(0)[0], deadline)
-        needs = _traits(shrunk)
+        needs = _features(shrunk)
         if not any(earlier <= needs for _, earlier in found):
             found = [*[(other, own) for other, own in found if not needs <= own], (shrunk, needs)]
-        waiting = [(failed, traits) for failed, traits in waiting if not needs <= traits]
+        waiting = [(failed, features) for failed, features in waiting if not needs <= features]
     return [failed for failed, _ in found]
 
 
@@ -60,7 +60,7 @@ def smallness(failed: Failed) -> tuple[bool, int, str]:
     return bool(failed.result.edge), failed.result.size, failed.result.case
 
 
-def _traits(failed: Failed) -> set[object]:
+def _features(failed: Failed) -> set[object]:
     """What could be why a call fails. Those that survive shrinking are."""
     call, result = build_call(failed.case), failed.result
     kind, *detail = symptom(result)
@@ -93,7 +93,11 @@ def _shrunk(runner: Runner, backend: Backend, failed: Failed, deadline: float) -
     """The case as it was, if the smallest one does not fail when it is tried again."""
     wanted, calls, hangs = symptom(failed.result), 0, 0
     hanging = wanted[0] == "timeout"
-    trying = runner.hasty(_HANG) if hanging else runner
+    trying = (
+        Runner(replace(runner.workers, timeout=min(_HANG, runner.workers.timeout), started={}))
+        if hanging
+        else runner
+    )
 
     def fails(case: Case) -> bool:
         nonlocal calls, hangs
@@ -108,10 +112,10 @@ def _shrunk(runner: Runner, backend: Backend, failed: Failed, deadline: float) -
         smallest = replace(shrink(failed.case, fails), origin="fuzz")
     finally:
         if hanging:
-            trying.close()
+            trying.workers.close()
     # It may have failed only on what earlier calls left in the worker, which a saved case must leave itself.
     for case in (smallest, replace(smallest, repeat=True)):
-        runner.worker(backend.target).stop()
+        runner.workers.of(backend.target).stop()
         [result] = runner.judge([case], [backend])
         if result.verdict in FAILING:
             return Failed(case, result)

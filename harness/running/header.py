@@ -1,10 +1,10 @@
 """The first line of a results file: what ran, on what, and how to run a case of it again."""
 
+import functools
 import hashlib
 import platform
 from collections.abc import Sequence
 from datetime import UTC, datetime
-from pathlib import Path
 
 import numpy as np
 from msgspec.structs import replace
@@ -15,7 +15,7 @@ from opconform.reports import results
 from opconform.running.backends import Backend
 from opconform.running.session import Session, Settings
 from opconform.running.suite import Selection, digest_files
-from opconform.workers.sources import imported_files
+from opconform.workers.sources import source_files
 from opconform.workers.versions import age_warning
 
 
@@ -25,8 +25,10 @@ def make_header(
     """`cases` is a digest of the files that hold them, for a run that may be resumed or merged."""
     settings, flags = session.settings, _rerun_flags(session.settings, selection)
     probed = searching or selection.probes_all
+    # The files that a kernel imports as it runs are found by reading, and the others by its worker.
+    sources = functools.cache(lambda target: digest_files(source_files(target)) if cases else "")
     records = [
-        _record(backend, session.named, selection.ops, probed, bool(cases)) for backend in session.backends
+        _record(one, session.named, selection.ops, probed, sources(one.target)) for one in session.backends
     ]
     chosen = (sorted(selection.ops), selection.keyword, sorted(selection.ids), str(selection.only))
     rules = (settings.judged_as, settings.bundled_known, settings.edges, digest_files(settings.known_files))
@@ -62,7 +64,7 @@ def make_header(
 
 
 def _record(
-    backend: Backend, named: bool, ops: Sequence[str], probed: bool, stored: bool
+    backend: Backend, named: bool, ops: Sequence[str], probed: bool, sources: str
 ) -> results.BackendInfo:
     kernels = [
         results.Kernel(
@@ -71,13 +73,11 @@ def _record(
             [dtype for dtype in scope.dtypes or () if dtype in scope.declaration.signature.dtypes],
             scope.grad,
             probed,
+            bool(scope.declaration.estimate),
         )
         for scope in backend.declaration.scopes
         if scope.kernel and (not ops or scope.op in ops)
     ]
-    file = backend.target.file
-    # The files that it imports as it runs are found by reading, and the others by the worker that loaded it.
-    sources = digest_files(imported_files(Path(file))) if file and stored else ""
     digest = sources and _digest(sources, backend.declaration.digest, [kernel.name for kernel in kernels])
     record = backend.record()
     warning = age_warning(record.library, record.version)
@@ -98,6 +98,7 @@ def _rerun_flags(settings: Settings, selection: Selection) -> list[str]:
     flags += ["--no-known"] * (not settings.bundled_known)
     flags += ["--no-edges"] * (not settings.edges)
     flags += ["--timeout", f"{settings.timeout:g}"] * (settings.timeout != Settings.timeout)
+    flags += ["--against", str(settings.against)] * bool(settings.against)
     return flags + [word for file in settings.known_files for word in ("--known", str(file))]
 
 

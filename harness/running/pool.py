@@ -18,35 +18,35 @@ from opconform.running.backends import Backend
 from opconform.running.runner import Runner
 from opconform.running.session import Session
 
-Item = TypeVar("Item")
-Outcome = TypeVar("Outcome")
+_Item = TypeVar("_Item")
+_Outcome = TypeVar("_Outcome")
 
 # A module-level generator, so that it can be sent to another process.
-Task = Callable[[Runner, Sequence[Backend], Item], Iterator[Outcome]]
+_Work = Callable[[Runner, Sequence[Backend], _Item], Iterator[_Outcome]]
 
 
-def default_jobs() -> int:
+def _default_jobs() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return min(cores, 8)
 
 
 def distribute(
-    task: Task[Item, Outcome], items: Iterable[Item], session: Session, jobs: int
-) -> Generator[Outcome, None, None]:
+    task: _Work[_Item, _Outcome], items: Iterable[_Item], session: Session, jobs: int | None
+) -> Generator[_Outcome, None, None]:
     """What `task` yields for each item, as it comes. Items are drawn only as runners need them."""
     if session.cluster:
         for outcomes in session.cluster.distribute(functools.partial(_all_of, task), items, session.backends):
             yield from outcomes
         return
     items = iter(items)
-    first = list(itertools.islice(items, jobs))
+    first = list(itertools.islice(items, jobs or _default_jobs()))
     items = itertools.chain(first, items)
     if len(first) < 2:
         for item in items:
             yield from task(session.runner, session.backends, item)
         return
-    session.runner.close()  # its connections must not live on in the forks
-    # A pipe for each runner: one that they all shared would block for good if a runner died while writing to it.
+    session.runner.workers.close()  # its connections must not live on in the forks
+    # A pipe each: one that they all shared would block for good if a runner died while writing to it.
     forking = multiprocessing.get_context("fork")
     runners: dict[Connection, BaseProcess] = {}
     try:
@@ -65,8 +65,8 @@ def distribute(
 
 
 def _all_of(
-    task: Task[Item, Outcome], runner: Runner, backends: Sequence[Backend], item: Item
-) -> list[Outcome]:
+    task: _Work[_Item, _Outcome], runner: Runner, backends: Sequence[Backend], item: _Item
+) -> list[_Outcome]:
     return list(task(runner, backends, item))
 
 
@@ -106,7 +106,7 @@ def _runner_lost() -> Iterator[None]:
         ) from None
 
 
-def _serve(connection: Connection, task: Task[Any, Any], session: Session) -> None:
+def _serve(connection: Connection, task: _Work[Any, Any], session: Session) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the main process to handle
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     while True:

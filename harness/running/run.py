@@ -20,7 +20,7 @@ from opconform.running.backends import Backend
 from opconform.running.folder import ResultsFile, finished_before
 from opconform.running.header import make_header
 from opconform.running.pool import distribute
-from opconform.running.runner import BatchOptions, Runner
+from opconform.running.runner import PROMPT, BatchOptions, Runner
 from opconform.running.suite import Suite, batches
 
 
@@ -53,14 +53,14 @@ def run_suite(
     suite: Suite,
     folder: Path,
     *,
-    jobs: int = 1,
+    jobs: int | None = None,
     resume: bool = False,
     progress: Progress = SILENT,
 ) -> Outcome:
     session, planned = suite.session, suite.count()
     header = make_header(session, suite.selection, planned, suite.digest())
     task = functools.partial(
-        _judge_batch, BatchOptions(script_limit=math.inf if suite.selection.ids else _SHORT_SCRIPT)
+        _judge_batch, replace(PROMPT, script_limit=math.inf if suite.selection.ids else _SHORT_SCRIPT)
     )
     with claimed(folder):
         finished = finished_before(folder, header) if resume else None

@@ -17,6 +17,7 @@ from opconform.case import seed_for
 from opconform.casefile import dump_cases
 from opconform.errors import UsageError
 from opconform.generation.fuzzing.rounds import VARIANTS, Draw, Stream, streams
+from opconform.judging.prepared import PreparedCase
 from opconform.reports.folder import claimed
 from opconform.reports.publish import write_report
 from opconform.reports.results import FAILING, Result
@@ -27,7 +28,7 @@ from opconform.running.folder import ResultsFile
 from opconform.running.header import make_header
 from opconform.running.pool import distribute
 from opconform.running.run import SILENT, Outcome, Progress
-from opconform.running.runner import BatchOptions, Runner, make_trial
+from opconform.running.runner import BatchOptions, Runner
 from opconform.running.session import Session
 from opconform.running.suite import Selection
 
@@ -58,7 +59,7 @@ def search(
     *,
     examples: float = math.inf,
     seconds: float = math.inf,
-    jobs: int = 1,
+    jobs: int | None = None,
     progress: Progress = SILENT,
 ) -> tuple[Outcome, list[Saved]]:
     """Try `examples` calls of each op on each backend, taking them in turn for at most `seconds`."""
@@ -143,14 +144,17 @@ def _judge_draws(
     deadline: float, runner: Runner, backends: Sequence[Backend], task: tuple[frozenset[str], list[Draw]]
 ) -> Iterator[_Judged]:
     names, draws = task
-    cases = {case.id: case for draw in draws for case in draw.cases()}
-    trials = list(map(make_trial, cases.values()))
+    cases = [PreparedCase(case) for draw in draws for case in draw.cases()]
     for backend in backends:
         if backend.name in names and (left := deadline - time.time()) > 0:
-            results = runner.judge_on(backend, trials, BatchOptions(patient=False, seconds=left))
+            judged = runner.judge_on(backend, cases, BatchOptions(patient=False, seconds=left))
             # A generated call that a library leaves out says nothing. A kernel that leaves out all must show.
-            results = [one for one in results if one.verdict != "unsupported" or one.kernel or one.not_run]
-            failures = [Failed(cases[one.case], one) for one in results if one.verdict in FAILING]
+            results = [
+                one for one in judged.values() if one.verdict != "unsupported" or one.kernel or one.not_run
+            ]
+            failures = [
+                Failed(one.case, result) for one, result in judged.items() if result.verdict in FAILING
+            ]
             yield _Judged(encode_lines(results), len(results), failures)
 
 
@@ -173,7 +177,7 @@ def _shrink_and_explain(
     for failed in distinct_findings(runner, backend, group, seconds):
         digest = seed_for(backend.name + dump_cases([replace(failed.case, id="")]))
         case = replace(failed.case, id=f"{failed.case.op}/found-{digest:08x}")
-        runner.worker(backend.target).stop()  # as when the file is replayed
+        runner.workers.of(backend.target).stop()  # as when the file is replayed
         [result] = runner.judge([case], [backend], BatchOptions(script_limit=math.inf))
         if result.verdict not in FAILING:
             result = structs.replace(failed.result, case=case.id)

@@ -21,6 +21,7 @@ from opconform.running.runner import Runner
 from opconform.tolerance import parse_tolerance
 from opconform.workers.servers import Servers
 from opconform.workers.targets import Target, default_specs, find_target, find_targets
+from opconform.workers.worker import Workers
 
 if TYPE_CHECKING:
     from opconform.running.cluster import Cluster
@@ -33,16 +34,20 @@ class Settings:
     device: str = "auto"
     timeout: float = 60.0  # seconds for one call
     judged_as: str = ""  # the backend whose dialect judges all
-    known_files: tuple[Path, ...] = ()
+    known_files: Sequence[Path] = ()
     bundled_known: bool = True
     scheduler: str = ""  # the address of a Dask scheduler, on whose workers the backends then run
     edges: bool = True
+    against: Path | None = None  # the problem that the targets solve
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"auto|cpu|cuda(:\d{1,3})?", self.device):
             raise UsageError(unknown("device", self.device, ["auto", "cpu", "cuda", "cuda:N"]))
         if not 0 < self.timeout <= 1e6:
             raise UsageError(f"the timeout must be above 0 and at most 1000000 seconds, not {self.timeout}")
+
+    def workers(self, servers: Servers) -> Workers:
+        return Workers(servers, self.device, self.timeout, loading=max(5 * self.timeout, 10))
 
 
 class Session(ExitStack):
@@ -52,10 +57,10 @@ class Session(ExitStack):
         super().__init__()
         self.settings, self.named = settings, bool(targets)
         self._targets, self._servers = targets or find_targets(default_specs()), servers or Servers()
-        self.runner = Runner(self._servers, settings.device, settings.timeout)
+        self.runner = Runner(settings.workers(self._servers))
         self.absent: list[BackendInfo] = []  # known once the backends are
         self.callback(self._servers.close)
-        self.callback(self.runner.close)
+        self.callback(self.runner.workers.close)
 
     @functools.cached_property
     def cluster(self) -> "Cluster | None":
@@ -63,7 +68,7 @@ class Session(ExitStack):
             return None
         from opconform.running.cluster import Cluster
 
-        cluster = Cluster(settings.scheduler, self._targets, settings.device, settings.timeout)
+        cluster = Cluster(settings, self._targets)
         self.callback(cluster.close)
         return cluster
 
@@ -125,7 +130,7 @@ class Session(ExitStack):
                 return self.cluster.declarations(target)
             if target.missing:
                 raise NotInstalled
-            return self.runner.worker(target).start()
+            return self.runner.workers.of(target).start()
         except NotInstalled:
             if named:
                 raise UsageError(f"{target.spec} is not installed: {target.install}") from None
@@ -139,7 +144,7 @@ class Session(ExitStack):
         if spec == "torch":  # the default, so torch need not be installed
             return {}
         declaration = next(iter(self._declarations(find_target(spec), named=True).values()))
-        self.runner.close()
+        self.runner.workers.close()
         return {name: answer for name, (answer, _) in declaration.dialect.items()}
 
 

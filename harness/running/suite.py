@@ -17,6 +17,7 @@ from opconform.casefile.cases import Ops
 from opconform.errors import UsageError
 from opconform.reference import OPS, Catalogue
 from opconform.reference.op import Op
+from opconform.running import tasks
 from opconform.running.backends import Backend, by_op
 from opconform.running.pool import distribute
 from opconform.running.runner import Runner
@@ -75,7 +76,8 @@ class WrittenCases:
         self.counts: Counter[Op] = Counter()  # for each op with selected cases, those in this shard
         self.ids: dict[str, Op] = {}  # of the cases that were asked for by id
         self.sources: set[str] = set()  # the case files, and the .npy files that they read
-        paths = selection.paths or (bundled_files() if selection.only != "probes" else ())
+        bundled = selection.only != "probes" and any(op in OPS for op in selection.ops or OPS)
+        paths = selection.paths or (bundled_files() if bundled else ())
         self._files = validate(paths, self._note, catalogue)
         self.sources |= {str(file.path) for file in self._files}
 
@@ -164,7 +166,7 @@ class Suite:
         depth, seed = self.selection.depth, self.selection.seed
 
         def from_worker(backend: str, scope: Scope) -> list[Case] | None:
-            if not scope.conditional:
+            if not (scope.conditional or (scope.kernel and op.origin)):
                 return None
             [cases] = distribute(_fitted_probes, [(backend, scope, depth, seed)], self.session, 1)
             return cases
@@ -176,12 +178,11 @@ class Suite:
 def _fitted_probes(
     runner: Runner, backends: Sequence[Backend], item: tuple[str, Scope, str, int]
 ) -> Iterator[list[Case]]:
-    """Probes are fitted to a kernel's `supports`, which exists only in its worker."""
     name, scope, depth, seed = item
     backend = next(one for one in backends if one.name == name)
-    [reply] = runner.worker(backend.target).run(backend.adapter, [(scope, depth, seed)], "probes")
+    [reply] = runner.ask(backend, tasks.probes, [(scope, depth, seed)])
     if reply.kind != "answer":
-        raise UsageError(f"{name}: `supports` of {scope.kernel} failed as probes were made: {reply.message}")
+        raise UsageError(f"the probes of {scope.kernel} on {name} could not be made: {reply.message}")
     yield reply.cases
 
 

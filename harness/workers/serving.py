@@ -4,48 +4,42 @@ import importlib
 import mmap
 import os
 import socket
-import textwrap
 import threading
 import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from opconform.adapters.contract import (
-    Adapter,
-    NotInstalled,
-    Unavailable,
-    Variant,
-)
-from opconform.adapters.scope import Scope
+from opconform.adapters.contract import Adapter, NotInstalled, Unavailable
 from opconform.adapters.user.gpu import lingering
-from opconform.reference import Call
-from opconform.workers.execution import account, execute
-from opconform.workers.wire import LARGE, POSTPONED, PROGRESS, Channel, Reply
+from opconform.workers.building import builds_reported
+from opconform.workers.execution import account
+from opconform.workers.headroom import Timeout
+from opconform.workers.wire import LARGE, POSTPONED, PROGRESS, Channel, Reply, Task
 
 # Seconds for which replies are held back, to be sent together. Those lost in a crash are made again.
 _HOLD = 0.05
 
 
 def serve_calls(connection: socket.socket, progress_descriptor: int) -> None:
-    channel, progress = Channel(connection), mmap.mmap(progress_descriptor, PROGRESS.size)
+    channel, progress = Channel(connection), mmap.mmap(progress_descriptor, 0)
     channel.send(os.getpid() if _owns_process() else threading.get_native_id())
-    try:
-        adapters = _make_adapters(*channel.receive())
-    except (NotInstalled, Unavailable) as error:
-        channel.send(error)
-        return
-    except BaseException as error:
-        channel.send(Unavailable(f"failed to load: {account(error)}"))
-        return
-    channel.send({name: adapter.declaration for name, adapter in adapters.items()})
-    while True:
+    with builds_reported(progress):
         try:
-            task, name, calls, seconds = channel.receive()
-        except EOFError:
+            adapters = _make_adapters(*channel.receive())
+        except (NotInstalled, Unavailable) as error:
+            channel.send(error)
             return
-        work = {"run": execute, "script": _script, "probes": _probes}[task]
-        with lingering():
-            _run_batch(work, adapters[name], calls, seconds, channel, progress)
+        except BaseException as error:
+            channel.send(Unavailable(f"failed to load: {account(error)}"))
+            return
+        channel.send({name: adapter.declaration for name, adapter in adapters.items()})
+        while True:
+            try:
+                name, *batch = channel.receive()
+            except EOFError:
+                return
+            with lingering():
+                _run_batch(channel, progress, adapters[name], *batch)
 
 
 def _make_adapters(factory: str, device: str, arguments: Sequence[Any]) -> Mapping[str, Adapter]:
@@ -77,33 +71,28 @@ def _use_gpu(index: int) -> None:
 
 
 def _run_batch(
-    task: Any, adapter: Adapter, calls: list[Call], seconds: float, channel: Channel, progress: mmap.mmap
+    channel: Channel,
+    progress: mmap.mmap,
+    adapter: Adapter,
+    task: Task,
+    items: list[Any],
+    timeout: float,
+    seconds: float,
 ) -> None:
+    def start_clock() -> None:
+        # Not `pack_into`, which first writes zeros: the runner would read them as a call that began long ago.
+        progress[: PROGRESS.size] = PROGRESS.pack(position, time.monotonic())
+
     held: list[Reply] = []
     began = sent = time.monotonic()
-    for position, call in enumerate(calls):
-        # Not `pack_into`, which first writes zeros: the runner would read them as a call that began long ago.
-        progress[:] = PROGRESS.pack(position, now := time.monotonic())
-        reply = POSTPONED if position and now - began > seconds else task(adapter, call)
+    limit = Timeout(timeout, start_clock)
+    for position, item in enumerate(items):
+        start_clock()
+        reply = POSTPONED if position and time.monotonic() - began > seconds else task(adapter, item, limit)
         held.append(reply)
         large = [output for output in reply.outputs.values() if output.nbytes >= LARGE]
-        if large or reply.spent or position == len(calls) - 1 or time.monotonic() - sent > _HOLD:
+        if large or reply.spent or position == len(items) - 1 or time.monotonic() - sent > _HOLD:
             channel.send(held)
             held, sent = [], time.monotonic()
         if reply.spent:
             return
-
-
-def _script(adapter: Adapter, request: tuple[Call, Variant | None]) -> Reply:
-    call, variant = request
-    script = adapter.script(call) or ""
-    if script and variant:
-        setup, _, body = script.rpartition("\n\n\n")
-        script = f"{setup}\n{variant.setup}\n\n\nwith {variant.context}:\n{textwrap.indent(body, '    ')}"
-    return Reply("answer", script)
-
-
-def _probes(adapter: Any, request: tuple[Scope, str, int]) -> Reply:
-    from opconform.generation.probes import scope_probes
-
-    return Reply("answer", cases=scope_probes(*request, adapter.predicate(request[0])))

@@ -5,9 +5,14 @@ from contextlib import suppress
 from pathlib import Path
 
 from opconform.adapters.user.scripts import module_of
+from opconform.workers.targets import Target
 
 
-def imported_files(path: Path) -> set[Path]:
+def source_files(target: Target) -> set[Path]:
+    return {file for path in (target.file, target.against) if path for file in _imported_files(Path(path))}
+
+
+def _imported_files(path: Path) -> set[Path]:
     """The file, and what it imports from its own folder or package, directly or not."""
     root, name = module_of(path)
     finder = modulefinder.ModuleFinder([str(root)], excludes=["opconform"])

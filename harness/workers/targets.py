@@ -29,6 +29,7 @@ class Target:
     install: str = ""  # the command that installs its library
     missing: bool = False
     file: str = ""  # of a user's kernels
+    against: str = ""  # the file of the problem that they solve, in KernelBench's form
     # Its workers are forked from a new interpreter or from the caller, or are threads of the caller.
     host: Literal["interpreter", "caller", "thread"] = "interpreter"
 
@@ -42,6 +43,14 @@ class Target:
         """Whether its adapter is ours, and so declares no op of its own."""
         return self.factory.startswith(_LIBRARIES)
 
+    def copied_to(self, folder: str) -> "Target":
+        """On a machine that has the user's files under this folder. Scripts still name the originals."""
+        if self.against:
+            return replace(self, arguments=(folder + self.file, folder + self.against, *self.arguments))
+        return (
+            replace(self, arguments=(folder + self.file, self.arguments[1], self.file)) if self.file else self
+        )
+
     @property
     def server(self) -> tuple[str, tuple[str, ...]]:
         """Targets that agree on this share a fork server."""
@@ -53,8 +62,19 @@ def default_specs() -> list[str]:
     return bundled + sorted(entry_points(group=ENTRY_POINTS).names - set(BUNDLED))
 
 
-def find_targets(specs: Sequence[str]) -> list[Target]:
-    return [find_target(spec) for spec in dict.fromkeys(specs)]
+def find_targets(specs: Sequence[str], against: Path | None = None) -> list[Target]:
+    targets = [find_target(spec) for spec in dict.fromkeys(specs)]
+    return [_solution(target, against) for target in targets] if against else targets
+
+
+def _solution(target: Target, problem: Path) -> Target:
+    if not target.file or target.arguments[1]:
+        raise UsageError(
+            "with --against, each -b must name a file that holds a ModelNew, as in -b solution.py"
+        )
+    against = kernel_file_target(problem).file
+    factory, arguments = f"{USER_KERNELS}:from_solution", (target.file, against)
+    return replace(target, factory=factory, arguments=arguments, preload=("torch",), against=against)
 
 
 def find_target(spec: str) -> Target:

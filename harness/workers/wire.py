@@ -3,7 +3,7 @@
 import pickle
 import socket
 import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import field
 from typing import Any
 
@@ -15,6 +15,7 @@ from opconform.reference.model.records import record
 
 # In shared memory: the place in its batch of the call under way, and when that call began.
 PROGRESS = struct.Struct("qd")
+BUILT = struct.Struct("d")  # follows it: when a compiler was last seen at work
 
 LARGE = 1 << 16  # bytes, from which an array is sent without a copy
 
@@ -33,13 +34,18 @@ class Reply:
     outputs: Mapping[str, Array] = field(default_factory=dict)
     spent: bool = False  # the worker is not fit for another call
     cause: str = ""  # of a failure, where the worker knows it: an exception's type and line
+    output: str = ""  # the one that a failure is about, if it is about one
+    killed: bool = False  # a crash by SIGKILL, as when memory runs out
     bypassed: bool = False  # as in an `Answer`
     variant: Variant | None = None  # how the call was run, if there are several ways
     others: Sequence["Reply"] = ()  # what the other variants gave, where that differs
-    cases: Any = None  # what the task "probes" gives
+    cases: Any = None  # what the task `probes` gives
 
 
 POSTPONED = Reply("postponed")
+
+# A function of a module, which a worker calls with its adapter, one item of a batch and a `Timeout`.
+Task = Callable[[Any, Any, Any], Reply]
 
 
 def _array(data: Any, dtype: str, shape: tuple[int, ...]) -> Array:

@@ -11,17 +11,18 @@ import socket
 import tempfile
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from multiprocessing.connection import wait
 from typing import Any
 
 from opconform.adapters.contract import Declaration, Unavailable
-from opconform.reference import Call
-from opconform.workers.servers import Host
+from opconform.workers.execution import execute
+from opconform.workers.servers import Host, Servers
 from opconform.workers.targets import Target
-from opconform.workers.wire import POSTPONED, PROGRESS, Channel, Reply
+from opconform.workers.wire import BUILT, POSTPONED, PROGRESS, Channel, Reply, Task
 
 _STARTUP = 300.0  # seconds in which a library must load
+_BUILDING = 1800.0  # seconds for which a compiler may hold up a call or an import
 _TAIL = 1500  # bytes kept of what a worker printed
 _AFTER_DAMAGE = Reply("not-run", "an earlier call has damaged this process or its CUDA context")
 _FORK_ADVICE = "; if it waits for threads of your process, which a fork lacks, pass isolate=False"
@@ -61,7 +62,7 @@ class Worker:
             advice = "; a longer timeout gives it more" * self._target.kernels
             raise Unavailable(f"did not load within {self._loading:g} s{advice}") from None
         except _GONE:
-            raise Unavailable(f"failed to load: {self._obituary()}") from None
+            raise Unavailable(f"failed to load: {self._obituary().message}") from None
         if isinstance(declarations, Exception):
             self.stop()
             raise declarations
@@ -74,19 +75,14 @@ class Worker:
         return dict(declarations)
 
     def run(
-        self,
-        name: str,
-        calls: Sequence[Any],
-        task: str = "run",
-        patient: bool = True,
-        seconds: float = math.inf,
+        self, name: str, task: Task, calls: Sequence[Any], patient: bool = True, seconds: float = math.inf
     ) -> list[Reply]:
         """One reply for each call, whatever becomes of the process.
 
         The rest are `POSTPONED` once `seconds` have passed or, unless `patient`, once a call has hung.
         """
         replies: dict[int, Reply] = {}
-        idle_deaths = 0
+        idle_deaths, timeout = 0, self._timeout if task is execute else max(self._timeout, self._loading)
         while pending := [index for index in range(len(calls)) if index not in replies]:
             if self._damaged:
                 replies.update(dict.fromkeys(pending, _AFTER_DAMAGE))
@@ -94,7 +90,7 @@ class Worker:
             if not self._channel:
                 self.start()
             arrived: list[Reply] = []
-            last_words = self._exchange((task, name, [calls[index] for index in pending], seconds), arrived)
+            last_words = self._exchange(name, task, [calls[at] for at in pending], timeout, seconds, arrived)
             replies.update(zip(pending, arrived, strict=False))
             if last_words:
                 position, reply = last_words
@@ -109,9 +105,9 @@ class Worker:
                         replies.update({index: POSTPONED for index in pending if index > blamed})
         return [replies[index] for index in range(len(calls))]
 
-    def _alone(self, name: str, call: Call, task: str, crash: Reply) -> Reply:
+    def _alone(self, name: str, call: Any, task: Task, crash: Reply) -> Reply:
         """The crash without what earlier calls printed."""
-        [again] = self.run(name, [call], task)
+        [again] = self.run(name, task, [call])
         if again.kind == "crash":
             return again
         return replace(
@@ -139,8 +135,8 @@ class Worker:
         ours.settimeout(_STARTUP)
         try:
             with theirs, open(writing, "wb"), tempfile.TemporaryFile() as shared:
-                shared.truncate(PROGRESS.size)
-                self._progress = mmap.mmap(shared.fileno(), PROGRESS.size)
+                shared.truncate(PROGRESS.size + BUILT.size)
+                self._progress = mmap.mmap(shared.fileno(), 0)
                 self._server.fork([theirs.fileno(), writing, shared.fileno()])
             self._pid: int = self._channel.receive()
         except BaseException:
@@ -155,16 +151,16 @@ class Worker:
         self._channel = None
 
     def _exchange(
-        self, request: tuple[str, str, list[Call], float], arrived: list[Reply]
+        self, name: str, task: Task, calls: list[Any], timeout: float, seconds: float, arrived: list[Reply]
     ) -> tuple[int, Reply] | None:
         """Fills `arrived`. If the worker is lost, gives the position of the call under way, and its reply."""
         assert self._channel
         self._printed = b""
         try:
             PROGRESS.pack_into(self._progress, 0, -1, time.monotonic())
-            self._channel.send(request)
-            while len(arrived) < len(request[2]):
-                arrived += self._receive(self._timeout)
+            self._channel.send((name, task, calls, timeout, seconds))
+            while len(arrived) < len(calls):
+                arrived += self._receive(timeout)
                 if arrived[-1].spent:
                     self._damaged = self._target.host == "thread"
                     self.stop()
@@ -172,10 +168,10 @@ class Worker:
         except _Hung as hung:
             self.stop()
             advice = _FORK_ADVICE * (self._target.host == "caller")
-            return hung.args[0], Reply("timeout", f"no answer within {self._timeout:g} s{advice}")
+            return hung.args[0], Reply("timeout", f"no answer within {timeout:g} s{advice}")
         except _GONE:
-            message = self._obituary()
-            return PROGRESS.unpack(self._progress)[0], Reply("crash", message)
+            crash = self._obituary()
+            return PROGRESS.unpack_from(self._progress)[0], crash
         except BaseException:  # such as Ctrl-C: replies still to come must not meet later calls
             self.stop()
             raise
@@ -188,12 +184,13 @@ class Worker:
         poll.register(self._output, select.POLLIN)
         poll.register(connection := self._channel.socket.fileno(), select.POLLIN)
         while True:
-            position, began = PROGRESS.unpack(self._progress)
-            left = began + timeout - time.monotonic()
+            position, began = PROGRESS.unpack_from(self._progress)
+            [built] = BUILT.unpack_from(self._progress, PROGRESS.size)
+            left = min(max(built, began), began + _BUILDING) + timeout - time.monotonic()
             ready = dict(poll.poll(min(max(left, 0), 3600) * 1000))
             if connection in ready:
                 return self._channel.receive()
-            if left <= 0 and PROGRESS.unpack(self._progress) == (position, began):
+            if left <= 0 and PROGRESS.unpack_from(self._progress) == (position, began):
                 raise _Hung(position)
             if ready:
                 if data := os.read(self._output, 1 << 16):
@@ -201,11 +198,34 @@ class Worker:
                 else:
                     poll.unregister(self._output)
 
-    def _obituary(self) -> str:
+    def _obituary(self) -> Reply:
         code = self.stop()
         if code is None:
             how = "died"
         else:
             how = f"exited with status {code}" if code >= 0 else f"died ({signal.strsignal(-code)})"
         printed = self._printed[-_TAIL:].decode(errors="replace").strip()
-        return f"the worker {how}" + (f", having printed:\n{printed}" if printed else "")
+        message = f"the worker {how}" + (f", having printed:\n{printed}" if printed else "")
+        return Reply("crash", message, killed=code == -signal.SIGKILL)
+
+
+@dataclass(frozen=True)
+class Workers:
+    """The workers of one runner: one for each target, started on first use."""
+
+    servers: Servers
+    device: str = "auto"
+    timeout: float = 60.0  # seconds for one call
+    loading: float = _STARTUP  # and for the import of a user's file
+    started: dict[Target, Worker] = field(default_factory=dict)
+
+    def of(self, target: Target) -> Worker:
+        if target not in self.started:
+            self.started[target] = Worker(
+                self.servers.of(target), target, self.device, self.timeout, self.loading
+            )
+        return self.started[target]
+
+    def close(self) -> None:
+        while self.started:
+            self.started.popitem()[1].stop()

@@ -1,5 +1,6 @@
 """The bundled known faults: each is real without the harness, and the catalogue is current."""
 
+import math
 import subprocess
 import sys
 from pathlib import Path
@@ -10,7 +11,7 @@ from known_mutants import absorbed, covered, small_cases
 from opconform import UsageError
 from opconform.casefile.discovery import BUNDLED
 from opconform.judging.known import load_known
-from opconform.judging.known.catalogue import minimal_results
+from opconform.running.runner import BatchOptions
 from opconform.running.session import Session, Settings
 from opconform.workers.targets import find_target
 
@@ -66,7 +67,10 @@ def test_each_fault_shows_in_its_script(session, tmp_path):
     (installed,) = session.backends
     backend = installed.name
     faults = [fault for fault in installed.known if fault.backends[0] == backend]
-    results = minimal_results(session.runner, installed, faults)
+    judged = session.runner.judge(
+        [one.case for one in faults], [installed], BatchOptions(script_limit=math.inf)
+    )
+    results = {fault.id: result for fault, result in zip(faults, judged, strict=True)}
     if not faults:
         pytest.skip("no entry applies to the installed version")
 

@@ -12,8 +12,8 @@ from opconform.casefile import CaseFileError, case_from_document
 from opconform.casefile.discovery import BUNDLED
 from opconform.generation.inputs import build_call
 from opconform.judging.known import bundled_known, load_known
+from opconform.judging.known.expressions import FUNCTIONS, NAMES
 from opconform.judging.known.facts import CALL_FACTS, FACTS, TENSOR_FACTS
-from opconform.judging.known.formulas import FUNCTIONS, NAMES
 from opconform.judging.known.instead import METHODS, READINGS
 from opconform.reference import expect
 from opconform.reference.model.dtypes import DTYPES
@@ -159,10 +159,10 @@ def test_backends_and_devices(tmp_path):
         ({"fails": "{kind: crash, gives: 0}"}, "describe an output"),
         ({"fails": "{gives: summ(x)}"}, "did you mean 'sum'?"),
         ({"fails": "{gives: 'sum(x, 1)'}"}, "sum takes 1 argument, not 2"),
-        ({"fails": "{gives: x +}"}, "not a formula"),
-        ({"fails": "{gives: x.__class__}"}, "a formula cannot hold"),
+        ({"fails": "{gives: x +}"}, "not an expression"),
+        ({"fails": "{gives: x.__class__}"}, "an expression cannot hold"),
         ({"fails": "{gives: import os; x}"}, "expected NAME = ..."),
-        ({"fails": "{gives: '" + "-" * 900 + "x'}"}, "not a formula"),
+        ({"fails": "{gives: '" + "-" * 900 + "x'}"}, "not an expression"),
         ({"fails": "{dialect: {empty_axis: some}}"}, "unknown answer"),
         ({"category": "documented"}, "'documented_in' is missing"),
         ({"category": "policy", "against_docs": "a page"}, "has the category fault"),

@@ -12,13 +12,13 @@ from ml_dtypes import bfloat16
 from opconform.adapters.scope import Scope
 from opconform.casefile import case_from_document
 from opconform.generation.probes import scope_probes
-from opconform.judging.judge import decide
+from opconform.judging.criteria import Criteria
+from opconform.judging.judge import judge
 from opconform.judging.known import bundled_known, load_known
-from opconform.judging.known.formulas import FUNCTIONS, NAMES
+from opconform.judging.known.expressions import FUNCTIONS, NAMES
 from opconform.judging.known.instead import GARBAGE, METHODS, READINGS
 from opconform.judging.prepared import PreparedCase
 from opconform.reference import OPS
-from opconform.running.backends import Criteria
 from opconform.tolerance import Tolerance
 from opconform.workers.wire import Reply
 
@@ -29,12 +29,13 @@ CALLS = 3  # for each op
 
 
 def judged(case, known, values, kind="answer", message="", **others):
-    trial = PreparedCase(case_from_document(yaml.safe_load(f"{{name: a, {case}}}")))
-    route, result = Criteria(Scope(trial.case.op, grad=True), {}, Tolerance()), trial.blank("lib")
+    prepared = PreparedCase(case_from_document(yaml.safe_load(f"{{name: a, {case}}}")))
+    criteria = Criteria(Scope(prepared.case.op, grad=True), {}, prepared.case.tolerance or Tolerance())
     outputs = {"values": np.float32(values) if isinstance(values, list | int) else np.asarray(values)}
     outputs |= {name.replace("_", "."): output for name, output in others.items()}
-    decide(trial, result, trial.expectation({}), Reply(kind, message, outputs), route, known)
-    return result
+    return prepared.result(
+        judge(prepared.expectation({}), Reply(kind, message, outputs), criteria, known), "lib"
+    )
 
 
 @pytest.fixture
@@ -206,29 +207,32 @@ def test_the_draft_of_a_clean_run_can_be_used(project):
 
 @pytest.mark.parametrize("op", OPS)
 def test_any_phrase_or_formula_can_be_asked_of_any_call(entries, op):
-    formulas = [
+    expressions = [
         f"{name}({', '.join(['x', 'exact', 'grad'][:count])})"
         for name, (count, _) in FUNCTIONS.items()
         if name != "between"
     ]
-    formulas += [f"{name} * position + sum({name}) + sum_of_rows({name})" for name in NAMES if name != "y"]
+    expressions += [f"{name} * position + sum({name}) + sum_of_rows({name})" for name in NAMES if name != "y"]
     ways = [f"{{instead: {phrase}}}" for phrase in (*READINGS, *METHODS) if phrase != GARBAGE]
-    ways += [f"{{gives: {formulas}}}", "{instead: rounds every step, gives: [sum(x), cumsum(grad), exact]}"]
+    ways += [
+        f"{{gives: {expressions}}}",
+        "{instead: rounds every step, gives: [sum(x), cumsum(grad), exact]}",
+    ]
     # One entry, or each of them would be tried on every other's reading.
     (fault,) = entries(f"[{', '.join(ways)}]")
     known = [replace(fault, when=((),))]
     scope = Scope(op, grad=OPS[op].gradient is not None, out=True)
-    route = Criteria(scope, {}, Tolerance())
+    criteria = Criteria(scope)
     cases = [
         c
         for c in scope_probes(scope, "quick", 0)
         if all(0 <= math.prod(s.shape) <= 64 for s in c.inputs.values())
     ]
     for case in cases[:: max(1, len(cases) // CALLS)]:
-        trial = PreparedCase(case)
-        expectation, result = trial.expectation({}), trial.blank("lib")
+        prepared = PreparedCase(case)
+        expectation = prepared.expectation({})
         outputs = {name: np.full(e.shape, 113, e.low.dtype) for name, e in expectation.outputs.items()}
         if outputs:
-            decide(trial, result, expectation, Reply("answer", "", outputs), route, known, diagnosis=False)
-            # A truth value has so few wrong answers that some formula gives it.
-            assert result.verdict != "known" or OPS[op].traits.algebra == "logic", case.id
+            result = judge(expectation, Reply("answer", "", outputs), criteria, known, diagnosis=False)
+            # A truth value has so few wrong answers that some expression gives it.
+            assert result.verdict != "known" or OPS[op].algebra == "logic", case.id

@@ -143,7 +143,7 @@ def test_what_could_not_be_run_is_counted_on_the_last_line(project):
 @pytest.mark.parametrize("op", ["sum", "softmax", "layer_norm", "matmul", "index_add"])
 def test_the_quick_probes_reach_every_dtype_that_a_kernel_can_declare(op):
     inputs = {"matmul": "x, y", "index_add": "x, index, source"}.get(op, "x")
-    dtypes = opconform.reference.OPS[op].traits.dtypes
+    dtypes = opconform.reference.OPS[op].signature.dtypes
     kernel = opconform.implements(op, dtypes=dtypes)(eval(f"lambda {inputs}: 1 / 0"))
     assert "Nothing was judged" not in str(opconform.check(kernel, depth="quick"))
 

@@ -42,7 +42,7 @@ def test_one_fault_is_one_finding(name, cause, pattern):
 
 
 def test_half_precision_totals_of_lanes_are_recognised():
-    assert summary_of("sum-half-runners", 5000).findings()[0].general == "accumulates in half precision"
+    assert summary_of("sum-half-lanes", 5000).findings()[0].general == "accumulates in half precision"
 
 
 @pytest.mark.parametrize("name", ["softmax-top-starts-at-zero", "log_softmax-clamps"])

@@ -7,11 +7,13 @@ from nonlinear_trials import cast, expectation
 from reference_calls import admits, ask
 
 from opconform.adapters.scope import Scope
+from opconform.judging.criteria import Criteria
+from opconform.judging.judge import judge
 from opconform.judging.prepared import PreparedCase
 from opconform.reference.bounds.allowances import Allowance
 from opconform.reference.weakness import needed_allowance, withheld_allowance
-from opconform.running.backends import Criteria
 from opconform.tolerance import Tolerance
+from opconform.workers.wire import Reply
 
 INF, NAN = np.inf, np.nan
 FLUSHING = {"flush_subnormals": "all"}
@@ -28,13 +30,21 @@ def trial_of(folder, op, inputs, rest=""):
     return PreparedCase(case)
 
 
+def judgement(trial, name, answer, dialect=None):
+    criteria = Criteria(
+        Scope(trial.case.op, outputs=(), gradients=()), dialect or {}, trial.case.tolerance or Tolerance()
+    )
+    expectation = trial.expectation(criteria.dialect)
+    expected = expectation.outputs[name]
+    got = cast(answer, expected.dtype)
+    got = got.reshape(expected.shape) if got.size > 1 else np.full(expected.shape, got.reshape(()))
+    return judge(expectation, Reply("answer", "", {name: got}), criteria)
+
+
 def verdict(trial, name, answer, dialect=None):
     """ "fail", or why the pass is weak, which is nothing for a full one."""
-    route = Criteria(Scope(trial.case.op), dialect or {}, Tolerance())
-    expected = (found := trial.expectation(route.dialect)).outputs[name]
-    if not admits(expected, answer):
-        return "fail"
-    return trial.weakness(found, {name: cast(answer, expected.dtype)}, route).removeprefix(f"{name} ")
+    found = judgement(trial, name, answer, dialect)
+    return "fail" if found.failure else found.reason.removeprefix(f"{name} ")
 
 
 # The call, its exact result, and an answer that only the allowance admits.
@@ -130,9 +140,9 @@ def test_stacking_changes_no_verdict(tmp_path):
 
 def test_a_narrow_accumulator_explains_only_what_a_wide_one_does_not(tmp_path):
     half = trial_of(tmp_path, "vector_norm", x([300, 400], "float16"), "expect: {values: 500}")
-    assert admits(half.alone({}, None, narrow=True).outputs["values"], INF)
+    assert judgement(half, "values", INF).failure.kind == "precision"
     wide = trial_of(tmp_path, "vector_norm", x([3e20, 4e20], "bfloat16"), "expect: {values: 5e20}")
-    assert not admits(wide.alone({}, None, narrow=True).outputs["values"], INF)
+    assert judgement(wide, "values", INF).failure.kind == "nonfinite"
 
 
 @pytest.mark.parametrize(

@@ -47,10 +47,8 @@ def test_sound_methods_give_the_written_values(op, trials):
         if call.op != op or not plain or not call.x.ndim or not 0 < call.x.size <= 64:
             continue
         judged += 1
-        for method, runners, backwards, ulps in itertools.product(
-            SOUND[op][1], (0, 1), (False, True), (0, 2)
-        ):
-            got = answers(call, method, Machine(call.x.dtype, runners, backwards, ulps, fused=bool(runners)))
+        for method, lanes, backwards, ulps in itertools.product(SOUND[op][1], (0, 1), (False, True), (0, 2)):
+            got = answers(call, method, Machine(call.x.dtype, lanes, backwards, ulps, fused=bool(lanes)))
             blamed |= {
                 (trial.case.id, name)
                 for name in expectation.written

@@ -1,7 +1,7 @@
 """Conditions on the facts of a call: how they are written, and when they are met."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,9 +9,10 @@ from opconform.casefile import fields
 from opconform.casefile.fields import ARG_ALIASES, DTYPE_GROUPS, Fields, choice, each, renamed
 from opconform.casefile.mistakes import Wrong
 from opconform.casefile.syntax import Map, Seq
-from opconform.judging.known.facts import FACTS, SUBJECTS, Fact
+from opconform.judging.known.facts import FACTS, Fact, fact_named, facts_with
 from opconform.reference import Expectation
 from opconform.reference.model.dtypes import SIGNED, UNSIGNED
+from opconform.reference.op import Op
 
 _GROUPS = DTYPE_GROUPS | {"halves": ("float16", "bfloat16"), "signed": SIGNED, "unsigned": UNSIGNED}
 _RANGE_KEYS = ("min", "max", "multiple_of")
@@ -32,7 +33,9 @@ class Range:
     step: float = 0
 
     def met(self, values: Collection[Any]) -> bool:
-        inside = [value for value in values if value is not None and self.least <= value <= self.most]
+        inside = [
+            value for value in values if isinstance(value, int | float) and self.least <= value <= self.most
+        ]
         return any(not self.step or value % self.step == 0 for value in inside)
 
 
@@ -69,16 +72,19 @@ When = tuple[tuple[str, Condition], ...]  # by the fact's name; all must be met
 
 def unmet(when: When, expectation: Expectation) -> str | None:
     """The first fact whose condition the call does not meet. Later facts are not computed."""
-    return next((name for name, test in when if not test.met(list(FACTS[name].values(expectation)))), None)
+    return next(
+        (name for name, test in when if not test.met(list(fact_named(name).values(expectation)))), None
+    )
 
 
-def read_when(node: Any) -> When:
-    when = Fields(_dotted(node), "when", FACTS, "fact")
+def read_when(node: Any, own: Sequence[Op]) -> When:
+    facts = facts_with(own)
+    when = Fields(_dotted(node, facts), "when", facts, "fact")
     node = when.node
     found = [
-        (name, Among((None,)) if node[name] is None else when.read(name, read_condition, FACTS[name]))
+        (name, Among((None,)) if node[name] is None else when.read(name, read_condition, facts[name]))
         for name in node
-        if name in FACTS
+        if name in facts
     ]
     for name in node:
         if node[name] is None and not name.startswith("args."):
@@ -86,17 +92,21 @@ def read_when(node: Any) -> When:
     if not node:
         when.refuse("", "when: name at least one fact, such as the op")
     when.finish()
-    return tuple(sorted(found, key=lambda pair: (pair[0] != "op", FACTS[pair[0]].reads_values)))
+    return tuple(
+        sorted(found, key=lambda pair: (pair[0] not in ("op", "formula"), facts[pair[0]].reads_values))
+    )
 
 
-def _dotted(node: Any) -> Any:
+def _dotted(node: Any, facts: Mapping[str, Fact]) -> Any:
     """`args: {axis: 0}` means `args.axis: 0`, and `out: {dtype: float32}` means `out.dtype: float32`."""
     if not isinstance(node, Map):
         return node
     flat = Map(node.line)
     for key, value in node.items():
-        if isinstance(value, Map) and value and (key == "args" or key in SUBJECTS):
-            for inner, item in renamed(value, ARG_ALIASES).items():
+        is_subject = f"{key}.dtype" in facts and key in facts and facts[key].kind == "bool"
+        if isinstance(value, Map) and value and (is_subject or key in ("args", "sizes")):
+            aliases = {alias: name for alias, name in ARG_ALIASES.items() if f"{key}.{alias}" not in facts}
+            for inner, item in renamed(value, aliases).items():
                 flat[f"{key}.{inner}"], flat.lines[f"{key}.{inner}"] = item, node.lines[key]
         else:
             flat[key], flat.lines[key] = value, node.lines[key]
@@ -116,8 +126,8 @@ def read_condition(node: Any, fact: Fact) -> Condition:
         if not node:
             raise Wrong("an empty list matches nothing")
         return Combined("any", each(node, read_condition, fact))
-    if node is None and fact.kind in ("argument", "dtype"):
-        return Among((None,))
+    if fact.kind == "choice" or (node is None and fact.kind in ("argument", "dtype")):
+        return Among((node,))
     match fact.kind:
         case "bool":
             return Among((fields.truth(node),))
@@ -137,7 +147,7 @@ def _word(node: Any) -> Any:
 
 def _compound(node: Map, fact: Fact) -> Condition:
     words = ("not", "all", "only", "any")
-    ranged = fact.kind in ("number", "argument")
+    ranged = fact.kind in ("number", "argument", "choice")
     given = Fields(node, "a condition", (*_RANGE_KEYS, *words) if ranged else words)
     parts: list[Condition] = []
     if any(map(given.has, _RANGE_KEYS)):

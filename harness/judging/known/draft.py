@@ -4,17 +4,16 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, cast
 
-from opconform.case import Case
 from opconform.casefile import CaseFileError, case_from_document
 from opconform.casefile.writing import complete_document, dump_yaml
 from opconform.generation.inputs import build_call
-from opconform.judging.failures import BESIDE
 from opconform.judging.known.facts import FACTS
-from opconform.judging.known.symptoms import OUTPUT_NAMES
 from opconform.reference import expect
+from opconform.reports.causes import diagnosis_of
 from opconform.reports.findings import Finding, Summary
 from opconform.reports.results import FAILING, WRONG_VALUES, BackendInfo, Failure, FailureKind, Header, Result
 from opconform.reports.text import plural
@@ -25,14 +24,14 @@ _PREAMBLE = """\
 # `answers` accepts only the very answers of that run. For other inputs, replace it with `instead` or `gives`.
 """
 _FLAGS = ("empty", "grad", "out", "repeat", "invalid")  # stated if true of every failing call
-_TELLING = ("nan", "infinite", "subnormal")  # stated if every failing call holds them
+_NOTABLE = ("nan", "infinite", "subnormal")  # stated if every failing call holds them
 _FEW_ULPS = 64  # up to which an error is drafted as a bound
 _LONGEST_TEXT = 100  # characters of an exception's first line
 # What a diagnosis has checked on a whole output, as `instead` says it.
 _PHRASES = {
-    "ignores strides": "ignores strides",
-    "ignores the upstream's strides": "ignores strides",
-    "returns the result of an earlier call": "returns the result of an earlier call",
+    "strides": "ignores strides",
+    "upstream-strides": "ignores strides",
+    "stale": "returns the result of an earlier call",
 }
 
 
@@ -46,19 +45,20 @@ class _Ways:
 
     def add(self, failure: Failure, outputs: int) -> None:
         output = failure.output.partition("[")[0]
-        way: dict[str, Any] = {"output": output} if output in OUTPUT_NAMES else {}
-        described = True
+        way: dict[str, Any] = {"output": output} if output else {}
+        described, diagnosis = True, diagnosis_of(failure)
+        code = diagnosis.code if diagnosis else ""
         if failure.kind in ("unexpected-error", "adapter-error"):
             way |= {"kind": failure.kind, "message": _pattern(failure.message)}
         elif failure.kind not in WRONG_VALUES:
             way |= {"kind": failure.kind}
-        elif failure.cause in _PHRASES:
-            way |= {"instead": _PHRASES[failure.cause]}
-        elif switch := re.fullmatch(r"follows the dialect (\w+): (\w+)", failure.cause):
-            way |= {"dialect": {switch[1]: switch[2]}}
+        elif code in _PHRASES:
+            way |= {"instead": _PHRASES[code]}
+        elif diagnosis and code == "dialect":
+            way |= {"dialect": {diagnosis.subject: diagnosis.answer}}
         elif failure.ulps is not None and failure.ulps <= _FEW_ULPS:
             self.ulps[output], way = max(self.ulps.get(output, 1), math.ceil(failure.ulps)), {}
-        elif failure.kind == "precision" and failure.cause.startswith("accumulates in"):
+        elif failure.kind == "precision" and code == "accumulator":
             # The library's order of additions may be none of the usual ones.
             way, described = way | {"instead": "accumulates in half precision"}, False
         else:
@@ -66,7 +66,7 @@ class _Ways:
         if way and way not in self.listed:
             self.listed.append(way)
         # A result tells of one failure, and its reply may have had more.
-        alone = outputs == 1 and failure.kind in WRONG_VALUES and BESIDE not in failure.message
+        alone = outputs == 1 and failure.kind in WRONG_VALUES and not failure.also
         if failure.answer and not (described and alone):
             self.answers.add(failure.answer)
 
@@ -93,23 +93,24 @@ class _Seen:
     ways: _Ways = field(default_factory=_Ways)
     lengths: set[int] = field(default_factory=set)
     facts: defaultdict[str, set[Any]] = field(default_factory=lambda: defaultdict(set))
-    holds: set[str] = field(default_factory=lambda: set(_TELLING))
+    holds: set[str] = field(default_factory=lambda: set(_NOTABLE))
     layouts: set[str] = field(default_factory=set)  # the first of each call that is not contiguous, if any
     complete: bool = True  # every call could be made again, so `facts` and `holds` cover them all
-    smallest: tuple[tuple[int, int, str], Case] | None = None
+    smallest: tuple[tuple[int, int, str], dict[str, Any]] | None = None
 
     def add(self, result: Result, backend: BackendInfo) -> None:
         failure = result.failure or Failure(cast(FailureKind, result.verdict), "")
         self.lengths.add(result.length)
-        try:
+        case = None
+        with suppress(CaseFileError):  # the results lack a long case, and only its file declares a user's op
             case = case_from_document(result.spec)
-        except CaseFileError:
+        rank = result.size, result.length, result.case
+        if (case or "formula" in (result.spec or ())) and (self.smallest is None or rank < self.smallest[0]):
+            self.smallest = rank, complete_document(case) if case else dict(result.spec or ())
+        if not case:
             self.complete = False
             self.ways.add(failure, outputs=0)
             return
-        rank = result.size, result.length, result.case
-        if self.smallest is None or rank < self.smallest[0]:
-            self.smallest = rank, case
         expectation = expect(build_call(case), {**backend.dialect, **case.dialect})
         self.ways.add(failure, len(expectation.outputs))
         for name in (*_FLAGS, "error", "ndim"):
@@ -146,8 +147,7 @@ def draft_entries(header: Header, results: Iterable[Result]) -> tuple[list[dict[
             entry["versions"] = f"=={release[0]}"
         if backend.device:
             entry["device"] = "cpu" if backend.device.startswith("cpu") else "cuda"
-        case = complete_document(own.smallest[1])
-        del case["name"]
+        case = {key: value for key, value in own.smallest[1].items() if key != "name"}
         why = f"Not reviewed yet. It covers {plural(finding.count, 'failure')} of the run."
         entries.append(
             entry
@@ -180,7 +180,7 @@ def _spanning(values: set[int]) -> Any:
 
 
 def _when(finding: Finding, seen: _Seen) -> dict[str, Any]:
-    when = {"op": _listed(finding.ops)}
+    when = {"formula" if seen.smallest and "formula" in seen.smallest[1] else "op": _listed(finding.ops)}
     if "" not in finding.dtypes:
         when["dtype"] = _listed(finding.dtypes)
     # An invalid call has no length, and its result records 0.

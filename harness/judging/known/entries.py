@@ -23,7 +23,7 @@ from opconform.casefile.mistakes import CaseFileError, Mistake, Wrong, gathering
 from opconform.casefile.syntax import Map, read_documents
 from opconform.generation.inputs import build_call
 from opconform.judging.known.conditions import When, read_when, unmet
-from opconform.judging.known.facts import FACTS
+from opconform.judging.known.facts import fact_named
 from opconform.judging.known.symptoms import Symptom, read_symptom
 from opconform.reference import OPS, SWITCHES, Expectation, expect
 from opconform.reports import results
@@ -167,6 +167,9 @@ def _entry(node: Any, path: Path, catalogue: Ops) -> KnownFault:
         if node.get(key) == []:
             entry.refuse(key, f"{key} cannot be an empty list")
     identifier = entry.read("id", _id)
+    case = entry.read("case", _case, identifier, path, catalogue)
+    about_own = case and case.declaration.origin
+    own = list((catalogue() if callable(catalogue) else catalogue).own.values()) if about_own else []
     fault = KnownFault(
         identifier,
         entry.read("title", fields.text, default="").strip(),
@@ -175,13 +178,13 @@ def _entry(node: Any, path: Path, catalogue: Ops) -> KnownFault:
         entry.read("checked", fields.text, default=""),
         entry.read("device", fields.text, default=""),
         entry.read("depends_on", fields.text, default="").strip(),
-        entry.read("when", each, read_when),
-        entry.read("fails", each, read_symptom),
+        entry.read("when", each, read_when, own),
+        entry.read("fails", each, read_symptom, own),
         entry.read("why", fields.text, default="").strip(),
         entry.read("category", choice, "category", CATEGORIES, default="fault"),
         entry.read("against_docs", _source, default=""),
         entry.read("documented_in", fields.text, default="").strip(),
-        entry.read("case", _case, identifier, path, catalogue),
+        case,
         str(path),
         node.line,
     )
@@ -189,6 +192,10 @@ def _entry(node: Any, path: Path, catalogue: Ops) -> KnownFault:
         entry.require("documented_in")
     if fault.category != "fault" and fault.against_docs:
         entry.refuse("against_docs", "what contradicts the docs has the category fault")
+    if case and case.declaration.estimate and any(way.needs_reference for way in fault.fails or ()):
+        entry.refuse(
+            "fails", "a formula is not judged again as another call; use gives, ulps, error or answers"
+        )
     entry.finish()
     return fault
 
@@ -240,5 +247,7 @@ def _check_case(entry: KnownFault, line: int) -> list[Mistake]:
         if entry.covers(expect(call, {**dict(zip(asked, answers, strict=True)), **dialect})):
             return []
     facts = [str(unmet(when, usual)) for when in entry.when]
-    found = "; ".join(f"its {name} is {list(FACTS[name].values(usual))}" for name in dict.fromkeys(facts))
+    found = "; ".join(
+        f"its {name} is {list(fact_named(name).values(usual))}" for name in dict.fromkeys(facts)
+    )
     return [Mistake(entry.file, line, f"the case is not one of the calls that `when` describes: {found}")]

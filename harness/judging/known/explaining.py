@@ -2,18 +2,20 @@
 
 import functools
 import itertools
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from opconform.judging.criteria import Observation
 from opconform.judging.evidence import digest, number_text
-from opconform.judging.failures import Found, WrongElements
+from opconform.judging.failures import Defect, WrongElements
 from opconform.judging.known.conditions import Condition
 from opconform.judging.known.entries import KnownFault
-from opconform.judging.known.scenes import Scene
 from opconform.judging.known.symptoms import Symptom
 from opconform.reference.model.dtypes import Array
+from opconform.reports.causes import words
 from opconform.reports.results import Failure
 
 
@@ -24,23 +26,23 @@ class Explanation:
     left: Array | None = None  # the wrong elements that none explains, if they explain others
 
 
-def explain(found: Found, scene: Scene, known: Sequence[KnownFault]) -> Explanation:
-    failure, elements = found.failure, found.elements
-    answer = functools.cache(lambda: digest(scene.outputs))
+def explain(defect: Defect, known: Sequence[KnownFault]) -> Explanation:
+    failure, seen, elements = defect.failure, defect.seen, defect.elements
+    answer = functools.cache(lambda: digest(seen.outputs))
     ways = [
         (fault, symptom)
         for fault in known
         for symptom in fault.fails
-        if symptom.concerns(failure, scene.expectation)
-        and fault.covers(scene.expectation)
-        and (not symptom.answers or (scene.outputs and answer() in symptom.answers))
-        and (not (said := symptom.message) or said.search(failure.message) or said.search(found.cause()))
+        if symptom.concerns(failure, seen.expectation)
+        and fault.covers(seen.expectation)
+        and (not symptom.answers or (seen.outputs and answer() in symptom.answers))
+        and (not (said := symptom.message) or said.search(failure.message) or _in_diagnosis(said, defect))
     ]
     if elements is None or not ways:
-        fault = next((fault for fault, symptom in ways if _explains_whole(symptom, scene)), None)
+        fault = next((fault for fault, symptom in ways if _explains_whole(symptom, seen)), None)
         return Explanation({fault.id} if fault else set(), fault is not None)
     left, entries = np.array(elements.mask), set()
-    for sharers, fitting in _attempts(ways, failure, elements, scene, left):
+    for sharers, fitting in _attempts(ways, failure, elements, seen, left):
         if (left & fitting).any():
             left &= ~fitting
             entries |= {fault.id for fault in sharers}
@@ -49,17 +51,21 @@ def explain(found: Found, scene: Scene, known: Sequence[KnownFault]) -> Explanat
     return Explanation(entries, False, left if entries else None)
 
 
-def _explains_whole(symptom: Symptom, scene: Scene) -> bool:
+def _in_diagnosis(pattern: re.Pattern[str], defect: Defect) -> bool:
+    return bool(defect.diagnosis and pattern.search(words(defect.diagnosis)))
+
+
+def _explains_whole(symptom: Symptom, seen: Observation) -> bool:
     """For a failure that is not about single elements, such as an exception or a wrong shape."""
     if symptom.got or symptom.ulps or symptom.error:
         return False
     if not symptom.predicts:
         return True
-    if scene.name not in scene.outputs:
+    if seen.name not in seen.outputs:
         return False
-    fitting = np.zeros(scene.got.shape, bool)
+    fitting = np.zeros(seen.got.shape, bool)
     return not fitting.size or any(
-        np.logical_or(fitting, mask, out=fitting).all() for mask in symptom.predicted(scene)
+        np.logical_or(fitting, mask, out=fitting).all() for mask in symptom.predicted(seen)
     )
 
 
@@ -67,14 +73,14 @@ def _attempts(
     ways: Sequence[tuple[KnownFault, Symptom]],
     failure: Failure,
     elements: WrongElements,
-    scene: Scene,
+    seen: Observation,
     left: Array,
 ) -> Iterator[tuple[list[KnownFault], Array]]:
     """Masks of what entries explain: first each alone, then each on the call as another one misreads it."""
     allowed = [(fault, symptom, _allowed(symptom, failure, elements)) for fault, symptom in ways]
 
     def alone(fault: KnownFault, symptom: Symptom, within: Array) -> Iterator[tuple[list[KnownFault], Array]]:
-        for mask in symptom.predicted(scene) if symptom.predicts else [within]:
+        for mask in symptom.predicted(seen) if symptom.predicts else [within]:
             yield [fault], within & mask.reshape(left.shape)
             if not (within & left).any():
                 return
@@ -86,15 +92,15 @@ def _attempts(
             for way in allowed
             if (way[1].is_garbage or bool(way[1].unchecked)) == anything and way[2].any()
         ]
-        # In turns, since one entry may have a hundred guesses to make where the next needs one.
-        for turn in itertools.zip_longest(*itertools.starmap(alone, chosen)):
-            yield from filter(None, turn)
+        # Interleaved, since one entry may have a hundred guesses to make where the next needs one.
+        for guesses in itertools.zip_longest(*itertools.starmap(alone, chosen)):
+            yield from filter(None, guesses)
     for fault, symptom, within in allowed:
         others = [way for way in allowed if way[0] is not fault and way[1].predicts and not way[1].is_garbage]
         if others and symptom.rereads and (within & left).any():
-            for reading in symptom.readings(scene):
+            for reading in symptom.readings(seen):
                 for other, second, also_within in others:
-                    for mask in second.predicted(reading.scene):
+                    for mask in second.predicted(reading.seen):
                         yield (
                             [fault, other],
                             within & also_within & reading.in_answer(mask).reshape(left.shape),
@@ -109,13 +115,12 @@ def _allowed(symptom: Symptom, failure: Failure, elements: WrongElements) -> Arr
     else:
         fits = np.where(elements.nonfinite, "nonfinite" in kinds, "value" in kinds)
         if "precision" in kinds and not fits.all():
-            fits |= elements.imprecise()[elements.mask]
+            fits |= elements.imprecise
     if pattern := symptom.got:
         values = elements.got[elements.mask]
         bits, where = np.unique(values.view(f"u{values.itemsize}"), return_inverse=True)
-        fits &= np.array([bool(pattern.fullmatch(number_text(one))) for one in bits.view(values.dtype)])[
-            where
-        ]
+        matches = [bool(pattern.fullmatch(number_text(one))) for one in bits.view(values.dtype)]
+        fits &= np.array(matches)[where]
     if symptom.ulps:
         fits &= _each_meets(symptom.ulps, elements.ulps)
     if symptom.error:

@@ -3,26 +3,28 @@
 A fact has any number of values: none where it does not apply, and several for `holds` or `axes`.
 """
 
+import functools
 import math
-from collections.abc import Callable, Collection, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Literal, get_args
 
 import numpy as np
 
 from opconform.generation.outcome import lazy_tensor
-from opconform.judging.hypotheses import has_rows
 from opconform.reference import OPS, SWITCHES, Call, Expectation, InvalidCall, Tensor
 from opconform.reference.model.axes import checked_axes
-from opconform.reference.model.call import ErrorKind
+from opconform.reference.model.call import ErrorKind, list_name
 from opconform.reference.model.dialects import Dialect
+from opconform.reference.model.dimensions import group_of
 from opconform.reference.model.dtypes import FLOATS, FORMATS, NUMPY, Array
 from opconform.reference.model.layouts import LAYOUTS, STRIDED, element_strides
+from opconform.reference.op import Op
 
 
 @dataclass(frozen=True)
 class Fact:
-    kind: Literal["bool", "number", "dtype", "name", "shape", "argument"]
+    kind: Literal["bool", "number", "dtype", "name", "shape", "argument", "choice"]
     values: Callable[[Any], Iterable[Any]]  # of an Expectation or, in TENSOR_FACTS, of a Tensor
     names: Collection[str] = ()
     reads_values: bool = False  # such facts are asked last
@@ -88,6 +90,14 @@ def _duplicates(tensor: Tensor) -> list[int]:
     return [int(np.unique(rows, axis=0, return_counts=True)[1].max()) if rows.size else len(rows)]
 
 
+def _odd_unit_stride(tensor: Tensor) -> list[bool]:
+    """Whether an axis of size 1 has another stride than its layout gives it."""
+    if tensor.strides is None:
+        return [False]
+    usual = element_strides(tensor.shape, tensor.layout)
+    return [any(size == 1 and a != b for size, a, b in zip(tensor.shape, tensor.strides, usual, strict=True))]
+
+
 def _of_indices(kind: Any, value: Callable[[Array], Any]) -> Fact:
     return Fact(kind, lambda tensor: [] if tensor.indices is None else [value(tensor.indices)])
 
@@ -95,6 +105,7 @@ def _of_indices(kind: Any, value: Callable[[Array], Any]) -> Fact:
 TENSOR_FACTS = {
     "dtype": Fact("dtype", lambda tensor: [tensor.dtype]),
     "layout": Fact("name", lambda tensor: [tensor.layout], LAYOUTS),
+    "odd_unit_stride": Fact("bool", _odd_unit_stride),
     "ndim": Fact("number", lambda tensor: [tensor.ndim]),
     "shape": Fact("shape", lambda tensor: [tensor.shape]),
     "dimensions": Fact("number", lambda tensor: tensor.shape),
@@ -119,10 +130,15 @@ TENSOR_FACTS = {
 
 def _axes(call: Call) -> tuple[int, ...] | None:
     """The axes that the op works along; None if it has none, or they are invalid."""
-    if "axis" not in call.args and not has_rows(call.declaration):
-        return None
+    signature = call.declaration.signature
+    if not signature.axis:
+        return (
+            signature.along_axes(next(iter(call.inputs)), call.x.ndim, call.args)
+            if signature.has_rows
+            else None
+        )
     try:
-        return checked_axes(call.args.get("axis", -1), call.x.ndim, Dialect(call.dialect))
+        return checked_axes(call.args[signature.axis.name], call.x.ndim, Dialect(call.dialect))
     except InvalidCall:
         return None
 
@@ -135,21 +151,22 @@ def _along_innermost(axes: tuple[int, ...], x: Tensor) -> list[bool]:
     """Whether the axis whose elements lie closest in memory, among those longer than 1, is one of `axes`."""
     if x.layout not in STRIDED:
         return []
-    strides = element_strides(x.shape, x.layout)
+    strides = element_strides(x.shape, x.layout, x.strides)
     long = [axis for axis, size in enumerate(x.shape) if size > 1]
     return [not long or min(long, key=lambda axis: strides[axis] or math.inf) in axes]
 
 
-def _axis_form(call: Call) -> list[str]:
-    if "axis" not in call.args:
-        return []
-    axis = call.args["axis"]
-    return ["all" if axis is None else "one" if isinstance(axis, int) else "list" if axis else "empty"]
+def _written_axis(call: Call) -> list[Any]:
+    return [call.args[arg.name]] if (arg := call.declaration.signature.axis) else []
+
+
+def _axis_form(axis: Any) -> str:
+    return "all" if axis is None else "one" if isinstance(axis, int) else "list" if axis else "empty"
 
 
 def _repeated_axis(call: Call) -> bool:
-    axis = call.args.get("axis")
-    return isinstance(axis, tuple) and len({one % max(call.x.ndim, 1) for one in axis}) < len(axis)
+    lists = [axis for axis in _written_axis(call) if isinstance(axis, tuple)]
+    return any(len({one % max(call.x.ndim, 1) for one in axis}) < len(axis) for axis in lists)
 
 
 def _output(expectation: Expectation, name: str) -> list[Tensor]:
@@ -167,7 +184,7 @@ def _destination(expectation: Expectation) -> list[Tensor]:
     out = expectation.call.out
     if not out or not out.dtype or out.shape is None:
         return []
-    return [Tensor(np.empty(0, NUMPY[out.dtype]), out.dtype, out.shape, out.layout)]
+    return [Tensor(np.empty(0, NUMPY[out.dtype]), out.dtype, out.shape, out.layout, strides=out.strides)]
 
 
 def _out_fits(call: Call) -> list[bool]:
@@ -179,7 +196,9 @@ def _differ(expectation: Expectation, field: str) -> list[bool]:
 
 
 CALL_FACTS = {
-    "op": Fact("name", lambda e: [e.call.op], OPS),
+    # As in a case file, a user's op goes by `op` only if no bundled op has its name.
+    "op": Fact("name", lambda e: [e.call.op] * (not e.call.declaration.origin or e.call.op not in OPS), OPS),
+    "formula": Fact("name", lambda e: [e.call.op] * bool(e.call.declaration.origin)),
     "invalid": Fact("bool", lambda e: [e.error is not None]),
     "error": Fact("name", lambda e: [e.error.kind] if e.error else [], get_args(ErrorKind)),
     "switch": Fact("name", lambda e: [e.error.switch] if e.error else [], SWITCHES),
@@ -189,12 +208,16 @@ CALL_FACTS = {
     "mixed_shapes": Fact("bool", lambda e: _differ(e, "shape")),
     "casts": Fact("bool", lambda e: [e.call.result.dtype != e.call.x.dtype] if e.call.result else []),
     "repeat": Fact("bool", lambda e: [e.call.repeat]),
+    "in_place": Fact("bool", lambda e: [bool(e.call.out and e.call.out.input)]),
+    "spread_rows": Fact("number", lambda e: [e.call.spread]),
     "out.dynamic": Fact(
         "name", lambda e: [e.call.out.dynamic] if e.call.out else [], ("bounded", "unbounded")
     ),
     "out.fits": Fact("bool", lambda e: _out_fits(e.call)),
     "length": Fact("number", lambda e: [e.call.declaration.length(e.call)] if e.call.result else []),
-    "axis_form": Fact("name", lambda e: _axis_form(e.call), ("all", "one", "list", "empty")),
+    "axis_form": Fact(
+        "name", lambda e: list(map(_axis_form, _written_axis(e.call))), ("all", "one", "list", "empty")
+    ),
     "repeated_axis": Fact("bool", lambda e: [_repeated_axis(e.call)]),
     "axes": _of_axes("number", lambda axes, x: axes),
     "axis_count": _of_axes("number", lambda axes, x: [len(axes)]),
@@ -209,14 +232,15 @@ CALL_FACTS = {
 }
 
 
-def _named(name: str) -> Callable[[Expectation], list[Tensor]]:
-    return lambda e: [tensor for key, tensor in e.call.inputs.items() if key.partition("[")[0] == name]
+def _input(name: str, expectation: Expectation) -> list[Tensor]:
+    """`x` also stands for the first input of an op that has none of that name."""
+    call = expectation.call
+    found = [tensor for key, tensor in call.inputs.items() if list_name(key) == name]
+    return found or [call.x] * (name == "x")
 
 
-# What may stand before the dot of a tensor's fact. Alone, each says whether the call has that tensor.
-SUBJECTS: dict[str, Callable[[Expectation], list[Tensor]]] = {
-    **{one.name: _named(one.name) for op in OPS.values() for one in op.inputs},
-    "x": lambda e: [e.call.x],
+# What may stand before the dot of a tensor's fact, besides an input. Alone, each says if the call has it.
+_SUBJECTS: dict[str, Callable[[Expectation], list[Tensor]]] = {
     "any": lambda e: list(e.call.inputs.values()),
     "out": _destination,
     "grad": lambda e: [e.call.grad] if e.call.grad else [],
@@ -225,34 +249,63 @@ SUBJECTS: dict[str, Callable[[Expectation], list[Tensor]]] = {
 }
 
 
-def _of_subject(tensors: Callable[[Expectation], list[Tensor]], fact: Fact) -> Fact:
+def _argument(name: str, expectation: Expectation) -> Iterable[Any]:
+    value = expectation.call.args.get(name, ())
+    return value if isinstance(value, tuple) else [value]
+
+
+def _sizes(name: str, expectation: Expectation) -> list[int]:
+    sizes = expectation.call.sizes if expectation.call.result else {}
+    return [size for dimension, size in sizes.items() if group_of(dimension) == name]
+
+
+@functools.cache
+def fact_named(name: str) -> Fact:
+    """Its values follow from the name alone, whatever the op."""
+    subject, _, part = name.partition(".")
+    if name in CALL_FACTS:
+        return CALL_FACTS[name]
+    if subject in ("args", "sizes") and part:
+        return Fact("number", functools.partial(_argument if subject == "args" else _sizes, part))
+    tensors = _SUBJECTS.get(subject) or functools.partial(_input, subject)
+    if name in TENSOR_FACTS:
+        tensors, part = lambda e: [e.call.x], name
+    if not part:
+        return Fact("bool", lambda expectation: [bool(tensors(expectation))])
+
+    @np.errstate(all="ignore")
     def values(expectation: Expectation) -> list[Any]:
-        with np.errstate(all="ignore"):
-            return [value for tensor in tensors(expectation) for value in fact.values(tensor)]
+        return [value for tensor in tensors(expectation) for value in TENSOR_FACTS[part].values(tensor)]
 
-    return Fact(fact.kind, values, fact.names, fact.reads_values)
-
-
-def _presence(tensors: Callable[[Expectation], list[Tensor]]) -> Fact:
-    return Fact("bool", lambda expectation: [bool(tensors(expectation))])
+    return replace(TENSOR_FACTS[part], values=values)
 
 
-def _argument(name: str, kind: str) -> Fact:
-    def values(expectation: Expectation) -> Iterable[Any]:
-        value = expectation.call.args.get(name, ())
-        return value if isinstance(value, tuple) else [value]
+def _facts_of(ops: Collection[Op]) -> dict[str, Fact]:
+    subjects = dict.fromkeys([*[one.name for op in ops for one in op.inputs], *_SUBJECTS])
+    names = [
+        *CALL_FACTS,
+        *TENSOR_FACTS,
+        *subjects,
+        *[f"{one}.{fact}" for one in subjects for fact in TENSOR_FACTS],
+    ]
+    names += [f"sizes.{name}" for op in ops for name in op.signature.dimensions]
+    facts = {name: fact_named(name) for name in names}
+    for arg in (arg for op in ops for arg in op.args):
+        kind: Any = arg.kind if arg.kind in ("dtype", "bool", "choice") else "argument"
+        facts[f"args.{arg.name}"] = replace(fact_named(f"args.{arg.name}"), kind=kind)
+    return facts
 
-    return Fact("dtype" if kind == "dtype" else "bool" if kind == "bool" else "argument", values)
+
+FACTS = _facts_of(OPS.values())
 
 
-FACTS: dict[str, Fact] = {
-    **CALL_FACTS,
-    **{name: _of_subject(SUBJECTS["x"], fact) for name, fact in TENSOR_FACTS.items()},
-    **{f"args.{arg.name}": _argument(arg.name, arg.kind) for op in OPS.values() for arg in op.args},
-    **{subject: _presence(tensors) for subject, tensors in SUBJECTS.items()},
-    **{
-        f"{subject}.{name}": _of_subject(tensors, fact)
-        for subject, tensors in SUBJECTS.items()
-        for name, fact in TENSOR_FACTS.items()
-    },
-}
+def facts_with(own: Sequence[Op]) -> dict[str, Fact]:
+    """The facts that an entry may ask about, if it may name these ops of a user's."""
+    if not own:
+        return FACTS
+    names = [op.name for op in own]
+    ops = {
+        "op": replace(FACTS["op"], names=[*OPS, *names]),
+        "formula": replace(FACTS["formula"], names=names),
+    }
+    return FACTS | _facts_of(own) | ops

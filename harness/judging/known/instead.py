@@ -5,66 +5,78 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
+from opconform.judging.criteria import Observation
 from opconform.judging.hypotheses import (
+    data_tensors,
     earlier_call,
-    offsets,
     read_at,
     strides_ignored,
-    tensors_of,
     uncast,
     with_tensors,
 )
-from opconform.judging.known.formulas import Formula
+from opconform.judging.known.expressions import Expression
 from opconform.judging.known.narrow import (
     accumulates_in_float32,
     accumulates_in_half,
     adds_in_any_order,
     rounds_every_step,
 )
-from opconform.judging.known.scenes import Scene
+from opconform.judging.known.predictions import accepted
 from opconform.reference import Call, Tensor
-from opconform.reference.model.dtypes import FLOATS, Array, convert
-from opconform.reference.model.layouts import FOUR_DIMENSIONAL
+from opconform.reference.model.call import Shape
+from opconform.reference.model.dtypes import FLOATS, RANGES, Array, convert, dtype_name
+from opconform.reference.model.layouts import (
+    BLOCKS,
+    FOUR_DIMENSIONAL,
+    blocked_shape,
+    element_strides,
+    from_blocks,
+)
+from opconform.reference.model.placement import offsets
+
+_Layout = tuple[str, Shape | None]  # its name, and any explicit strides
 
 
 @dataclass(frozen=True)
 class Reading:
     """The call as the library took it."""
 
-    scene: Scene
-    # For each element of the answer, its flat place in the scene's, or -1. None if nothing moved.
+    seen: Observation
+    # For each element of the answer, its flat place in the seen's, or -1. None if nothing moved.
     places: Array | None = None
 
     def in_answer(self, mask: Array) -> Array:
         return mask if self.places is None else mask.reshape(-1)[self.places] & (self.places >= 0)
 
 
-def _of_calls(change: Callable[[Call], Iterator[Call]]) -> Callable[[Scene], Iterator[Reading]]:
-    return lambda scene: (Reading(scene.of(call)) for call in change(scene.call))
+def _of_calls(change: Callable[[Call], Iterator[Call]]) -> Callable[[Observation], Iterator[Reading]]:
+    return lambda seen: (Reading(seen.of(call)) for call in change(seen.call))
+
+
+def _with_first(call: Call, **changes: Any) -> Call:
+    return with_tensors(call, {next(iter(call.inputs)): replace(call.x, **changes)})
 
 
 def _computed_in(dtype: str, call: Call) -> Iterator[Call]:
     def cast(tensor: Tensor) -> Tensor:
         return replace(tensor, values=convert(tensor.values, dtype), dtype=dtype)
 
-    tensors = tensors_of(call)
-    yield uncast(with_tensors(call, {name: cast(tensors[name]) for name in tensors if name != "index"}))
+    yield uncast(with_tensors(call, {name: cast(one) for name, one in data_tensors(call).items()}))
 
 
 def _without_nan(call: Call) -> Iterator[Call]:
     """Each NaN becomes the value that changes no result."""
     if call.x.dtype not in FLOATS:
         return
-    neutral = {"add": 0, "multiply": 1, "norm": 0}.get(call.declaration.traits.algebra, -math.inf)
-    if call.op.endswith("min") or call.args.get("ord", 0) < 0:
+    neutral = {"add": 0, "multiply": 1, "norm": 0}.get(call.declaration.algebra, -math.inf)
+    if call.declaration.stray == "small" or call.args.get("ord", 0) < 0:
         neutral = math.inf
     values = call.x.values
-    yield with_tensors(
-        call, {"x": replace(call.x, values=np.where(values != values, values.dtype.type(neutral), values))}
-    )
+    yield _with_first(call, values=np.where(values != values, values.dtype.type(neutral), values))
 
 
 def _single_arguments(call: Call) -> Iterator[Call]:
@@ -78,7 +90,7 @@ def _last_duplicates(call: Call) -> Iterator[Call]:
         last = len(x.values) - 1 - np.unique(x.indices[:, ::-1], axis=1, return_index=True)[1]
         values = np.zeros_like(x.values)
         values[last] = x.values[last]
-        yield with_tensors(call, {"x": replace(x, values=values)})
+        yield _with_first(call, values=values)
 
 
 def _one_dense_dimension(call: Call) -> Iterator[Call]:
@@ -87,70 +99,97 @@ def _one_dense_dimension(call: Call) -> Iterator[Call]:
     if x.indices is not None and x.values.ndim > 2 and x.values.size:
         shape = x.values.shape[:2]
         values = x.values.reshape(-1)[: math.prod(shape)].reshape(shape)
-        cut = replace(x, values=values, shape=x.shape[: len(x.indices) + 1])
-        yield replace(with_tensors(call, {"x": cut}), grad=None)
+        yield replace(_with_first(call, values=values, shape=x.shape[: len(x.indices) + 1]), grad=None)
 
 
-def _flattened_in_int32(scene: Scene, given: Sequence[Formula]) -> Iterator[Array]:
+def _flattened_in_int32(seen: Observation, given: Sequence[Expression]) -> Iterator[Array]:
     """Entries are sorted and merged by a position that wraps around, and their indices remade from it."""
-    x = scene.call.x
-    if x.indices is None or scene.call.op != "coalesce":
+    x = seen.call.x
+    if x.indices is None or not seen.call.declaration.outputs[1:]:
         return
     sizes = x.shape[: len(x.indices)]
     steps = np.array([math.prod(sizes[axis + 1 :]) % 2**32 for axis in range(len(sizes))]).astype(np.int32)
     positions = (x.indices.astype(np.int32) * steps[:, None]).sum(0, np.int32).astype(np.int64)
-    flat = replace(x, indices=positions[None] + 2**31, shape=(2**32, *x.values.shape[1:]))
-    if scene.name != "indices":
-        yield from scene.of(with_tensors(scene.call, {"x": flat})).accepted()
+    if seen.name != seen.call.declaration.outputs[1]:  # which holds the indices
+        flat = _with_first(seen.call, indices=positions[None] + 2**31, shape=(2**32, *x.values.shape[1:]))
+        yield from accepted(seen.of(flat))
         return
     rest = np.unique(positions)
     indices: list[Array] = []
     for size in reversed(sizes):
         indices.insert(0, np.fmod(rest, size))  # C's remainder, which keeps the sign
         rest = (rest - indices[0]) // size
-    if np.shape(indices) == scene.got.shape:
-        yield np.array(indices) == scene.got
+    if np.shape(indices) == seen.got.shape:
+        yield np.array(indices) == seen.got
 
 
-def _layouts_mixed_up(scene: Scene, reads: bool, writes: bool) -> Iterator[Reading]:
+def _saturated_pairs(seen: Observation, given: Sequence[Expression]) -> Iterator[Array]:
+    """As VPMADDUBSW multiplies bytes. It takes an unsigned first operand, so a signed one is shifted."""
+    call, signature = seen.call, seen.call.declaration.signature
+    if not (seen.expected and signature.reduces and len(call.inputs) == len(signature.inputs) == 2):
+        return
+    x, y = (one.values.astype(np.int64) for one in call.inputs.values())
+    x, y, shift = np.atleast_2d(x), y[:, None] if y.ndim == 1 else y, 128 * (call.x.dtype == "int8")
+    if x.shape[-1:] != y.shape[-2:-1]:
+        return
+    total = x @ y
+    for k in range(0, x.shape[-1], 2):
+        pair = (x[..., k : k + 2] + shift) @ y[..., k : k + 2, :]
+        total += pair.clip(*RANGES["int16"]) - pair
+    for whole in (total, total.astype(np.float32).astype(np.int64)) if total.size == seen.got.size else ():
+        stored = whole.clip(*RANGES.get(dtype_name(seen.got), (None, 2**62)))
+        yield stored.astype(seen.got.dtype).reshape(seen.got.shape) == seen.got
+
+
+def _places(shape: Shape, layout: _Layout) -> Array | None:
+    """Where each element lies in memory, if a tensor of this shape can have the layout."""
+    name, strides = layout
+    ranks = [len(strides)] if strides else [4] if name in FOUR_DIMENSIONAL else range(1, 65)
+    if len(shape) not in ranks or not math.prod(shape):
+        return None
+    if name not in BLOCKS:
+        return offsets(shape, element_strides(shape, name, strides))
+    stored = blocked_shape(shape, name)
+    return from_blocks(np.arange(math.prod(stored)).reshape(stored))[:, : shape[1]]
+
+
+def _layouts_mixed_up(seen: Observation, reads: bool, writes: bool) -> Iterator[Reading]:
     """Tensors may be taken to have one layout that is not theirs: the plain one, or another's."""
-    call, got = scene.call, scene.got
-    tensors = {name: one for name, one in tensors_of(call).items() if name != "index" and one.layout != "coo"}
-    layouts = [one.layout for one in (*tensors.values(), call.out) if one and one.layout != "any"]
-    layouts = list(dict.fromkeys(["contiguous", *layouts]))
-
-    def has(layout: str, ndim: int) -> bool:
-        return ndim == 4 or (ndim > 0 and layout not in FOUR_DIMENSIONAL)
-
+    call = seen.call
+    tensors = {name: one for name, one in data_tensors(call).items() if one.layout != "coo"}
+    own = [(one.layout, one.strides) for one in (*tensors.values(), call.out) if one and one.layout != "any"]
+    layouts: list[_Layout] = list(dict.fromkeys([("contiguous", None), *own]))
     for taken in layouts:
         misread = {
-            name: read_at(one, call, offsets(one.shape, taken))
+            name: read_at(one, call, places)
             for name, one in tensors.items()
-            if reads and one.layout != taken and one.size and has(taken, one.ndim)
+            if reads
+            and (one.layout, one.strides) != taken
+            and (places := _places(one.shape, taken)) is not None
         }
         for count in range(len(misread) + 1):
             for names in itertools.combinations(misread, count):
-                seen = (
-                    scene.of(with_tensors(call, {name: misread[name] for name in names})) if names else scene
+                other = (
+                    seen.of(with_tensors(call, {name: misread[name] for name in names})) if names else seen
                 )
-                yield Reading(seen)
+                yield Reading(other)
                 for true in layouts * writes:
-                    if true != taken and got.size and has(true, got.ndim) and has(taken, got.ndim):
-                        yield _written_as(seen, taken, true)
+                    written, read = _places(seen.got.shape, taken), _places(seen.got.shape, true)
+                    if true != taken and written is not None and read is not None:
+                        yield _written_as(other, written.reshape(-1), read)
 
 
-def _written_as(scene: Scene, taken: str, true: str) -> Reading:
-    got = scene.got
-    written, read = offsets(got.shape, taken).reshape(-1), offsets(got.shape, true)
-    writer = np.full(max(written.max(), read.max()) + 1, -1)
-    writer[written] = np.arange(got.size)
-    places, meant = writer[read], np.zeros(got.size, got.dtype)
+def _written_as(seen: Observation, written: Array, read: Array) -> Reading:
+    """Of several elements that are written to one place, the last stays."""
+    got, order = seen.got, np.argsort(written, kind="stable")
+    writers = order[np.searchsorted(written[order], read, "right") - 1]
+    places, meant = np.where(written[writers] == read, writers, -1), np.zeros(got.size, got.dtype)
     meant[places[places >= 0]] = got[places >= 0]
-    return Reading(replace(scene, outputs={**scene.outputs, scene.name: meant.reshape(got.shape)}), places)
+    return Reading(replace(seen, outputs={**seen.outputs, seen.name: meant.reshape(got.shape)}), places)
 
 
 # These change the call, or where its answer goes. The answer is then judged as that call's.
-READINGS: dict[str, Callable[[Scene], Iterator[Reading]]] = {
+READINGS: dict[str, Callable[[Observation], Iterator[Reading]]] = {
     "ignores strides": _of_calls(strides_ignored),
     "reads in another layout": partial(_layouts_mixed_up, reads=True, writes=False),
     "writes in another layout": partial(_layouts_mixed_up, reads=False, writes=True),
@@ -168,11 +207,12 @@ READINGS: dict[str, Callable[[Scene], Iterator[Reading]]] = {
 GARBAGE = "returns garbage"
 
 # These say how the result is computed. Each gives masks of the elements that it can be.
-METHODS: dict[str, Callable[[Scene, Sequence[Formula]], Iterator[Array]]] = {
+METHODS: dict[str, Callable[[Observation, Sequence[Expression]], Iterator[Array]]] = {
     "rounds every step": rounds_every_step,
     "accumulates in half precision": accumulates_in_half,
     "accumulates in half precision in any order": adds_in_any_order,
     "accumulates in float32": accumulates_in_float32,
     "flattens indices in int32": _flattened_in_int32,
-    GARBAGE: lambda scene, given: iter([np.ones(scene.got.shape, bool)]),
+    "saturates pairs of products in int16": _saturated_pairs,
+    GARBAGE: lambda seen, given: iter([np.ones(seen.got.shape, bool)]),
 }

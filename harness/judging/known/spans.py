@@ -1,4 +1,4 @@
-"""Interval arithmetic for formulas: each step holds all that its rounding can give."""
+"""Interval arithmetic for expressions: each step holds all that its rounding can give."""
 
 import itertools
 from collections.abc import Callable
@@ -57,8 +57,8 @@ def _holds_integers(span: Span, got: Array, least: int, most: int) -> Array:
     lost = ~((low >= least) & (high <= most)) | span.nan
     modulus = np.longdouble(most - least + 1)
     # The low bits are those of an int64, and tell something only if the span is narrow.
-    telling = (np.abs(low) < 2.0**63) & (high - low < modulus / 16)
-    wraps = telling & ((wide - low) % modulus <= high - low)
+    narrow = (np.abs(low) < 2.0**63) & (high - low < modulus / 16)
+    wraps = narrow & ((wide - low) % modulus <= high - low)
     return np.asarray(inside | lost & (wide == least) | wraps)
 
 

@@ -1,8 +1,8 @@
 """How the calls of an entry fail: the key `fails`, as it is written."""
 
 import re
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, get_args
 
 from opconform.casefile import fields
@@ -10,21 +10,18 @@ from opconform.casefile.cases import read_dialect
 from opconform.casefile.fields import Fields, choice, each
 from opconform.casefile.mistakes import Wrong
 from opconform.casefile.syntax import Map
+from opconform.judging.criteria import Observation
 from opconform.judging.known.conditions import Condition, When, read_condition, read_when, unmet
+from opconform.judging.known.expressions import Expression, names_of, parse_expression
 from opconform.judging.known.facts import FACTS
-from opconform.judging.known.formulas import Formula, parse_formula
 from opconform.judging.known.instead import GARBAGE, METHODS, READINGS, Reading
-from opconform.judging.known.scenes import Scene
+from opconform.judging.known.predictions import accepted, given_by, machine_for
 from opconform.reference import OPS, Expectation
 from opconform.reference.model.dtypes import Array
+from opconform.reference.op import Op
 from opconform.reports.results import WRONG_VALUES, Failure, FailureKind
 
 FAILURE_KINDS = get_args(FailureKind)
-OUTPUT_NAMES = (
-    *dict.fromkeys(name for op in OPS.values() for name in op.outputs),
-    "grad",
-    *dict.fromkeys(f"grad.{one.name}" for op in OPS.values() for one in op.inputs),
-)
 FAILS_KEYS = (
     "kind",
     "output",
@@ -49,7 +46,7 @@ class Symptom:
     when: tuple[When, ...] = ()  # alternatives; none stands for all the entry's calls
     instead: tuple[str, ...] = ()
     dialect: Mapping[str, str] = field(default_factory=dict)
-    gives: tuple[Formula, ...] = ()  # alternatives
+    gives: tuple[Expression, ...] = ()  # alternatives
     message: re.Pattern[str] | None = None  # sought in the message and in the diagnosis
     got: re.Pattern[str] | None = None  # the whole of an element, as a report prints it
     ulps: Condition | None = None
@@ -65,6 +62,11 @@ class Symptom:
     def rereads(self) -> bool:
         """Whether it says no more than that the library takes the call for another."""
         return self.predicts and not self.gives and not METHODS.keys() & self.instead
+
+    @property
+    def needs_reference(self) -> bool:
+        """Whether the reference must answer another call than the one that was made."""
+        return bool(self.dialect or READINGS.keys() & self.instead)
 
     @property
     def is_garbage(self) -> bool:
@@ -86,40 +88,43 @@ class Symptom:
             and (not self.when or any(unmet(when, expectation) is None for when in self.when))
         )
 
-    def readings(self, scene: Scene) -> Iterator[Reading]:
-        if self.dialect:
-            scene = replace(scene, dialect={**scene.dialect, **self.dialect}).of(scene.call)
+    def readings(self, seen: Observation) -> Iterator[Reading]:
+        seen = seen.in_dialect(self.dialect) if self.dialect else seen
         phrase = next((phrase for phrase in self.instead if phrase in READINGS), None)
-        return READINGS[phrase](scene) if phrase else iter([Reading(scene)])
+        return READINGS[phrase](seen) if phrase else iter([Reading(seen)])
 
-    def predicted(self, scene: Scene) -> Iterator[Array]:
+    def predicted(self, seen: Observation) -> Iterator[Array]:
         """Masks of the elements that are as it says. They are made one by one, since the first may do."""
         method = next((METHODS[phrase] for phrase in self.instead if phrase in METHODS), None)
-        for reading in self.readings(scene):
-            seen = reading.scene
+        for reading in self.readings(seen):
+            other = reading.seen
             if method:
-                masks = method(seen, self.gives)
+                masks = method(other, self.gives)
             elif self.gives:
-                masks = (mask for formula in self.gives for mask in seen.given_by(formula, seen.machine()))
+                masks = (mask for one in self.gives for mask in given_by(other, one, machine_for(other)))
             else:
-                masks = seen.accepted()
+                masks = accepted(other)
             yield from map(reading.in_answer, masks)
 
 
-def read_symptom(node: Any) -> Symptom:
+def read_symptom(node: Any, own: Sequence[Op]) -> Symptom:
+    """`own` are the users' ops that it may be about."""
     if not isinstance(node, Map):
         return Symptom((choice(node, "kind of failure", FAILURE_KINDS),))
     fails = Fields(node, "fails", FAILS_KEYS)
     if not any(map(fails.has, ("instead", "dialect", "gives", "answers"))):
         fails.require("kind")
     kinds = FAILURE_KINDS if fails.has("answers") else tuple(sorted(WRONG_VALUES))
+    ops = [*OPS.values(), *own]
+    outputs = [name for op in ops for name in op.outputs] + ["grad"]
+    outputs += [f"grad.{one.name}" for op in ops for one in op.inputs]
     symptom = Symptom(
         fails.read("kind", each, choice, "kind of failure", FAILURE_KINDS, default=kinds),
-        fails.read("output", each, choice, "output", OUTPUT_NAMES, default=()),
-        fails.read("when", each, read_when, default=()),
+        fails.read("output", each, choice, "output", dict.fromkeys(outputs), default=()),
+        fails.read("when", each, read_when, own, default=()),
         fails.read("instead", _phrases, default=()),
         fails.read("dialect", read_dialect, default={}),
-        fails.read("gives", each, _formula, default=()),
+        fails.read("gives", each, _expression, names_of(ops), default=()),
         fails.read("message", _pattern),
         fails.read("got", _pattern),
         fails.read("ulps", read_condition, FACTS["size"]),
@@ -142,9 +147,9 @@ def _phrases(node: Any) -> tuple[str, ...]:
     return phrases
 
 
-def _formula(value: Any) -> Formula:
+def _expression(value: Any, names: tuple[str, ...]) -> Expression:
     try:
-        return parse_formula(str(value) if isinstance(value, int | float) else fields.text(value))
+        return parse_expression(str(value) if isinstance(value, int | float) else fields.text(value), names)
     except ValueError as error:
         raise Wrong(str(error)) from None
 

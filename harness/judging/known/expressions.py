@@ -1,17 +1,16 @@
-"""The formulas with which an entry says what a library gives. They are parsed, and never run as Python."""
+"""The expressions with which an entry says what a library gives. They are parsed, and never run as Python."""
 
 import ast
 import functools
 import math
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from opconform.adapters.names import unknown
-from opconform.judging.hypotheses import carried
 from opconform.judging.known.spans import (
     Rounding,
     Span,
@@ -22,9 +21,11 @@ from opconform.judging.known.spans import (
     stretched,
     widened,
 )
+from opconform.judging.orders import carried
 from opconform.reference import OPS
 from opconform.reference.bounds.balls import DIVISION, FUNCTION
 from opconform.reference.model.dtypes import FLOATS, FORMATS, INTS, NUMPY, Array, convert
+from opconform.reference.op import Op
 from opconform.reports.text import plural
 
 # The total, or the total of each prefix, of rows in a half dtype.
@@ -34,15 +35,21 @@ _CHAIN = 64  # roundings of a wide sum that count in full; any more count as ran
 _EXTENDED = float(np.finfo(np.longdouble).eps)
 _LONGEST = 1000  # characters, which keeps the recursion shallow
 
-NAMES = (
-    *("x", "grad", "weight", "bias", "exact", "y", "n", "position", "u", "largest", "nan", "inf"),
-    *dict.fromkeys(arg.name for op in OPS.values() for arg in op.args if arg.kind == "number"),
-)
+
+def names_of(ops: Iterable[Op]) -> tuple[str, ...]:
+    """What an expression about these ops may name."""
+    inputs = [one.name for op in ops for one in op.inputs if not one.many]
+    numbers = [arg.name for op in ops for arg in op.args if arg.kind in ("number", "integer", "choice")]
+    return tuple(dict.fromkeys([*_USUAL_NAMES, *inputs, *numbers]))
+
+
+_USUAL_NAMES = ("grad", "exact", "y", "n", "position", "u", "largest", "nan", "inf")
+NAMES = names_of(OPS.values())
 
 
 @dataclass(frozen=True)
 class Machine:
-    """How the steps of a formula are rounded. Each value broadcasts to the shape [rows, length]."""
+    """How the steps of an expression are rounded. Each value broadcasts to the shape [rows, length]."""
 
     accumulator: str  # float32 or float64
     own: str  # the dtype that `stored` rounds to
@@ -212,7 +219,7 @@ FUNCTIONS: dict[str, tuple[int, Callable[..., Span]]] = {
     "reverse": (1, _reverse),
     "sum_of_rows": (1, _down_columns),
 }
-_ORDERED = {"sum", "prod", "cumsum", "cumprod", "logcumsumexp", "sum_of_rows"}
+_ORDERED = {"sum()", "prod()", "cumsum()", "cumprod()", "logcumsumexp()", "sum_of_rows()"}
 _OPERATORS: dict[type, Callable[..., Span]] = {
     ast.Add: _approximate(np.add, 0),
     ast.Sub: _approximate(np.subtract, 0),
@@ -233,29 +240,29 @@ _OPERATORS: dict[type, Callable[..., Span]] = {
 
 
 @dataclass(frozen=True, eq=False)  # by identity, so that a named part is visited once
-class Formula:
+class Expression:
     """A number, a name, or a function or operator with its operands."""
 
     head: float | str | type
-    operands: tuple["Formula", ...] = ()
+    operands: tuple["Expression", ...] = ()
 
     @functools.cached_property
     def words(self) -> set[str]:
-        """The names and the functions in it."""
-        own = {self.head} if isinstance(self.head, str) else set()
+        """The names in it, and its functions, each with "()" after it."""
+        own = {self.head + "()" * bool(self.operands)} if isinstance(self.head, str) else set()
         return own.union(*[operand.words for operand in self.operands])
 
     def evaluate(self, machine: Machine, names: Mapping[str, Callable[[], Span]], kept: "Kept") -> Span:
         """`kept` holds the parts that no order of additions bears on, for the next order."""
         ordered: Kept = {}
 
-        def value(part: Formula, machine: Machine) -> Span:
+        def value(part: Expression, machine: Machine) -> Span:
             memory = ordered if machine.order and not _ORDERED.isdisjoint(part.words) else kept
             if (key := (part, machine.narrow)) not in memory:
                 memory[key] = computed(part, machine)
             return memory[key]
 
-        def computed(part: Formula, machine: Machine) -> Span:
+        def computed(part: Expression, machine: Machine) -> Span:
             head = part.head
             if isinstance(head, float):
                 return Span.point(np.full((1, 1), head))
@@ -268,37 +275,37 @@ class Formula:
         return value(self, machine)
 
 
-Kept = dict[tuple[Formula, Rounding | None], Span]
+Kept = dict[tuple[Expression, Rounding | None], Span]
 
 
 @functools.cache
-def parse_formula(text: str) -> Formula:
+def parse_expression(text: str, names: tuple[str, ...] = NAMES) -> Expression:
     """An expression, after any number of `name = expression;`. Raises ValueError."""
     if len(text) > _LONGEST:
-        raise ValueError(f"a formula has at most {_LONGEST:,} characters")
-    named = {name: Formula(name) for name in NAMES}
+        raise ValueError(f"an expression has at most {_LONGEST:,} characters")
+    named = {name: Expression(name) for name in names}
     try:
         match ast.parse(" ".join(text.split())).body:
             case [*definitions, ast.Expr(last)]:
                 for definition in definitions:
                     match definition:
                         case ast.Assign([ast.Name(name)], value):
-                            named[name] = _formula(value, named)
+                            named[name] = _expression(value, named)
                         case _:
                             raise ValueError(f"expected NAME = ..., not {ast.unparse(definition)!r}")
-                return _formula(last, named)
+                return _expression(last, named)
     except (SyntaxError, RecursionError, OverflowError, MemoryError) as error:
-        raise ValueError(f"not a formula: {getattr(error, 'msg', error)}") from None
-    raise ValueError("a formula must end in an expression")
+        raise ValueError(f"not an expression: {getattr(error, 'msg', error)}") from None
+    raise ValueError("an expression must end in an expression")
 
 
-def _formula(node: ast.expr, named: Mapping[str, Formula]) -> Formula:
-    def applied(head: str | type, *operands: ast.expr) -> Formula:
-        return Formula(head, tuple([_formula(operand, named) for operand in operands]))
+def _expression(node: ast.expr, named: Mapping[str, Expression]) -> Expression:
+    def applied(head: str | type, *operands: ast.expr) -> Expression:
+        return Expression(head, tuple([_expression(operand, named) for operand in operands]))
 
     match node:
         case ast.Constant(int() | float() as number):
-            return Formula(float(number))
+            return Expression(float(number))
         case ast.Name(name):
             if name not in named:
                 raise ValueError(unknown("name", name, named))
@@ -319,4 +326,4 @@ def _formula(node: ast.expr, named: Mapping[str, Formula]) -> Formula:
             return applied(type(prefix), operand)
         case ast.BoolOp(word, [first, *others]):
             return applied(type(word), first, ast.BoolOp(word, others) if others[1:] else others[0])
-    raise ValueError(f"a formula cannot hold {ast.unparse(node)!r}")
+    raise ValueError(f"an expression cannot hold {ast.unparse(node)!r}")

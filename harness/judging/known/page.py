@@ -1,15 +1,11 @@
-"""The catalogue of known faults: a page that describes each, and a standalone script that shows each."""
+"""The page that describes each known fault."""
 
-import math
 import re
 from collections import defaultdict
 from collections.abc import Sequence
 
 from opconform.generation.inputs import build_call
 from opconform.judging.known.entries import CATEGORIES, KnownFault
-from opconform.reports.results import Result
-from opconform.running.backends import Backend
-from opconform.running.runner import BatchOptions, Runner
 
 _INTRODUCTION = """\
 # Faults in libraries
@@ -40,7 +36,7 @@ exceptions. Their answers come from uninitialised or misread memory, so on their
 """
 
 
-def catalogue(faults: Sequence[KnownFault]) -> str:
+def faults_page(faults: Sequence[KnownFault]) -> str:
     """A Markdown page, with a section for each backend that an entry names first."""
     sections: defaultdict[str, list[KnownFault]] = defaultdict(list)
     for fault in sorted(faults, key=lambda fault: (fault.backends[0], CATEGORIES.index(fault.category))):
@@ -78,9 +74,3 @@ def _row(fault: KnownFault) -> str:
 
 def _text(words: str) -> str:
     return re.sub(r"[\\`*|<~$]|(?<!\w)_|(?<=\])\(", r"\\\g<0>", " ".join(words.split()))
-
-
-def minimal_results(runner: Runner, backend: Backend, faults: Sequence[KnownFault]) -> dict[str, Result]:
-    """The result of each fault's minimal case, by the fault's id. One that fails holds the script."""
-    results = runner.judge([fault.case for fault in faults], [backend], BatchOptions(script_limit=math.inf))
-    return {fault.id: result for fault, result in zip(faults, results, strict=True)}

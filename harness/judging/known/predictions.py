@@ -1,0 +1,117 @@
+"""Which elements of an output are what the reference accepts, or what an entry's expression gives."""
+
+import functools
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import yaml
+
+from opconform.casefile.discovery import BUNDLED
+from opconform.judging.criteria import Observation
+from opconform.judging.hypotheses import is_per_column, row_axes
+from opconform.judging.known.expressions import Expression, Kept, Machine, flushed
+from opconform.judging.known.spans import Rounding, Span, stretched
+from opconform.reference.bounds.balls import DIVISION
+from opconform.reference.bounds.intervals import ALSO_INF, ALSO_MINUS_INF, ALSO_NAN
+from opconform.reference.model.axes import from_rows, rows_shape, to_rows
+from opconform.reference.model.dialects import FLUSH_SUBNORMALS
+from opconform.reference.model.dtypes import FLOATS, FORMATS, HALVES, NUMPY, RANGES, Array, dtype_name
+from opconform.reference.op import Op
+
+
+@functools.cache
+def textbook(op: Op) -> dict[str, Any]:
+    """How libraries compute a bundled op."""
+    pages = yaml.load((BUNDLED / "known" / "textbook.yaml").read_bytes(), yaml.CSafeLoader)
+    return {} if op.origin else pages.get(op.name, {})
+
+
+def has_rows(seen: Observation) -> bool:
+    """A formula's dimensions tell too little of how its outputs follow from its rows."""
+    return seen.call.declaration.signature.has_rows and not seen.call.declaration.estimate
+
+
+def accepted(seen: Observation) -> Iterator[Array]:
+    """The elements that the reference accepts, once its answer is cast to their dtype."""
+    if not (expected := seen.expected):
+        return
+    if seen.got.dtype == NUMPY[expected.dtype]:
+        yield expected.admits(seen.got)
+        return
+    yield Span(expected.low.astype(np.longdouble), expected.high.astype(np.longdouble)).holds(seen.got)
+    if expected.also is not None:
+        for flag, value in ((ALSO_NAN, math.nan), (ALSO_INF, math.inf), (ALSO_MINUS_INF, -math.inf)):
+            yield (expected.also & flag != 0) & Span.point(value).holds(seen.got)
+
+
+def machine_for(seen: Observation, narrow: Rounding | None = None) -> Machine:
+    call = seen.call
+    wide = "float32" if {call.x.dtype, (call.result or call.x).dtype} <= {*HALVES, "float32"} else "float64"
+    flushes = seen.criteria.dialect.get(FLUSH_SUBNORMALS.name, "none") != "none"
+    length = rows_shape(call.x.shape, row_axes(call))[1] if has_rows(seen) else 1
+    return Machine(wide, dtype_name(seen.got), call.x.dtype, length, flushes, narrow)
+
+
+def given_by(
+    seen: Observation, expression: Expression, machine: Machine, kept: Kept | None = None
+) -> Iterator[Array]:
+    """The elements that the expression gives. It gives none if it asks for what the call does not have."""
+    if not seen.expectation.outputs or not seen.got.size:
+        return
+    names = _names(seen, machine)
+    if any(word not in names and word.isidentifier() for word in expression.words):
+        return
+    got = _as_rows(seen, seen.got, seen.name)
+    if got is None or not machine.length:
+        got = seen.got.reshape(-1, 1)
+        if expression.words - {"nan", "inf", "largest"}:
+            return
+    found = expression.evaluate(machine, names, {} if kept is None else kept)
+    if not machine.narrow and machine.own in FLOATS:  # the library may bracket the steps otherwise
+        found = stretched(found, DIVISION * FORMATS[machine.accumulator].unit)
+    # Where a row has one result and the expression one for each element, any of them will do.
+    held = found.holds(got)
+    held = np.asarray(held.any(1, keepdims=True)) if got.shape[1] == 1 else held
+    if held.shape == got.shape:
+        if got.shape[1] > 1 and seen.got.shape == seen.call.x.shape:
+            held = from_rows(held, seen.got.shape, row_axes(seen.call))
+        yield held.reshape(seen.got.shape)
+
+
+def _as_rows(seen: Observation, values: Array, name: str) -> Array | None:
+    """A tensor of the call or of the answer, shaped to broadcast against the rows of the input."""
+    call = seen.call
+    if not has_rows(seen):  # each element of the output is then a row
+        return values.reshape(-1, 1) if values.shape == seen.got.shape else None
+    if is_per_column(call, name.removeprefix("grad.")):
+        return values.reshape(1, -1)
+    if values.shape == call.x.shape:
+        return to_rows(values, row_axes(call))
+    return values.reshape(-1, 1) if values.size == rows_shape(call.x.shape, row_axes(call))[0] else None
+
+
+def _names(seen: Observation, machine: Machine) -> dict[str, Callable[[], Span]]:
+    call, own, op = seen.call, machine.own, seen.call.declaration
+    work = np.longdouble if machine.accumulator == "float64" else np.float64
+
+    def tensor(low: Array, high: Array, name: str) -> Span:
+        span = Span(low, high).map(lambda end: np.asarray(_as_rows(seen, end, name), work))
+        return flushed(span, FORMATS[machine.accumulator].smallest_normal) if machine.flushes else span
+
+    numbers = {"nan": math.nan, "inf": math.inf, "n": op.length(call), **textbook(op).get("absent", {})}
+    numbers["u"] = FORMATS[seen.half or own].unit if own in FLOATS else 0
+    numbers["largest"] = FORMATS[own].largest if own in FLOATS else RANGES[own][1]
+    numbers |= {name: value for name, value in call.args.items() if isinstance(value, int | float)}
+    names: dict[str, Callable[[], Span]] = {
+        name: functools.partial(Span.point, np.full((1, 1), number, work)) for name, number in numbers.items()
+    }
+    names["position"] = lambda: Span.point(np.arange(machine.length, dtype=work)[None])
+    if expected := seen.expected:
+        names["exact"] = lambda: tensor(expected.low, expected.high, seen.name)
+    arrays = {"y": seen.outputs.get(op.outputs[0])} | {name: one.values for name, one in call.tensors.items()}
+    for name, values in arrays.items():
+        if values is not None and _as_rows(seen, values, name) is not None:
+            names[name] = functools.partial(tensor, values, values, name)
+    return names

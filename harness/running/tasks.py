@@ -1,0 +1,32 @@
+"""What a worker is asked to do besides running calls. It may have only NumPy, so this imports little."""
+
+import textwrap
+from typing import Any
+
+from opconform.adapters.contract import Adapter, Variant
+from opconform.adapters.scope import Scope
+from opconform.reference import Call
+from opconform.reference.spreading import widened
+from opconform.workers.execution import account
+from opconform.workers.headroom import Timeout
+from opconform.workers.wire import Reply
+
+
+def script(adapter: Adapter, request: tuple[Call, Variant | None], timeout: Timeout) -> Reply:
+    call, variant = request
+    source = adapter.script(widened(call)) or ""
+    if source and variant:
+        setup, _, body = source.rpartition("\n\n\n")
+        source = f"{setup}\n{variant.setup}\n\n\nwith {variant.context}:\n{textwrap.indent(body, '    ')}"
+    return Reply("answer", source)
+
+
+def probes(adapter: Any, request: tuple[Scope, str, int], timeout: Timeout) -> Reply:
+    """Those of a user's kernel. Its `supports` exists only here, and its formula's library is loaded here."""
+    from opconform.generation.probes import scope_probes
+
+    scope, depth, seed = request
+    try:
+        return Reply("answer", cases=scope_probes(scope, depth, seed, adapter.predicate(scope)))
+    except Exception as error:
+        return Reply("adapter-error", account(error))
