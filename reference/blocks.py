@@ -81,28 +81,32 @@ class Assembly:
     def add(self, parts: Iterable[tuple[Index, Expected]]) -> "Assembly":
         for index, part in parts:
             self._dtype = part.dtype
-            if not self._again:
-                self._held = part if part.shape == self._shape else self._with(index, part)
+            if self._again:
+                continue
+            if part.shape == self._shape:
+                self._held = part
+            else:
+                self._write(index, part)
         return self
 
-    def _with(self, index: Index, part: Expected) -> Expected:
-        if self._held:
-            exact, low, high, also = self._held.exact, self._held.low, self._held.high, self._held.also
-        else:
-            exact, also = np.empty(self._shape, part.exact.dtype), None
-            low = high = np.empty(self._shape, part.low.dtype)
-        if high is low and part.low is not part.high:
-            high = low.copy()
-        exact = exact.astype(np.promote_types(exact.dtype, part.exact.dtype), copy=False)
-        exact[index], low[index] = part.exact, part.low
-        if high is not low:
-            high[index] = part.high
-        if part.also is not None:
-            also = np.zeros(self._shape, np.uint8) if also is None else also
-            also[index] = part.also
+    def _write(self, index: Index, part: Expected) -> None:
+        if not (held := self._held):
+            low = np.empty(self._shape, part.low.dtype)
+            held = self._held = Expected(part.dtype, np.empty(self._shape, part.exact.dtype), low, low)
+        if held.high is held.low and part.low is not part.high:
+            held = self._held = replace(held, high=held.low.copy())
+        if held.exact.dtype != part.exact.dtype:
+            wider = np.promote_types(held.exact.dtype, part.exact.dtype)
+            held = self._held = replace(held, exact=held.exact.astype(wider, copy=False))
+        if held.also is None and part.also is not None:
+            held = self._held = replace(held, also=np.zeros(self._shape, np.uint8))
+        held.exact[index], held.low[index] = part.exact, part.low
+        if held.high is not held.low:
+            held.high[index] = part.high
+        if held.also is not None and part.also is not None:
+            held.also[index] = part.also
         if part.accepts:
             self._sets.append((index, part.accepts))
-        return Expected(part.dtype, exact, low, high, also)
 
     def expected(self) -> Expected:
         if self._again:

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from opconform.reference.bounds.accumulating import Sum, open_sum
 from opconform.reference.bounds.arithmetic import Arithmetic
 from opconform.reference.bounds.context import Context
 from opconform.reference.bounds.intervals import Enclosure, ball
-from opconform.reference.bounds.summation import Sum, open_sum
 from opconform.reference.model.axes import to_rows
 from opconform.reference.model.call import Shape
 from opconform.reference.model.dtypes import FORMATS, Array

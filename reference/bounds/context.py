@@ -8,7 +8,7 @@ import numpy as np
 
 from opconform.reference.bounds.allowances import Allowance
 from opconform.reference.bounds.arithmetic import Arithmetic, arithmetic_for
-from opconform.reference.model.call import Call, TensorType, UndefinedCall
+from opconform.reference.model.call import Call, Shape, TensorType, UndefinedCall
 from opconform.reference.model.dialects import FLUSH_SUBNORMALS, Dialect, flushes
 from opconform.reference.model.dtypes import (
     FLOATS,
@@ -47,6 +47,11 @@ class Context:
     def floating(self) -> bool:
         """Whether the result is a float."""
         return TYPES[self.result.dtype].kind == "float"
+
+    def of_block(self, call: Call, shape: Shape, only: str) -> "Context":
+        """For a part of the call, whose result has `shape`."""
+        result, same = TensorType(self.result.dtype, shape), (self.without, self.narrow, self.casts_twice)
+        return Context(call, self.dialect, result, self.stored, *same, only=only)
 
     def wants(self, name: str) -> bool:
         """An op may save time by leaving out an output, or the gradient of an input, that is not wanted."""

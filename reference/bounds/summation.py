@@ -11,9 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opconform.reference.bounds.arithmetic import Arithmetic
-from opconform.reference.bounds.intervals import Deferred, Enclosure, around, overflow_flags
+from opconform.reference.bounds.intervals import Enclosure, around, overflow_flags
 from opconform.reference.bounds.pieces import BLOCK, LONGEST_WHOLE, Stretches, by_columns, stretches
-from opconform.reference.model.call import Shape
 from opconform.reference.model.dtypes import FORMATS, NUMPY, Array
 
 # Combines terms along the last axis with a ufunc: all of them, each prefix, or each segment.
@@ -21,6 +20,7 @@ Fold = Callable[[np.ufunc, Array], Array]
 # Given a mask of sums that cancel heavily, their values to the full working precision.
 Accurate = Callable[[Array], Array]
 
+SUM_BLOCK = 3 * BLOCK // 2  # elements that are added up at once
 _SAMPLE = 32  # terms of a row that nearly always show its sum to be inexact, if it is
 _LONGEST_ACCURATE_SCAN = 4096  # terms; some prefix of a longer row nearly always cancels by chance
 # A division may be a product with a reciprocal that is a whole ulp off, which counts as two roundings.
@@ -150,9 +150,9 @@ class Totals(NamedTuple):
 
 def totals_of(terms: Terms, fold: Fold, arithmetic: Arithmetic) -> Totals:
     values = terms.values
-    positive, negative = np.maximum(values, _ZERO), np.minimum(values, _ZERO)
-    if arithmetic.work is not np.float64:
-        positive, negative = arithmetic.widen(positive), arithmetic.widen(negative)
+    widen = np.asarray if arithmetic.work is np.float64 else arithmetic.widen
+    # One sign after the other, so that both use the same memory while it is in the cache.
+    positive, negative = [fold(np.add, widen(side(values, _ZERO))) for side in (np.maximum, np.minimum)]
     nonzero = values != _ZERO
     count: Any = values.shape[-1]
     if fold not in (whole, prefixes) or np.count_nonzero(nonzero) < values.size:
@@ -160,9 +160,7 @@ def totals_of(terms: Terms, fold: Fold, arithmetic: Arithmetic) -> Totals:
     elif fold is prefixes:
         count = np.arange(1, count + 1)[None]
     errors = None if terms.errors is None else fold(np.add, terms.errors)
-    return Totals(
-        fold(np.add, positive), fold(np.add, negative), count, fold(np.minimum, terms.steps), errors
-    )
+    return Totals(positive, negative, count, fold(np.minimum, terms.steps), errors)
 
 
 def _may_round(reach: Array, step: Array, arithmetic: Arithmetic) -> Array:
@@ -274,7 +272,7 @@ def row_totals(rows: Array, arithmetic: Arithmetic, skip_nan: bool = False) -> t
     clean = without_nan if skip_nan else np.asarray
     if rows.shape[1] == 0:
         rows = np.zeros((len(rows), 1), rows.dtype)
-    if rows.size <= BLOCK:
+    if rows.size <= SUM_BLOCK:
         totals = _stretch_totals(clean(rows), whole, arithmetic)
     else:
         parts = (
@@ -290,42 +288,6 @@ def sum_rows(rows: Array, arithmetic: Arithmetic, skip_nan: bool = False) -> Enc
     """The sum of each row."""
     totals, accurate = row_totals(rows, arithmetic, skip_nan)
     return totals.enclosure(arithmetic, accurate)
-
-
-class Sum(Deferred):
-    """A sum that can still take more terms, so that the engine can add it up over the blocks of a call."""
-
-    def __init__(self, totals: Any, shape: Shape, finish: Callable[[Any], Enclosure]) -> None:
-        super().__init__(shape)
-        self._totals, self._finish = totals, finish
-
-    def plus(self, other: "Sum") -> "Sum":
-        return Sum(self._totals.plus(other._totals), self.shape, self._finish)
-
-    def make(self) -> Enclosure:
-        return self._finish(self._totals)
-
-
-class _RowTotals(NamedTuple):
-    totals: Totals
-    columns: tuple[Array, ...]  # the terms themselves, for sums that cancel heavily
-
-    def plus(self, other: "_RowTotals") -> "_RowTotals":
-        return _RowTotals(self.totals.plus(other.totals), self.columns + other.columns)
-
-
-def open_sum(rows: Array, shape: Shape, arithmetic: Arithmetic) -> Sum:
-    """As `sum_rows`, in `shape`, for rows of which more columns may follow."""
-
-    def finish(found: _RowTotals) -> Enclosure:
-        def accurate(mask: Array) -> Array:
-            return accurate_sums(arithmetic.widen(np.concatenate([part[mask] for part in found.columns], -1)))
-
-        short = sum([part.shape[1] for part in found.columns]) <= LONGEST_WHOLE
-        total = found.totals.enclosure(arithmetic, accurate if short else None)
-        return total.map(lambda array: array.reshape(shape))
-
-    return Sum(_RowTotals(row_totals(rows, arithmetic)[0], (rows,)), shape, finish)
 
 
 def _running_sums(rows: Array, arithmetic: Arithmetic) -> Stretches:

@@ -48,6 +48,21 @@ def test_row_ops(either_way, shape, axis):
     assert_only(values("amax", x, axis=axis, keepdims=True), x.max(axis, keepdims=True))
 
 
+def test_a_reduction_of_no_axes(either_way):
+    x = whole_numbers(3, 50_000)
+    outputs = ask("sum", x, axis=(), upstream=x, dialect={"empty_axis": "none"}).outputs
+    assert isinstance(outputs["values"], blocks.Streamed) == (blocks.LARGEST_HELD == blocks.BLOCK)
+    assert_only(outputs["values"], x)
+    assert_only(outputs["grad.x"], x)
+
+
+def test_a_cast_that_matters_in_the_last_block_has_both_readings():
+    x = np.zeros((70_000, 1))
+    x[-1] = 1 + 2**-11 + 2**-40
+    expected = values("sum", x, axis=1, dtype="float16")
+    assert (expected.low[-1], expected.high[-1]) == (1, 1 + 2**-10)
+
+
 def test_other_ops(either_way):
     x = whole_numbers(3, 50_000)
     assert_only(values("scaled_sum", x, x[::-1], scales=[2, 0.5]), 2 * x + x[::-1] / 2)

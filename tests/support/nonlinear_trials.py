@@ -102,12 +102,12 @@ def hard_upstream(random, shape, dtype):
 
 def hard_call(random, op, length, dtype):
     """Rows, an upstream gradient, and for the normalisations sometimes a weight and a bias."""
-    x, structure = hard_rows(random, length, dtype), OPS[op].traits.structure
+    x, signature = hard_rows(random, length, dtype), OPS[op].signature
     parameters = {}
-    if structure == "weighted":
+    if len(signature.inputs) > 1:
         # One special row is enough to leave the weight's gradient unjudged.
         x = x[: random.choice([2, 6, 20, len(x)])]
         for name in ("weight", "bias"):
             if random.random() < 0.7:
                 parameters[name] = hard_upstream(random, length, dtype)
-    return x, hard_upstream(random, len(x) if structure == "reduction" else x.shape, dtype), parameters
+    return x, hard_upstream(random, len(x) if signature.reduces else x.shape, dtype), parameters
