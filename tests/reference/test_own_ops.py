@@ -8,6 +8,7 @@ import pytest
 from reference_calls import KINDS, admits, array, ask, hard_values, values
 
 from opconform.reference import FLOATS, REALS, Enclosure, Expectation, blocks, chunking
+from opconform.reference.bounds import pieces
 from opconform.reference.bounds.allowances import Allowance
 from opconform.reference.bounds.arithmetic import arithmetic_for
 from opconform.reference.bounds.balls import Steps
@@ -141,6 +142,37 @@ def test_sound_methods_are_admitted(dtype, kind):
     )
 
 
+@pytest.mark.parametrize("dtype", FLOATS)
+@np.errstate(all="ignore")
+def test_the_exact_answer_is_close_on_empty_and_0_d_tensors_too(dtype):
+    random = np.random.default_rng(0)
+    for kind in KINDS * 2:
+        rows, k, n = random.integers(0, 3, 3).tolist()
+        for op, shapes in (
+            (ADD, [(rows, 1), (k,)[:n]]),
+            (MULTIPLY, [(rows,)[:n], (k, 1)[2 - n :]]),
+            (LOG, [(rows, k)[:n]]),
+            (LINEAR, [(rows, k), (n, k), (n,)]),
+            (CROSS_ENTROPY, [(rows, k + 1)]),
+        ):
+            inputs = [np.array(hard_values(random, kind, (*shape, 1), dtype)[..., 0]) for shape in shapes]
+            inputs += [np.full(rows, k)] * (op is CROSS_ENTROPY)
+            expectation = ask(op, *inputs, upstream=3)
+            shapes = [expectation.call.result.shape, *shapes]
+            for (name, expected), shape in zip(expectation.outputs.items(), shapes, strict=True):
+                assert expected.shape == expected.exact.shape == shape
+                assert admits(expected, expected.nearest), (op.name, name, inputs)
+                assert needed_allowance(expectation, name, expected.nearest, {}) is None
+
+
+def test_a_formula_can_go_on_from_a_row_that_was_read_in_pieces(monkeypatch):
+    x, target = normal(2, 40_000), np.array([0, 39_999])
+    whole = values(CROSS_ENTROPY, x, target)
+    monkeypatch.setattr(pieces, "LONGEST_WHOLE", pieces.BLOCK)
+    cut = values(CROSS_ENTROPY, x, target)
+    np.testing.assert_allclose([cut.low, cut.high], [whole.low, whole.high], rtol=2e-7)
+
+
 def test_faulty_methods_are_not():
     x, weight, bias, target = normal(5, 40), normal(3, 40), normal(3), np.arange(5)
     assert not admits(values(LINEAR, x, weight, bias), x.astype(np.float16) @ weight.T + bias)
@@ -191,15 +223,11 @@ def test_each_output_has_its_declared_dtype():
 
 
 def test_an_answer_far_from_the_exact_one_is_weak():
-    cancelling = ask(LINEAR, [[1e30, 3, -1e30]], [[1, 1, 1]], [5], upstream=1)
+    cancelling = ask(LINEAR, [[1e30, 3, -1e30]], [[1, 1, 1]], [5])
     assert needed_allowance(cancelling, "values", array([[1e9]]), {}) is Allowance.CANCELLATION
-    for expectation in (
-        ask(CROSS_ENTROPY, normal(4, 9), np.arange(4), upstream=1),
-        ask(ADD, normal(4, 1), normal(3), upstream=1),
-        cancelling,
-    ):
-        for name, expected in expectation.outputs.items():
-            assert needed_allowance(expectation, name, expected.nearest, {}) is None
+    broadcast = ask(ADD, [1, 2, 3], [0], upstream=[1e30, 3, -1e30])
+    assert needed_allowance(broadcast, "grad.y", array([0]), {}) is not None
+    assert needed_allowance(broadcast, "grad.y", array([3]), {}) is None
 
 
 def test_an_estimated_interval_is_left_alone():
