@@ -4,10 +4,13 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from opconform.reference import Call, MalformedCall
-from opconform.reference.model.call import BY_NAME
+from opconform.reference import Call, InvalidCall, MalformedCall, Tensor
+from opconform.reference.model.call import BY_NAME, list_name
 from opconform.reference.model.catalogue import declaration_of
+from opconform.reference.model.dimensions import group_of
 from opconform.reference.model.layouts import STRIDED
+from opconform.reference.model.placement import shares_elements
+from opconform.reference.model.signature import Signature
 from opconform.reference.op import Op
 
 
@@ -15,7 +18,7 @@ from opconform.reference.op import Op
 class Scope:
     op: str
     dtypes: Collection[str] | None = None  # of the first input; None is any
-    ndim: Collection[int] | None = None  # of the first input, and of matmul's second; None is any
+    ndim: Collection[int] | None = None  # of the first input, and of any that broadcasts; None is any
     layouts: Collection[str] = (*STRIDED, "coo")  # "any" also means that negative dimensions can be said
     fixed: Mapping[str, Any] = field(default_factory=dict)  # arguments that must have this value
     defaults: Collection[str] = ()  # arguments that must be at their defaults
@@ -45,21 +48,20 @@ class Scope:
     def owes(self, output: str) -> bool:
         """Whether an answer must hold this output, such as "indices" or "grad.weight"."""
         if output.startswith("grad."):
-            return self.gradients is None or output.removeprefix("grad.").partition("[")[0] in self.gradients
+            return self.gradients is None or list_name(output.removeprefix("grad.")) in self.gradients
         return self.outputs is None or output in self.outputs
 
     def may_write(self, tensor: str) -> bool:
-        return tensor.partition("[")[0] in self.overwrites
+        return ("grad" if tensor.startswith("upstream.") else list_name(tensor)) in self.overwrites
 
     def excludes(self, call: Call) -> str | None:
         """Why the call is outside this scope, if it is."""
-        x = call.x
+        x, signature = call.x, self.declaration.signature
         if self.dtypes is not None and x.dtype not in self.dtypes:
             return f"does not take {x.dtype}"
-        if self.ndim is not None and x.ndim not in self.ndim:
-            return f"does not take {x.ndim}-D inputs"
-        if self.ndim is not None and (y := call.inputs.get("y")) and y.ndim not in self.ndim:
-            return f"does not take {y.ndim}-D inputs"
+        for name, tensor in call.inputs.items() if self.ndim is not None else ():
+            if tensor.ndim not in (self.ndim or ()) and (tensor is x or _has_own_rank(signature, name)):
+                return f"does not take {tensor.ndim}-D inputs"
         if call.grad and not self.grad:
             return "has no gradient"
         if call.out and not self.out:
@@ -69,8 +71,8 @@ class Scope:
                 return f"does not take the layout {part.layout}"
             if part is not None and part.shape and min(part.shape) < 0 and "any" not in self.layouts:
                 return "cannot express a negative dimension"
-        for name, tensor in call.inputs.items() if self.overwrites else ():
-            if tensor.layout == "broadcast" and self.may_write(name):
+        for name, tensor in call.tensors.items() if self.overwrites else ():
+            if self.may_write(name) and _shares_elements(tensor):
                 return f"overwrites {name}, whose elements must then not share memory"
         for name in self.needs:
             if name not in call.inputs:
@@ -79,12 +81,34 @@ class Scope:
             if name in call.inputs:
                 return f"takes no {name}"
         for name, value in self.fixed.items():
-            if not same_argument(name, call.args[name], value, x.ndim):
+            if not same_argument(signature, name, call.args[name], value, x.ndim):
                 return f"takes only {name}={value}"
+        for name, values in self.choices.items():
+            if not any(same_argument(signature, name, call.args[name], one, x.ndim) for one in values):
+                return f"does not take {name}={call.args[name]}"
         for name in self.defaults:
-            if not same_argument(name, call.args[name], _default(call, name), x.ndim):
+            if not same_argument(signature, name, call.args[name], _default(call, name), x.ndim):
                 return f"takes no argument {name}"
+        return _excluded_size(signature, call) if signature.sizes else None
+
+
+def _has_own_rank(signature: Signature, tensor: str) -> bool:
+    return any(term.variadic and term.dim.broadcasts for term in signature.input(tensor).terms)
+
+
+def _shares_elements(tensor: Tensor) -> bool:
+    return tensor.layout == "broadcast" or shares_elements(tensor.shape, tensor.layout, tensor.strides)
+
+
+def _excluded_size(signature: Signature, call: Call) -> str | None:
+    try:
+        sizes = call.sizes
+    except InvalidCall:
         return None
+    for name, size in sizes.items():
+        if size not in signature.sizes.get(group_of(name), (size,)):
+            return f"does not take {name}={size}"
+    return None
 
 
 def _default(call: Call, name: str) -> Any:
@@ -95,8 +119,8 @@ def _default(call: Call, name: str) -> Any:
         return ...
 
 
-def same_argument(name: str, given: Any, wanted: Any, ndim: int) -> bool:
-    if name != "axis" or wanted is ...:
+def same_argument(signature: Signature, name: str, given: Any, wanted: Any, ndim: int) -> bool:
+    if not (signature.axis and signature.axis.name == name) or wanted is ...:
         return bool(given == wanted)
     return _normalised(given, ndim) == _normalised(wanted, ndim)
 

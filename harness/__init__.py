@@ -8,16 +8,29 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from opconform.adapters.user.implements import implements
+    from opconform.adapters.user.inputs import Input
     from opconform.api import Report, assert_conforms, assert_result, check
     from opconform.errors import UsageError
+    from opconform.matching import assert_matches
 
 __version__ = "0.1.0"
-__all__ = ["Report", "UsageError", "assert_conforms", "assert_result", "check", "implements"]
+__all__ = [
+    "Input",
+    "Report",
+    "UsageError",
+    "assert_conforms",
+    "assert_matches",
+    "assert_result",
+    "check",
+    "implements",
+]
 
 _HOMES = {
+    "Input": "adapters.user.inputs",
     "Report": "api",
     "UsageError": "errors",
     "assert_conforms": "api",
+    "assert_matches": "matching",
     "assert_result": "api",
     "check": "api",
     "implements": "adapters.user.implements",

@@ -8,7 +8,7 @@ import hypothesis
 from hypothesis import strategies
 
 from opconform.adapters.memory import place_input
-from opconform.adapters.user.implements import declared_scope
+from opconform.adapters.user.named import declared_scope
 from opconform.generation.fuzzing.choices import Drawn
 from opconform.generation.fuzzing.generator import Generator
 from opconform.generation.inputs import build_call

@@ -1,6 +1,5 @@
 """The adapter for functions that users declare with `opconform.implements`."""
 
-import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
@@ -23,24 +22,20 @@ from opconform.adapters.contract import (
     Variant,
 )
 from opconform.adapters.exceptions import is_out_of_memory, is_refusal, is_simulator_bug, place_of, said
-from opconform.adapters.expressions import differentiated
 from opconform.adapters.memory import Placed
 from opconform.adapters.scope import Scope
+from opconform.adapters.user import calling
 from opconform.adapters.user.devices import choose_device
 from opconform.adapters.user.dynamo import always_compiling
 from opconform.adapters.user.gpu import SimulatedGpu, in_each_configuration
-from opconform.adapters.user.implements import (
-    Implementation,
-    backward_parameters,
-    output_names,
-    owed_gradients,
-)
+from opconform.adapters.user.implements import Implementation
 from opconform.adapters.user.scripts import kernel_script
 from opconform.reference import Call, InvalidCall, UndefinedCall
 from opconform.reference.engine import result_type
-from opconform.reference.model.call import Shape, gather_lists
+from opconform.reference.model.call import Shape
 from opconform.reference.model.dialects import Dialect
-from opconform.reference.model.dtypes import HALVES, NUMPY, Array
+from opconform.reference.model.dtypes import HALVES, Array
+from opconform.reference.model.placement import lines_up
 from opconform.simulator import usage, watched
 
 
@@ -75,10 +70,18 @@ class UserKernels(Adapter):
         self.declaration = Declaration(source, "", scopes, shown, digest=digest)
 
     def _chosen(self, call: Call) -> Implementation:
-        return next(o for o in self._implementations if o.scope.op == call.op and not o.scope.excludes(call))
+        return next(o for o in self._implementations if o.op == call.op and not o.scope.excludes(call))
 
     def predicate(self, scope: Scope) -> Callable[[Call], bool] | None:
-        return next(one.supports for one in self._implementations if one.scope == scope)
+        return self._declaring(scope).supports
+
+    def examples(self, scope: Scope) -> list[Call]:
+        """The call that the user gave as an example, if there is one."""
+        example = self._declaring(scope).binding.example
+        return [example] if example else []
+
+    def _declaring(self, scope: Scope) -> Implementation:
+        return next(one for one in self._implementations if one.label == scope.kernel)
 
     def lacks(self, call: Call) -> str | None:
         chosen = self._chosen(call)
@@ -86,11 +89,13 @@ class UserKernels(Adapter):
             return "is not asked to resize a destination"
         if call.out and call.grad and not chosen.scope.needs_out:
             return "is not asked for a gradient through a destination"
-        if "dtype" in chosen.scope.defaults and _casts_to_destination(call, chosen.scope):
+        if call.out and call.out.input and call.result and not lines_up(call, call.out.input):
+            return "is not asked to work in place where the result has other axes"
+        if _casts_to_destination(call, chosen.scope):
             return "takes no dtype, so a destination does not choose one"
         if call.x.coalesced and call.x.dtype in HALVES:
             return "is not blamed for PyTorch's coalesce, which adds halves without a wider accumulator"
-        if call.grad and not owed_gradients(chosen.scope, call):
+        if call.grad and not calling.owed_gradients(chosen.scope, call):
             return "gives no gradient for these inputs"
         if chosen.supports and not chosen.supports(call):
             return f"{chosen.name} leaves it out with `supports`"
@@ -127,33 +132,17 @@ class UserKernels(Adapter):
 
     def _answer(self, chosen: Implementation, call: Call, memory: dict[str, Placed]) -> Answer:
         arrays = _TorchArrays(self._device) if chosen.arrays == "torch" else _NumpyArrays()
-        names = owed_gradients(chosen.scope, call)
-        written = [name for name in names if chosen.scope.may_write(name) and call.x.layout != "coo"]
-        with arrays.tensors(call, memory, [name for name in names if name not in written]) as tensors:
-            leaves = _leaves(tensors, names, written) if names and not chosen.backward else {}
-            given = {**gather_lists(tensors), **call.args}
-            if call.args.get("dtype"):
-                given["dtype"] = arrays.dtypes[call.args["dtype"]]
+        with arrays.tensors(call, memory) as tensors:
             with _users_code(call):
-                returned = _invoke(chosen.function, chosen.parameters, given)
-            if call.result is None:
-                return Answer({})
-            parts = _parts(call, returned)
-            if "out" in tensors:
-                parts["values"] = tensors["out"]
-            with _users_code(call):
-                if names and parts.get("values") is not None:
-                    if chosen.backward:
-                        found = _backward(chosen.backward, call, names, {**given, "result": parts["values"]})
-                    else:
-                        found = _autograd(parts["values"], leaves, tensors["grad"])
-                    parts |= {f"grad.{name}": gradient for name, gradient in found.items()}
+                parts = calling.run(chosen, call, tensors)
             outputs = {name: arrays.to_numpy(part) for name, part in parts.items() if part is not None}
             return Answer(outputs, overwritten=list(filter(chosen.scope.may_write, memory)))
 
 
 def _casts_to_destination(call: Call, scope: Scope) -> bool:
     if not (call.out and call.result) or call.result.dtype == scope.returns:
+        return False
+    if not any(arg.kind == "dtype" and arg.name in scope.defaults for arg in call.declaration.args):
         return False
     try:
         return result_type(replace(call, out=None), Dialect(scope.dialect)).dtype != call.result.dtype
@@ -162,11 +151,7 @@ def _casts_to_destination(call: Call, scope: Scope) -> bool:
 
 
 class _NumpyArrays:
-    dtypes: Mapping[str, Any] = NUMPY
-
-    def tensors(
-        self, call: Call, memory: Mapping[str, Placed], leaves: Sequence[str]
-    ) -> AbstractContextManager[dict[str, Any]]:
+    def tensors(self, call: Call, memory: Mapping[str, Placed]) -> AbstractContextManager[dict[str, Any]]:
         tensors: dict[str, Any] = {name: placed.stored for name, placed in memory.items()}
         for name, given in call.inputs.items():
             if given.indices is not None:
@@ -183,46 +168,14 @@ class _TorchArrays:
     def __init__(self, device: str) -> None:
         from opconform.adapters import torch_tensors
 
-        self._torch, self._device, self.dtypes = torch_tensors, device, torch_tensors.TORCH_DTYPES
+        self._torch, self._device = torch_tensors, device
         self.to_numpy = torch_tensors.to_numpy
 
-    def tensors(
-        self, call: Call, memory: Mapping[str, Placed], leaves: Sequence[str]
-    ) -> AbstractContextManager[dict[str, Any]]:
-        return self._torch.TorchMemory(call, memory, self._device, leaves)
+    def tensors(self, call: Call, memory: Mapping[str, Placed]) -> AbstractContextManager[dict[str, Any]]:
+        return self._torch.TorchMemory(call, memory, self._device)
 
     def healthy(self) -> bool:
         return self._torch.is_healthy(self._device)
-
-
-def _leaves(tensors: dict[str, Any], names: Sequence[str], written: Sequence[str]) -> dict[str, Any]:
-    """What to differentiate by. Nothing may write to a leaf, so `tensors` gets a copy of a `written` one."""
-    leaves = {name: tensors.get(f"{name}_values", tensors[name]) for name in names}
-    for name in written:
-        leaves[name] = tensors[name].clone().requires_grad_()
-        tensors[name] = tensors[name].detach().copy_(leaves[name])
-    return leaves
-
-
-def _autograd(result: Any, leaves: Mapping[str, Any], upstream: Any) -> dict[str, Any]:
-    """None stands for a gradient that the kernel does not give."""
-    import torch
-
-    found = torch.autograd.grad(result, list(leaves.values()), upstream, allow_unused=True)
-    return dict(zip(leaves, found, strict=True))
-
-
-def _backward(
-    backward: Callable[..., Any], call: Call, names: Sequence[str], given: Mapping[str, Any]
-) -> Mapping[str, Any]:
-    found = _invoke(backward, backward_parameters(backward, call), given)
-    if isinstance(found, Mapping):
-        return found
-    listed = list(found) if isinstance(found, tuple | list) else [found]
-    # One for each float input, in its place; or else just those that are owed, with None for anything else.
-    if len(listed) == len(floats := differentiated(call)) == len(call.inputs):
-        return dict(zip(floats, listed, strict=True))
-    return dict(zip(names, [one for one in listed if one is not None], strict=False))
 
 
 @contextmanager
@@ -242,21 +195,3 @@ def _users_code(call: Call) -> Iterator[None]:
         if is_out_of_memory(error) or (isinstance(error, NotImplementedError) and call.result):
             raise CannotRun(f"it {cause}") from error
         raise (Refusal if is_refusal(error) else Fault)(message, cause) from error
-
-
-def _invoke(
-    function: Callable[..., Any], parameters: Mapping[inspect.Parameter, str], given: Mapping[str, Any]
-) -> Any:
-    positional = [given.get(name) for one, name in parameters.items() if one.kind is one.POSITIONAL_ONLY]
-    keywords = {
-        one.name: given.get(name) for one, name in parameters.items() if one.kind is not one.POSITIONAL_ONLY
-    }
-    return function(*positional, **keywords)
-
-
-def _parts(call: Call, returned: Any) -> dict[str, Any]:
-    """What a function returned, by the op's names for its outputs."""
-    names = output_names(call)
-    if getattr(returned, "is_sparse", False) and "indices" in names:
-        returned = returned._indices(), returned._values(), returned.is_coalesced()
-    return dict(zip(names, returned if isinstance(returned, tuple) else [returned], strict=False))

@@ -2,10 +2,12 @@
 
 import ast
 import builtins
+import functools
 import hashlib
 import importlib
 import importlib.util
 import inspect
+import itertools
 import re
 import sys
 import traceback
@@ -18,10 +20,12 @@ from typing import Any
 from opconform.adapters.contract import Adapter, Unavailable
 from opconform.adapters.exceptions import FRAMEWORKS
 from opconform.adapters.scope import Scope, same_argument
+from opconform.adapters.user.binding import Binding, Passed
 from opconform.adapters.user.devices import choose_device
 from opconform.adapters.user.dynamo import start_afresh
 from opconform.adapters.user.implements import DECLARED, Implementation
 from opconform.adapters.user.kernels import UserKernels
+from opconform.adapters.user.options import DeclarationError
 from opconform.adapters.user.reach import held_by, wrapped_by
 from opconform.adapters.user.scripts import module_of
 from opconform.reference.model.dtypes import NUMPY
@@ -30,13 +34,15 @@ from opconform.simulator import simulate
 # What `opconform.check` was given, by a key. Its worker shares the caller's memory, or has a copy of it.
 HELD: dict[int, Sequence[Implementation]] = {}
 
-_HARMLESS = frozenset(
-    {"check", "assert_conforms", "opconform.check", "opconform.assert_conforms", "print", "exit", "sys.exit"}
-)
+_CHECKS = ("check", "assert_conforms", "assert_matches")
+_HARMLESS = frozenset({*_CHECKS, *(f"opconform.{name}" for name in _CHECKS), "print", "exit", "sys.exit"})
 
 
-def from_file(device: str, file: str, only: str, original: str = "") -> dict[str, Adapter]:
-    """The backends in a file. If it is a copy, scripts name the `original`."""
+def from_file(device: str, file: str, only: str, original: str = "", against: str = "") -> dict[str, Adapter]:
+    """The backends in a file. If it is a copy, scripts name the `original`.
+
+    `against` is a problem in KernelBench's form, of which the file is a solution.
+    """
     path, chosen = Path(file), choose_device(device)
     start_afresh()
     loaded = set(sys.modules)
@@ -44,9 +50,16 @@ def from_file(device: str, file: str, only: str, original: str = "") -> dict[str
         if chosen == "cpu":
             own = re.search(rb"(?m)^\s*(import|from) .*\btriton\b", path.read_bytes())
             stack.enter_context(simulate() if own else _gpu_once_triton_is_imported())
-        import_file(path)
-    groups = chosen_backends(list(map(as_bound, DECLARED)), path.stem, only)
+        names = import_file(path)
     digest = _digest_modules(sys.modules.keys() - loaded)
+    if against:
+        from opconform.adapters.user import kernelbench
+
+        declared = [kernelbench.declared(names, against, chosen)]
+        digest = hashlib.sha256(digest.encode() + Path(against).read_bytes()).hexdigest()
+    else:
+        declared = list(map(as_bound, DECLARED))
+    groups = chosen_backends(declared, path.stem, only)
     return {
         name: UserKernels(device, group, path.name, path, original, digest) for name, group in groups.items()
     }
@@ -93,13 +106,18 @@ def as_bound(declared: Implementation) -> Implementation:
 
 def through(outer: Callable[..., Any], declared: Implementation) -> Implementation:
     """The declaration, for a callable that wraps the function and may have other names for its parameters."""
-    parameters = declared.parameters
-    if outer is not declared.function and inspect.isfunction(outer):
+
+    def bind() -> Binding:
+        binding = declared.bind()
+        if outer is declared.function or not inspect.isfunction(outer):
+            return binding
         own = inspect.signature(outer, follow_wrapped=False).parameters
         takes_any = any(one.kind is one.VAR_KEYWORD for one in own.values())
-        if not takes_any and not all(one.name in own for one in parameters):
-            parameters = {one.replace(kind=one.POSITIONAL_ONLY): name for one, name in parameters.items()}
-    return replace(declared, function=outer, parameters=parameters)
+        if takes_any or all(keyword in own for keyword, _ in binding.passed if keyword):
+            return binding
+        return replace(binding, passed=[Passed(None, names) for _, names in binding.passed])
+
+    return replace(declared, function=outer, bind=bind)
 
 
 def import_file(path: Path) -> dict[str, Any]:
@@ -170,7 +188,7 @@ def chosen_backends(
     """With `only`, just the backend and the functions of that name."""
     if not declared:
         raise Unavailable("the file has no function decorated with @opconform.implements")
-    backends = _into_backends(declared, default)
+    backends = _into_backends([replace(one, bind=functools.cache(_bound(one))) for one in declared], default)
     chosen = {
         name: [one for one in group if only in ("", name, one.name)] for name, group in backends.items()
     }
@@ -179,17 +197,28 @@ def chosen_backends(
     return {name: group for name, group in chosen.items() if group}
 
 
+def _bound(declared: Implementation) -> Callable[[], Binding]:
+    def bind() -> Binding:
+        try:
+            return declared.bind()
+        except DeclarationError as error:
+            raise Unavailable(f"{error}\n{declared.name} is declared at {declared.place}") from None
+
+    return bind
+
+
 def _into_backends(declared: Sequence[Implementation], default: str) -> dict[str, list[Implementation]]:
     """Two functions that could both take a call must both be judged, so the second gets its own backend."""
     backends: dict[str, list[Implementation]] = {}
     for one in declared:
         name = one.backend or default
-        while any(_overlap(one.scope, other.scope) for other in backends.get(name, ())):
+        while any(
+            one.op == other.op and _overlap(one.scope, other.scope) for other in backends.get(name, ())
+        ):
             name = f"{name}.{one.name}"
         group = backends.setdefault(name, [])
         namesakes = sum(other.name == one.name for other in group)
-        kernel = f"{one.name} #{namesakes + 1}" if namesakes else one.name
-        group.append(replace(one, scope=replace(one.scope, kernel=kernel)))
+        group.append(replace(one, label=f"{one.name} #{namesakes + 1}" if namesakes else one.name))
     return backends
 
 
@@ -197,10 +226,15 @@ def _overlap(first: Scope, second: Scope) -> bool:
     def shared(one: Any, other: Any, everything: Any) -> set[Any]:
         return set(everything if one is None else one) & set(everything if other is None else other)
 
-    if first.op != second.op or not shared(first.dtypes, second.dtypes, NUMPY):
+    if first.declaration != second.declaration:
+        return True  # within a backend, a name means one op
+    if not shared(first.dtypes, second.dtypes, NUMPY):
         return False
-    both = first.fixed.keys() & second.fixed.keys()
-    return any(
-        all(same_argument(name, first.fixed[name], second.fixed[name], ndim) for name in both)
-        for ndim in shared(first.ndim, second.ndim, range(65))
-    )
+    ours, theirs = ({**one.choices, **{n: (v,) for n, v in one.fixed.items()}} for one in (first, second))
+
+    def agree(name: str, ndim: int) -> bool:
+        pairs = itertools.product(ours[name], theirs[name])
+        return any(same_argument(first.declaration.signature, name, *pair, ndim) for pair in pairs)
+
+    ranks = shared(first.ndim, second.ndim, range(65))
+    return any(all(agree(name, ndim) for name in ours.keys() & theirs.keys()) for ndim in ranks)

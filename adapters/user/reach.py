@@ -43,6 +43,11 @@ def held_by(wrapper: Any) -> Iterator[Any]:
     return _walk([wrapper], into_globals=False)
 
 
+def named_by(function: Any) -> Iterator[Any]:
+    """The same, and what the globals that its code names hold."""
+    return _walk([function], into_globals=True)
+
+
 def wrapped_by(function: Any) -> Iterator[Any]:
     """The object, and then each that it says it wraps, as `torch.compile` and `functools.wraps` do."""
     seen = set()
@@ -63,7 +68,7 @@ def _walk(roots: Any, into_globals: bool) -> Iterator[Any]:
         yield value
         if isinstance(value, FunctionType):
             waiting += [*(value.__closure__ or ()), *(value.__defaults__ or ()), *vars(value).values()]
-            waiting += _named_by(value) if into_globals and _is_users(value) else []
+            waiting += _globals_of(value) if into_globals and _is_users(value) else []
         elif isinstance(value, type):
             waiting += [*vars(value).values(), *value.__bases__] if into_globals and _is_users(value) else []
         elif not isinstance(value, ModuleType):
@@ -80,7 +85,7 @@ def _words(code: CodeType) -> set[str]:
     return set(code.co_names).union([one for one in code.co_consts if isinstance(one, str)], *inner)
 
 
-def _named_by(function: FunctionType) -> list[Any]:
+def _globals_of(function: FunctionType) -> list[Any]:
     """Its globals, the loaded modules that it imports, and the attributes of either kind of module."""
     names = _words(function.__code__)
     found = [function.__globals__.get(name, sys.modules.get(name)) for name in names]

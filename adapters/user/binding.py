@@ -1,0 +1,75 @@
+"""How a user's function is tied to its op: which calls it takes, and what each parameter gets."""
+
+import inspect
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from opconform.adapters.scope import Scope
+from opconform.reference import Call
+
+# Given the function and a call's tensors by name, it lends them to a module and yields what to call.
+Holding = Callable[[Any, Mapping[str, Any]], AbstractContextManager[Any]]
+
+
+class Passed(NamedTuple):
+    """One argument of a function."""
+
+    keyword: str | None  # None passes it by position
+    names: Any  # the input, argument or "out" that it is; or a list, tuple or dict of such names
+
+
+@dataclass(frozen=True)
+class Binding:
+    scope: Scope
+    passed: Sequence[Passed]
+    # The rest is for formulas.
+    formula: Callable[..., Any] | None = None  # takes inputs and arguments by name
+    # For each argument, the values that a call cannot carry, by the text that stands for them.
+    objects: Mapping[str, Mapping[Any, Any]] = field(default_factory=dict)
+    holding: Holding | None = None
+    held: Sequence[str] = ()  # the inputs that are a module's parameters and buffers
+    stored: Mapping[str, str] = field(default_factory=dict)  # for an output that is left in an input, which
+    keys: Sequence[Any] = ()  # of the mapping that the formula returns
+    example: Call | None = None
+
+
+def mapped(tree: Any, change: Callable[[Any], Any]) -> Any:
+    """Lists, tuples and dicts as they are, around changed leaves."""
+    if type(tree) is dict:
+        return {key: mapped(one, change) for key, one in tree.items()}
+    if type(tree) in (list, tuple):
+        return type(tree)([mapped(one, change) for one in tree])
+    return change(tree)
+
+
+def called(function: Callable[..., Any], passed: Sequence[Passed], values: Mapping[str, Any]) -> Any:
+    given = [(keyword, mapped(names, values.__getitem__)) for keyword, names in passed]
+    return function(*[one for keyword, one in given if not keyword], **{k: one for k, one in given if k})
+
+
+def is_module(value: Any) -> bool:
+    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].nn.Module)
+
+
+def is_required(parameter: inspect.Parameter) -> bool:
+    return parameter.default is parameter.empty
+
+
+def all_parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
+    """A module has those of its `forward`. A built-in function does not tell."""
+    try:
+        inner: Any = getattr(function, "_orig_mod", function)
+        return list(inspect.signature(inner.forward if is_module(function) else function).parameters.values())
+    except ValueError:
+        return []
+
+
+def named_parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
+    return [one for one in all_parameters(function) if one.kind not in (one.VAR_POSITIONAL, one.VAR_KEYWORD)]
+
+
+def to_parameter(parameter: inspect.Parameter, names: Any) -> Passed:
+    return Passed(None if parameter.kind is parameter.POSITIONAL_ONLY else parameter.name, names)

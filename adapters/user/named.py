@@ -1,0 +1,205 @@
+"""Binding a function to an op that has a declaration: a bundled one, or a user's own in NumPy."""
+
+import inspect
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import fields, replace
+from typing import Any
+
+import numpy as np
+
+from opconform.adapters.scope import Scope
+from opconform.adapters.user.binding import (
+    Binding,
+    Passed,
+    is_module,
+    is_required,
+    named_parameters,
+    to_parameter,
+)
+from opconform.adapters.user.options import (
+    DeclarationError,
+    Options,
+    checked,
+    dtype_of,
+    dtypes_of,
+    inputs_named,
+    layouts_of,
+    ranks_of,
+)
+from opconform.reference import OPS
+from opconform.reference.model.signature import REQUIRED
+from opconform.reference.op import Op
+from opconform.reference.steps import Portable
+
+_ALIASES = {"dim": "axis", "keepdim": "keepdims"}
+# For each kind of argument: NumPy's kinds of number, the ranks, and both in words.
+_ARGUMENTS = {
+    "axes": ("iu", (0, 1), "a whole number, a list of them, or None"),
+    "axis": ("iu", (0,), "a whole number"),
+    "bool": ("b", (0,), "True or False"),
+    "integer": ("iu", (0,), "a whole number"),
+    "integers": ("iu", (0, 1), "a whole number, or a list of them"),
+    "number": ("iuf", (0,), "a number"),
+    "numbers": ("iuf", (1,), "a list of numbers"),
+}
+
+
+def declaration(op: str | Op) -> Op:
+    return op if isinstance(op, Op) else OPS[checked("op", op, OPS)]
+
+
+def _names(op: Op) -> list[str]:
+    return [one.name for one in op.inputs] + [arg.name for arg in op.args]
+
+
+def aliases(op: Op) -> dict[str, str]:
+    """PyTorch's names for arguments, unless the op has such a name itself."""
+    own = _names(op)
+    return {alias: name for alias, name in _ALIASES.items() if alias not in own}
+
+
+def declared_scope(
+    op: str | Op,
+    dtypes: Iterable[Any] | None,
+    ndim: int | Iterable[int] | None,
+    layouts: Iterable[str] | None,
+    fixed: Mapping[str, Any] | None,
+) -> Scope:
+    """The valid calls of `op` within these limits, which are as a user wrote them."""
+    declared = declaration(op)
+    return Scope(
+        declared.name,
+        dtypes=dtypes_of(dtypes),
+        ndim=ranks_of(ndim),
+        layouts=layouts_of(layouts, *["coo"] * declared.signature.sparse),
+        fixed=dict(_argument(declared, name, value) for name, value in (fixed or {}).items()),
+        errors=False,
+        declaration=declared,
+    )
+
+
+def narrowed(op: Op, options: Options) -> Scope:
+    """The scope, as far as it does not depend on the function."""
+    if options.inputs is not None or options.example is not None or options.sizes:
+        raise DeclarationError(
+            f"inputs, example and sizes describe a formula; to narrow the sizes of {op.name}, use `supports`"
+        )
+    if options.grad and not op.differentiable:
+        raise DeclarationError(f"{op.name} has no gradient")
+    scope = declared_scope(op, options.dtypes, options.ndim, options.layouts, options.fixed)
+    fixed, choices = dict(scope.fixed), {}
+    for given, values in options.args.items():
+        [name, *_], tried = zip(*[_argument(op, given, value) for value in values], strict=True)
+        if name in fixed:
+            raise DeclarationError(f"{given} is in both `fixed` and `args`")
+        choices[name] = tried
+    return replace(scope, fixed=fixed, choices=choices, conditional=bool(options.supports), **options.common)
+
+
+def bind(scope: Scope, function: Callable[..., Any], options: Options) -> Binding:
+    op = scope.declaration
+    matched = _match_parameters(op, function, scope.fixed)
+    taken = {name: parameter for parameter, name in matched}
+    untaken = {name: values for name, values in scope.choices.items() if name not in taken}
+    for name, values in untaken.items():
+        if len(values) > 1:
+            raise DeclarationError(f"args has several values for {name}, but the function does not name it")
+    fixed = {**scope.fixed, **{name: values[0] for name, values in untaken.items()}}
+    for arg in op.args:
+        if arg.default is REQUIRED and arg.name not in taken and arg.name not in fixed:
+            raise DeclarationError(f"{op.name} needs {arg.name}: name it in the signature, or in `fixed`")
+    optional = [one.name for one in op.inputs if one.optional]
+    # An input goes by the op's name for it, or by that of its parameter.
+    inputs = {one.name: one.name for one in op.inputs if one.name in taken}
+    inputs |= {taken[name].name: name for name in inputs}
+    floats = {alias: name for alias, name in inputs.items() if not op.signature.input(name).below}
+    chosen = options.gradients
+    scope = replace(
+        scope,
+        fixed=fixed,
+        choices={name: values for name, values in scope.choices.items() if name in taken},
+        defaults=tuple(arg.name for arg in op.args if arg.name not in {*taken, *fixed}),
+        needs=tuple(name for name in optional if name in taken and is_required(taken[name])),
+        without=tuple(name for name in optional if name not in taken),
+        gradients=inputs_named("input with a gradient", chosen, floats) if chosen else None,
+        overwrites=inputs_named("input to overwrite", options.overwrites, inputs | {"grad": "grad"}),
+        out="out" in taken,
+        needs_out="out" in taken and is_required(taken["out"]),
+        # Kernels for a bundled op seldom give its later outputs, such as the indices of a running maximum.
+        outputs=None if op.origin else op.outputs[: 1 + op.signature.sparse],
+    )
+    return Binding(scope, [to_parameter(parameter, name) for parameter, name in matched])
+
+
+def portable(binding: Binding) -> Binding:
+    """A user's own op must reach processes that cannot import the user's file."""
+    op = binding.scope.declaration
+    if not op.origin or op.estimate:
+        return binding
+    inputs = tuple([replace(one, make=one.make and Portable.of(one.make)) for one in op.inputs])
+    parts: dict[str, Any] = {one.name: getattr(op, one.name) for one in fields(op)}
+    parts |= {name: Portable.of(part) for name, part in parts.items() if callable(part)}
+    parts["signature"] = replace(op.signature, inputs=inputs)
+    return replace(binding, scope=replace(binding.scope, declaration=Op(**parts)))
+
+
+def _match_parameters(
+    op: Op, function: Callable[..., Any], fixed: Collection[str]
+) -> list[tuple[inspect.Parameter, str]]:
+    """Arguments and optional inputs go by name; the other inputs fill the remaining parameters in order."""
+    parameters = [] if is_module(function) else named_parameters(function)
+    if not parameters:  # such as the `apply` of an autograd function
+        required = [one.name for one in op.inputs if not one.optional]
+        return [(inspect.Parameter(name, inspect.Parameter.POSITIONAL_ONLY), name) for name in required]
+    # Where the signature uses the op's own words, their order does not matter. One letter says nothing.
+    by_name = {one.name for one in op.inputs if one.optional or len(one.name) > 1}
+    by_name |= {"out", *(arg.name for arg in op.args)}
+    meant = {one.name: aliases(op).get(one.name, one.name) for one in parameters}
+    waiting = [one for one in op.inputs if one.name not in by_name.intersection(meant.values())]
+    matched = []
+    for one in parameters:
+        if meant[one.name] in by_name:
+            if meant[one.name] not in fixed or is_required(one):
+                matched.append((one, meant[one.name]))
+        elif waiting and (is_required(one) or one.default is None or not waiting[0].optional):
+            matched.append((one, waiting.pop(0).name))
+        elif is_required(one):
+            valid = ", ".join([*(given.name for given in op.inputs), *(arg.name for arg in op.args), "out"])
+            raise DeclarationError(
+                f"nothing can be passed for the parameter {one.name}: {op.name} has {valid}"
+            )
+    if waiting and not waiting[0].optional:
+        raise DeclarationError(f"the function has no parameter for {waiting[0].name}, an input of {op.name}")
+    return matched
+
+
+def to_backward(backward: Callable[..., Any], op: Op, inputs: Iterable[str]) -> list[Passed]:
+    """By name where the name is the op's or "result"; the others get the upstream, then the inputs."""
+    meanings = dict.fromkeys(("y", "out", "output"), "result") | aliases(op)
+    meanings |= {name: name for name in ("grad", "result", *_names(op))}
+    parameters = named_parameters(backward)
+    named = {meanings.get(one.name) for one in parameters}
+    waiting = [name for name in ("grad", *inputs) if name not in named]
+    return [
+        to_parameter(one, meanings.get(one.name) or waiting.pop(0))
+        for one in parameters
+        if one.name in meanings or (waiting and is_required(one))
+    ]
+
+
+def _argument(op: Op, name: str, value: Any) -> tuple[str, Any]:
+    args = {arg.name: arg for arg in op.args}
+    arg = args[checked(f"argument of {op.name}", aliases(op).get(name, name), args)]
+    if value is None and arg.default is None:
+        return arg.name, None
+    if arg.kind == "dtype":
+        return arg.name, dtype_of(value)
+    if arg.kind == "choice":
+        if value not in (valid := (*arg.examples, arg.default)):
+            raise DeclarationError(f"{name} must be one of {[one for one in valid if one is not REQUIRED]}")
+        return arg.name, value
+    array = np.asarray(value)
+    kinds, ranks, wanted = _ARGUMENTS[arg.kind]
+    if array.ndim not in ranks or (array.size and array.dtype.kind not in kinds):
+        raise DeclarationError(f"{name} must be {wanted}, not {value!r}")
+    return arg.name, tuple(array.tolist()) if array.ndim else array.item()

@@ -1,0 +1,139 @@
+"""`opconform.assert_matches`: one line in place of `torch.testing.assert_close`."""
+
+import functools
+import inspect
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+from opconform.adapters.scope import Scope
+from opconform.adapters.user.implements import DECLARED, Implementation, implements
+from opconform.adapters.user.options import DeclarationError, Example
+from opconform.api import Report, check
+from opconform.errors import UsageError
+from opconform.reference.model.layouts import ROW_MAJOR
+from opconform.reports.findings import Summary
+from opconform.reports.overview import caveats, extent
+from opconform.reports.results import FAILING, Result
+from opconform.reports.text import facts, hang, plural
+
+_OF_CHECK = ("depth", "seed", "device", "timeout", "known", "isolate")
+_OF_IMPLEMENTS = inspect.signature(implements).parameters.keys() - {"op", "example", "arrays"}
+_MOST_FINDINGS = 4
+
+
+def assert_matches(
+    kernel: Callable[..., Any], formula: Callable[..., Any], /, *example: Any, **keywords: Any
+) -> None:
+    """Assert that `kernel` computes what the PyTorch function or module `formula` does.
+
+    Both are called as `f(*example, **keywords)`. The example is judged first, and then probes of other sizes
+    and values. The keywords of `implements`, such as `grad` and `dtypes`, and `depth`, `seed`, `device`,
+    `timeout`, `known` and `isolate` of `check`, are options and are not passed on.
+    Raises AssertionError, or UsageError if the formula or an option cannot be used.
+    """
+    __tracebackhide__ = True
+    running = {name: keywords.pop(name) for name in _OF_CHECK if name in keywords}
+    options = {name: keywords.pop(name) for name in _OF_IMPLEMENTS if name in keywords}
+    if not (callable(kernel) and callable(formula)):
+        raise UsageError(
+            "assert_matches takes the kernel and the formula themselves, and then their arguments"
+        )
+    if example or keywords or "inputs" not in options:
+        options["example"] = Example(example, keywords)
+    with _declared(kernel, formula, options) as declared:
+        report = check(declared.function, **running)
+    unjudged = _unjudged_example(report) if declared.binding.example else ""
+    if unjudged or not report.ok:
+        raise AssertionError(_account(declared, report, unjudged))
+    if any(result.not_run for result in report.results):
+        warnings.warn(str(report), stacklevel=2)
+
+
+@contextmanager
+def _declared(kernel: Any, formula: Any, options: dict[str, Any]) -> Iterator[Implementation]:
+    """For this assertion alone. A stand-in is declared, since the kernel may have declarations of its own."""
+    __tracebackhide__ = True
+    try:
+        implements(formula, **options)(kernel)
+        declared = DECLARED.pop()
+        binding = declared.binding
+    except DeclarationError as error:
+        raise UsageError(str(error)) from None
+    stand_in: Any = functools.partial(kernel)
+    stand_in.__name__ = _name(kernel)
+    DECLARED.append(declared := replace(declared, function=stand_in, bind=lambda: binding))
+    try:
+        yield declared
+    finally:
+        DECLARED[:] = [one for one in DECLARED if one is not declared]
+
+
+def _name(kernel: Any) -> str:
+    owner = getattr(kernel, "__self__", None)
+    name = getattr(owner if isinstance(owner, type) else kernel, "__name__", type(kernel).__name__)
+    return name if name.isidentifier() and name != "partial" else "kernel"
+
+
+def _is_example(result: Result) -> bool:
+    return result.case == f"{result.op}/example"
+
+
+def _unjudged_example(report: Report) -> str:
+    result = next(filter(_is_example, report.results))
+    if result.verdict in (*FAILING, "known") or (result.verdict == "pass" and not result.weak):
+        return ""
+    if result.verdict == "pass":
+        return (
+            f"The example, {result.call}, proves too little: {result.reason}. "
+            "Give it ordinary values, or keep the formula's steps in float32 with `.float()`."
+        )
+    return f"The example, {result.call}, was not judged: {result.reason}"
+
+
+def _account(declared: Implementation, report: Report, unjudged: str) -> str:
+    summary, header, scope = Summary(report.results), report.header, declared.scope
+    formula = "its formula" if declared.op in (declared.name, "formula") else declared.op
+    if failures := report.failures:
+        own = "the example among them" if any(map(_is_example, failures)) else "though not the example"
+        count = f"{len(failures):,} of {plural(summary.judged, 'call')}"
+        first = f"{declared.name} does not match {formula} on {count}, {own}."
+    else:
+        first = f"{declared.name} could not be judged against {formula}."
+    parts = ["\n".join([first, *filter(None, [unjudged]), *caveats(summary, header)])]
+    findings = summary.findings("new")
+    for finding in findings[:_MOST_FINDINGS]:
+        told = [fact for fact in facts(finding.smallest, header) if fact[0] not in ("case", "rerun")]
+        told += [("next", _advice(finding.smallest, scope))]
+        lines = [f"  {label:<9}{hang(label, text, 11)}" for label, text in told]
+        parts.append("\n".join([f"{finding.title(header)} ({extent(summary, finding)})", *lines]))
+    if others := findings[_MOST_FINDINGS:]:
+        parts.append("Also: " + "; ".join(finding.title(header) for finding in others))
+    dims = {one.name: one.dims for one in scope.declaration.inputs if one.name not in declared.binding.held}
+    parts.append(
+        f"The calls had inputs={dims}. If the kernel takes fewer, pass `inputs`, `sizes` or `supports`.\n"
+        "For a shrunk case and a script that shows the fault, declare the kernel with `opconform.implements` "
+        "and run `opconform fuzz -b FILE.py`."
+    )
+    return "\n\n".join(parts)
+
+
+def _advice(result: Result, scope: Scope) -> str:
+    """How to declare the behaviour, in case it is meant."""
+    failure = result.failure
+    assert failure
+    if result.edge:
+        return f"Mend the kernel, or pass edges=False if it need not take {result.edge}."
+    if failure.kind == "input-changed":
+        return 'If it is meant to write there, pass overwrites=["x"] for an input, or ["grad"].'
+    if failure.kind == "dtype":
+        return "Return the formula's dtype, or say which the kernel gives with `returns`."
+    if any(f"] {layout}" in result.call for layout in set(scope.layouts) - set(ROW_MAJOR)):
+        return 'Mend the kernel, or pass layouts=["contiguous"] if it takes no other strides.'
+    if failure.output.startswith("grad."):
+        return 'Mend the backward pass. If some input gets no gradient, name the others, as in grad=["x"].'
+    if failure.kind == "unexpected-error":
+        return "Mend the kernel, or leave such calls out with `sizes` or `supports`."
+    return "Mend the kernel. If the formula is the one that is off, mend that: it is the specification."
