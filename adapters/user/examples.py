@@ -63,12 +63,12 @@ def dimensions(
     if device == "cpu" and not works(device, sizes):
         explained(formula, {**example, **fixed}, args)
 
-    def works_evenly(sizes: Sizes) -> bool:
+    def works_plainly(sizes: Sizes) -> bool:
         with _Watching() as watching:
-            return works(device, sizes) and not watching.uneven
+            return works(device, sizes) and not watching.odd
 
     dims = find_ties(
-        sizes, works_evenly if works_evenly(sizes) else functools.partial(works, device), growing
+        sizes, works_plainly if works_plainly(sizes) else functools.partial(works, device), growing
     )
     return {
         name: [dims[slots[name, at]] if name in free else Dim((), size) for at, size in enumerate(one.shape)]
@@ -234,21 +234,22 @@ def _same(first: Any, second: Any) -> bool:
 
 
 class _Watching(torch.overrides.TorchFunctionMode):
-    """Notes the functions that a formula calls, and whether it cuts an axis into parts that are unequal."""
+    """Notes the functions that a formula calls, and whether it makes unequal halves or an empty tensor."""
 
     def __init__(self) -> None:
         super().__init__()
         self.names: set[str] = set()
-        self.uneven = False
+        self.odd = False
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), keywords: Any = None) -> Any:
         name, found = getattr(function, "__name__", ""), function(*args, **keywords or {})
         self.names |= {name, name.rstrip("_")}
+        self.odd |= isinstance(found, torch.Tensor) and 0 in found.shape
         if name == "chunk":
-            self.uneven |= found[0].shape != found[-1].shape
+            self.odd |= found[0].shape != found[-1].shape
         if name == "__getitem__" and found.ndim == args[0].ndim:
             halves = zip(args[0].shape, found.shape, strict=True)
-            self.uneven |= any(whole > 3 and whole == 2 * part + 1 for whole, part in halves)
+            self.odd |= any(whole > 3 and whole == 2 * part + 1 for whole, part in halves)
         return found
 
 
