@@ -169,7 +169,7 @@ class CaseItem(pytest.Item):
         shared = _shared(self.config)
         result = shared.result(self)
         self.stash[JUDGED] = shared.evidence(result)
-        if result.verdict == "unsupported" or result.code == "too-wide":
+        if result.counts_as == "unsupported":
             pytest.skip(printable(f"{self.backend.name}: {result.reason}"))
         if result.verdict == "known":
             title = next(fault.title for fault in self.backend.known if fault.id == result.known)

@@ -31,7 +31,7 @@ class Coverage:
 
     def add(self, result: Result) -> None:
         subject, too_wide = (result.backend, result.op), result.code == "too-wide"
-        if result.verdict != "unsupported" and not too_wide:
+        if result.counts_as != "unsupported":
             self.judged[subject] += 1
         else:
             self.unsupported[subject][result.reason] += 1

@@ -151,10 +151,7 @@ class Summary:
             finding, "size", size
         ) < _CHANCE:
             found.append(f"fails only from {size:,} elements up")
-        dtypes = sum((self._dtypes[finding.backend, op] for op in finding.ops), Counter())
-        # Most cases are float32, so a few failures that all are say nothing.
-        share = sum(dtypes[dtype] for dtype in finding.dtypes) / (dtypes.total() or 1)
-        if _confined(finding.count, finding.dtypes, set(dtypes) - {""}) and share**finding.count < _CHANCE:
+        if self.is_confined_to_dtypes(finding):
             found.append(f"fails only in {', '.join(sorted(finding.dtypes))}")
         passed_layouts = {layout for layout, _ in alike}
         if _confined(finding.count, finding.layouts, passed_layouts):
@@ -162,6 +159,13 @@ class Summary:
         elif "" in passed_layouts - finding.layouts:
             found.append("fails only with layouts other than contiguous")
         return found
+
+    def is_confined_to_dtypes(self, finding: Finding) -> bool:
+        dtypes = sum((self._dtypes[finding.backend, op] for op in finding.ops), Counter())
+        # Most cases are float32, so a few failures that all are say nothing.
+        share = sum(dtypes[dtype] for dtype in finding.dtypes) / (dtypes.total() or 1)
+        confined = finding.status != "fixed" and _confined(finding.count, finding.dtypes, set(dtypes) - {""})
+        return confined and share**finding.count < _CHANCE
 
     def _chance(self, finding: Finding, measure: str, least: int) -> float:
         """That every failure would be at least this long or large, were they drawn like the passes."""

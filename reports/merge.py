@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from opconform.reports.results import BackendInfo, Header, Result
 from opconform.reports.store import encode_lines, read_results, replacing
+from opconform.reports.success import unfinished_note
 from opconform.reports.text import plural
 
 Outcome = tuple[str, ...]
@@ -71,7 +72,7 @@ def merge(paths: Sequence[Path], destination: Path) -> int:
 def outcome(result: Result) -> Outcome:
     """What two results must share to count as the same: the verdict first, then how it failed."""
     failure = result.failure
-    return (result.verdict, failure.kind, failure.output, failure.cause) if failure else (result.verdict,)
+    return (result.verdict, failure.kind, failure.output, failure.cause) if failure else (result.counts_as,)
 
 
 @cache
@@ -83,17 +84,14 @@ def _shared(outcomes: frozenset[Outcome]) -> frozenset[Outcome]:
 def _survey(runs: list[_Run]) -> tuple[dict[str, dict[str, frozenset[Outcome]]], list[str]]:
     """Every outcome of each backend and case, and a note on each unfinished run."""
     outcomes: dict[str, dict[str, frozenset[Outcome]]] = defaultdict(dict)
-    notes = []
+    notes: list[str] = []
     for run in runs:
         held = 0
         for result in run.results():
             cases = outcomes[result.backend]
             cases[result.case] = _shared(cases.get(result.case, frozenset()) | {outcome(result)})
             held += 1
-        if held < run.header.planned:
-            notes.append(f"Unfinished: {run.path} holds {held:,} of {run.header.planned:,} planned results.")
-        elif run.header.unfinished and not run.header.notes:
-            notes.append(f"Unfinished: {run.path} is of a search that was stopped before its end.")
+        notes += filter(None, [unfinished_note(run.header, held, f" in {run.path}")])
     return outcomes, notes
 
 

@@ -129,6 +129,7 @@ class Payload:
                 "ops": sorted(finding.ops),
                 "title": finding.title(header),
                 "traits": traits(summary, finding),
+                "traitsNameDtypes": summary.is_confined_to_dtypes(finding),
                 "members": [(own.number, own.title(header)) for own in (finding, *finding.strays)],
                 "fault": faults.get(finding.smallest.known),
                 "case": finding.smallest.case,

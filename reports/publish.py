@@ -1,17 +1,18 @@
 """From one or more runs to a folder with every kind of report."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from opconform.reports.findings import Summary
 from opconform.reports.folder import JUNIT_NAME, MARKDOWN_NAME, REPORT_NAME, claimed, write_scripts
 from opconform.reports.html import write_html
-from opconform.reports.junit import write_junit
+from opconform.reports.junit import JUnit
 from opconform.reports.markdown import render_markdown
 from opconform.reports.merge import merge
-from opconform.reports.results import Header
+from opconform.reports.results import Header, Result
 from opconform.reports.store import RESULTS_NAME, read_results, replacing, results_file
+from opconform.reports.success import shortfalls
 
 
 @dataclass(frozen=True)
@@ -31,8 +32,10 @@ def publish(sources: Sequence[Path], out: Path) -> Published:
     in_place = list(files) == [merged.resolve()]
     with claimed(out, [REPORT_NAME, JUNIT_NAME, MARKDOWN_NAME, *[RESULTS_NAME] * (not in_place)]):
         repeated = 0 if in_place else merge(list(files.values()), merged)
-        write_junit(*read_results(merged), out / JUNIT_NAME)  # first, since it checks every field
-        header, summary = write_report(out)
+        header, results = read_results(merged)
+        with JUnit(header, out / JUNIT_NAME) as junit:
+            summary = _write_page(out, header, junit.noting(results))
+            junit.write(shortfalls(summary, header))
         with replacing(out / MARKDOWN_NAME) as page:
             page.write(render_markdown(summary, header).encode())
     return Published(header, summary, repeated)
@@ -41,7 +44,11 @@ def publish(sources: Sequence[Path], out: Path) -> Published:
 def write_report(folder: Path) -> tuple[Header, Summary]:
     """Writes the page and each finding's standalone script beside the folder's results."""
     header, results = read_results(folder, packed=True)
+    return header, _write_page(folder, header, results)
+
+
+def _write_page(folder: Path, header: Header, results: Iterable[Result]) -> Summary:
     summary = write_html(header, results, folder / REPORT_NAME)
     numbered = enumerate((finding.smallest.script for finding in summary.findings("new")), start=1)
     write_scripts(folder, {number: script for number, script in numbered if script})
-    return header, summary
+    return summary

@@ -146,6 +146,11 @@ class Result(Struct, omit_defaults=True, gc=False):
     rerun_flags: list[str] | None = None  # set by a merge where they differ from the header's
     run: str = ""  # set by a merge if runs disagree on this case and backend: the file it came from
 
+    @property
+    def counts_as(self) -> Verdict:
+        """An answer inside an interval that is too wide to tell has not been judged."""
+        return "unsupported" if self.code == "too-wide" else self.verdict
+
 
 class Kernel(Struct, frozen=True, omit_defaults=True):
     """What one of a user's functions declares."""

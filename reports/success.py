@@ -39,12 +39,18 @@ def shortfalls(summary: Summary, header: Header, *, whole: bool = False) -> list
     return found
 
 
-def _unfinished(summary: Summary, header: Header) -> Iterator[Shortfall]:
-    held = summary.totals.total()
+def unfinished_note(header: Header, held: int, where: str = " here") -> str:
+    """What to say of a run with `held` results, if it did not come to its end. A merge has its own notes."""
     if held < header.planned:
-        yield Shortfall("unfinished", f"Unfinished: {held:,} of {header.planned:,} planned results are here.")
-    elif header.unfinished and not header.notes:
-        yield Shortfall("unfinished", "Unfinished: the search was stopped before its end.")
+        return f"Unfinished: {held:,} of {header.planned:,} planned results are{where}."
+    return f"Unfinished: the search{where} was stopped before its end." * (
+        header.unfinished and not header.notes
+    )
+
+
+def _unfinished(summary: Summary, header: Header) -> Iterator[Shortfall]:
+    if note := unfinished_note(header, summary.totals.total()):
+        yield Shortfall("unfinished", note)
     for note in header.notes:
         yield Shortfall("unfinished" if header.unfinished else "conflict", note)
 

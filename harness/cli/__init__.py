@@ -64,8 +64,13 @@ def main() -> None:
     for stream in sys.stdout, sys.stderr:
         if isinstance(stream, io.TextIOWrapper):  # a name may hold what the terminal's encoding lacks
             stream.reconfigure(errors="backslashreplace")
+    dispatch(sys.argv[1:])
+
+
+def dispatch(arguments: list[str]) -> None:
+    """Run a command. It ends in SystemExit, whatever happens."""
     try:
-        app()
+        app(arguments)
     except (UsageError, ResultsError) as error:
         _stop(str(error) if hasattr(error, "mistakes") else f"error: {error}")
     except OSError as error:

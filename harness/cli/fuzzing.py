@@ -1,7 +1,7 @@
 """`opconform fuzz`."""
 
 import math
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -10,9 +10,9 @@ from opconform.cli import options
 _EXAMPLES, _SECONDS = 2000, 60
 
 
+@options.judging
 def fuzz(
     backends: options.Backends = None,
-    against: options.Against = None,
     ops: options.Ops = None,
     examples: Annotated[
         int | None, typer.Option(metavar="N", min=1, help="Calls to make of each op on each backend.")
@@ -25,14 +25,8 @@ def fuzz(
     ] = None,
     seed: options.Seed = 0,
     out: options.Out = options.DEFAULT_OUT,
-    device: options.DeviceOption = "auto",
     jobs: options.Jobs = None,
-    timeout: options.Timeout = 60,
-    judged_as: options.JudgedAs = "",
-    known: options.Known = None,
-    no_known: options.NoKnown = False,
-    no_edges: options.NoEdges = False,
-    scheduler: options.Scheduler = "",
+    **settings: Any,
 ) -> None:
     """Search for failing calls, shrink them, and save each as a case file and a standalone script.
 
@@ -45,17 +39,7 @@ def fuzz(
     """
     if not examples and not seconds:
         examples, seconds = _EXAMPLES, _SECONDS
-    with options.session_of(
-        backends,
-        device=device,
-        timeout=timeout,
-        judged_as=judged_as,
-        known_files=known or (),
-        bundled_known=not no_known,
-        scheduler=scheduler,
-        edges=not no_edges,
-        against=against,
-    ) as session:
+    with options.session_of(backends, **settings) as session:
         from opconform.cli.progress import shown_progress
         from opconform.reports.folder import REPORT_NAME
         from opconform.reports.terminal import open_console, print_ending

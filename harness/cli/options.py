@@ -1,5 +1,6 @@
 """Options, and set-up, that several commands share."""
 
+import inspect
 import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -76,46 +77,75 @@ Jobs = Annotated[
     ),
 ]
 Timeout = Annotated[float, typer.Option(metavar="SECONDS", callback=positive, help="For one call.")]
-JudgedAs = Annotated[
-    str, typer.Option("--as", metavar="BACKEND", help="Judge every backend by this one's dialect.")
-]
-Known = Annotated[
-    list[Path] | None,
-    typer.Option("--known", metavar="FILE", help="A known-faults file of your own. Repeatable."),
-]
-NoKnown = Annotated[bool, typer.Option("--no-known", help="Leave out the bundled known faults.")]
-NoEdges = Annotated[
-    bool,
-    typer.Option(
-        "--no-edges", help="Leave out empty and 0-d tensors, NaN, infinities and values over 1,024."
-    ),
-]
-Against = Annotated[
-    Path | None,
-    typer.Option(
-        metavar="PROBLEM.py", help="A problem in KernelBench's form. Each -b FILE.py then holds its ModelNew."
-    ),
-]
 Seed = Annotated[int, typer.Option(metavar="N", min=0, help="Seeds the generated inputs.")]
-Scheduler = Annotated[str, typer.Option(metavar="ADDRESS", help="Run on the workers of this Dask scheduler.")]
 
 DEFAULT_OUT = Path("conformance-report")
 
 
+def _settings(
+    against: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="PROBLEM.py",
+            help="A problem in KernelBench's form. Each -b FILE.py then holds its ModelNew.",
+        ),
+    ] = None,
+    device: DeviceOption = "auto",
+    timeout: Timeout = 60,
+    judged_as: Annotated[
+        str, typer.Option("--as", metavar="BACKEND", help="Judge every backend by this one's dialect.")
+    ] = "",
+    known_files: Annotated[
+        list[Path] | None,
+        typer.Option("--known", metavar="FILE", help="A known-faults file of your own. Repeatable."),
+    ] = None,
+    no_known: Annotated[bool, typer.Option("--no-known", help="Leave out the bundled known faults.")] = False,
+    no_edges: Annotated[
+        bool,
+        typer.Option(
+            "--no-edges", help="Leave out empty and 0-d tensors, NaN, infinities and values over 1,024."
+        ),
+    ] = False,
+    scheduler: Annotated[
+        str, typer.Option(metavar="ADDRESS", help="Run on the workers of this Dask scheduler.")
+    ] = "",
+) -> None:
+    """The options that say how to judge, which `run` and `fuzz` share."""
+
+
+def judging(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives a command those options, which it takes as `**settings` and passes to `session_of`."""
+    own = list(inspect.signature(command).parameters.values())[:-1]
+    vars(command)["__signature__"] = inspect.Signature(
+        [*own, *inspect.signature(_settings).parameters.values()]
+    )
+    command.__annotations__ |= _settings.__annotations__
+    return command
+
+
 @contextmanager
-def session_of(specs: Sequence[str] | None, **settings: Any) -> Iterator["Session"]:
+def session_of(
+    specs: Sequence[str] | None,
+    known_files: Sequence[Path] | None = None,
+    no_known: bool = False,
+    no_edges: bool = False,
+    **others: Any,
+) -> Iterator["Session"]:
     """The libraries begin to load in their own processes before this one imports NumPy and reads cases."""
     from opconform.workers.servers import Servers
     from opconform.workers.targets import default_specs, find_targets
 
-    targets = find_targets(specs or default_specs(), settings.get("against"))
+    targets = find_targets(specs or default_specs(), others.get("against"))
     with closing(Servers()) as servers:
         for target in targets:
-            if not target.missing and not settings.get("scheduler"):
+            if not target.missing and not others.get("scheduler"):
                 servers.of(target)
         from opconform.running.session import Session, Settings
 
-        with Session(targets if specs else [], Settings(**settings), servers) as session:
+        settings = Settings(
+            known_files=known_files or (), bundled_known=not no_known, edges=not no_edges, **others
+        )
+        with Session(targets if specs else [], settings, servers) as session:
             yield session
 
 

@@ -3,7 +3,7 @@
 import re
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -15,13 +15,13 @@ class Only(StrEnum):
     probes = "probes"
 
 
+@options.judging
 def run(
     paths: Annotated[
         list[Path] | None,
         typer.Argument(metavar="[PATH]...", help="Case files, or folders of them.", show_default=False),
     ] = None,
     backends: options.Backends = None,
-    against: options.Against = None,
     ops: options.Ops = None,
     keyword: Annotated[
         str, typer.Option("-k", metavar="TEXT", help="Only cases whose id holds this text.")
@@ -33,19 +33,13 @@ def run(
     out: options.Out = options.DEFAULT_OUT,
     depth: options.DepthOption = options.Depth.standard,
     seed: options.Seed = 0,
-    device: options.DeviceOption = "auto",
     jobs: options.Jobs = None,
-    timeout: options.Timeout = 60,
-    judged_as: options.JudgedAs = "",
-    known: options.Known = None,
-    no_known: options.NoKnown = False,
-    no_edges: options.NoEdges = False,
     strict: Annotated[bool, typer.Option("--strict", help="Fail too if a known fault is fixed.")] = False,
     resume: Annotated[bool, typer.Option("--resume", help="Finish the interrupted run in --out.")] = False,
     shard: Annotated[
         str, typer.Option(metavar="I/N", help="Only the Ith of N parts, counted from 1.")
     ] = "1/1",
-    scheduler: options.Scheduler = "",
+    **settings: Any,
 ) -> None:
     """Judge cases on backends, and write a report.
 
@@ -60,17 +54,7 @@ def run(
       opconform run -b executorch --as torch
     """
     part = _parse_shard(shard)
-    with options.session_of(
-        backends,
-        device=device,
-        timeout=timeout,
-        judged_as=judged_as,
-        known_files=known or (),
-        bundled_known=not no_known,
-        scheduler=scheduler,
-        edges=not no_edges,
-        against=against,
-    ) as session:
+    with options.session_of(backends, **settings) as session:
         from opconform.cli.progress import shown_progress
         from opconform.reports.folder import REPORT_NAME
         from opconform.reports.terminal import open_console, print_summary

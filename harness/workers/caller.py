@@ -60,14 +60,11 @@ class CallerFork(Server):
             os.waitpid(self._pid, 0)
 
 
-class CallerThreads:
+class CallerThreads(Server):
     """For what does not survive a fork, such as a CUDA context. A crash takes the caller with it."""
 
-    def __init__(self) -> None:
-        self._threads: dict[int | None, threading.Thread] = {}
-
     def start(self) -> None:
-        pass
+        self._threads: dict[int | None, threading.Thread] = {}
 
     def fork(self, descriptors: Sequence[int]) -> None:
         connection, _, progress = descriptors

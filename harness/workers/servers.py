@@ -9,7 +9,6 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
-from typing import Protocol
 
 from opconform.errors import UsageError
 from opconform.workers.targets import Target
@@ -24,24 +23,10 @@ def _folder(package: str) -> str:
     return os.path.dirname(spec.origin)
 
 
-class Host(Protocol):
-    """What a runner needs in order to have workers."""
-
-    def start(self) -> None: ...
-
-    def fork(self, descriptors: Sequence[int]) -> None: ...
-
-    def end(self, pid: int) -> int | None: ...
-
-    def last_words(self) -> str: ...
-
-    def close(self) -> None: ...
-
-
 class Server:
     """The handle of a fork server. Processes forked from its owner can use it too."""
 
-    def __init__(self, python: str, modules: Sequence[str]) -> None:
+    def __init__(self, python: str = "", modules: Sequence[str] = ()) -> None:
         self._python, self._modules = python or sys.executable, modules
         self.start()
 
@@ -105,9 +90,9 @@ class Servers:
     """One fork server for each library, started on first use."""
 
     def __init__(self) -> None:
-        self._servers: dict[object, Host] = {}
+        self._servers: dict[object, Server] = {}
 
-    def of(self, target: Target) -> Host:
+    def of(self, target: Target) -> Server:
         key = target.server if target.host == "interpreter" else target.host
         if key not in self._servers:
             if target.host == "interpreter":
@@ -115,7 +100,7 @@ class Servers:
             else:
                 from opconform.workers.caller import CallerFork, CallerThreads
 
-                self._servers[key] = CallerFork("", ()) if target.host == "caller" else CallerThreads()
+                self._servers[key] = CallerFork() if target.host == "caller" else CallerThreads()
         return self._servers[key]
 
     def close(self) -> None:

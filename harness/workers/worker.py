@@ -17,7 +17,7 @@ from typing import Any
 
 from opconform.adapters.contract import Declaration, Unavailable
 from opconform.workers.execution import execute
-from opconform.workers.servers import Host, Servers
+from opconform.workers.servers import Server, Servers
 from opconform.workers.targets import Target
 from opconform.workers.wire import BUILT, POSTPONED, PROGRESS, Channel, Reply, Task
 
@@ -34,7 +34,7 @@ class _Hung(Exception):
 
 
 class Worker:
-    def __init__(self, server: Host, target: Target, device: str, timeout: float, loading: float) -> None:
+    def __init__(self, server: Server, target: Target, device: str, timeout: float, loading: float) -> None:
         """`timeout` is for one call, and `loading` for the import of a user's file."""
         self._loading = loading if target.kernels else _STARTUP
         self._server, self._target, self._device, self._timeout = server, target, device, timeout

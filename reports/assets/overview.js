@@ -42,7 +42,7 @@ function outcome(tally) {
 function findingCard(finding, tally, open) {
   const dtypes = dtypeNames.filter((dtype) => tally.dtypes.has(dtype));
   const traits = [...finding.traits];
-  if (!traits.some((pattern) => pattern.startsWith("fails only in"))) {
+  if (!finding.traitsNameDtypes) {
     traits.unshift(dtypes.length > 4 ? plural(dtypes.length, "dtype") : dtypes.join(", "));
   }
   const answer = readAnswer(finding.answer);
@@ -163,7 +163,7 @@ function matrix(matches) {
           cells(byDtype.get(dtype), { op, dtype }, `${op} in ${dtype}`),
         );
       return [
-        h("tr", null, h("th", { scope: "row" }, button), cells(byOp.get(op), { op }, op)),
+        h("tr", null, h("th", { scope: "row" }, button, formulaNote(op, backends)), cells(byOp.get(op), { op }, op)),
         open && dtypeNames.filter((dtype) => byDtype.has(dtype)).map(dtypeRow),
       ];
     });
@@ -207,6 +207,14 @@ function matrix(matches) {
     ),
     h("p.legend", null, devices),
   );
+}
+
+// A formula may share its name, and so its row, with a bundled operator.
+function formulaNote(op, backends) {
+  const hasFormula = ({ kernels }) => kernels?.some((kernel) => kernel.formula && kernel.op === op);
+  const names = backends.filter(hasFormula).map(({ name }) => name);
+  const text = names.length === backends.length ? " formula" : ` formula on ${names.join(", ")}`;
+  return names.length > 0 && h("small.muted", { title: "Its intervals are estimates, not proofs" }, text);
 }
 
 const noMatch = () =>

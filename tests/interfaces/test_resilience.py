@@ -203,3 +203,19 @@ def test_a_search_stops_at_its_time_even_inside_a_batch(project):
     project.write("mine.py", HANGS.replace("time.sleep(999)", "return time.sleep(1) or x.sum()"))
     ran = project.opconform("fuzz", "-b", "mine.py", "--time", 3, "-j", 1)
     assert len([result for result in ran.results if "/fuzz-" in result["case"]]) <= 12
+
+
+def test_a_build_does_not_count_against_the_timeout(numbered):
+    project = numbered(1)
+    project.write("cc", "#!/bin/sh\nsleep 3").chmod(0o755)
+    builds = "return __import__('subprocess').check_call(['./cc', 'kernel.c']) or x.sum()"
+    project.write("mine.py", HANGS.replace("time.sleep(999)", builds))
+    assert set(project.opconform(*RUN, "--timeout", 2).verdicts.values()) == {"pass"}
+
+
+def test_a_predicate_that_raises_is_reported_and_leaves_no_probes_out(project):
+    project.write(
+        "mine.py", "import opconform\nopconform.implements('sum', supports=lambda call: 1 / 0)(lambda x: x)"
+    )
+    ran = project.opconform("run", "-b", "mine.py", "--only", "probes", "--depth", "quick")
+    assert ran.code in (1, 2) and "ZeroDivisionError" in ran.err + ran.out
