@@ -166,7 +166,7 @@ class Suite:
         depth, seed = self.selection.depth, self.selection.seed
 
         def from_worker(backend: str, scope: Scope) -> list[Case] | None:
-            if not (scope.conditional or (scope.kernel and op.origin)):
+            if not (scope.kernel and (scope.conditional or scope.example_sizes or op.origin)):
                 return None
             [cases] = distribute(_fitted_probes, [(backend, scope, depth, seed)], self.session, 1)
             return cases

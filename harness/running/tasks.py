@@ -1,6 +1,7 @@
 """What a worker is asked to do besides running calls. It may have only NumPy, so this imports little."""
 
 import textwrap
+from dataclasses import replace
 from typing import Any
 
 from opconform.adapters.contract import Adapter, Variant
@@ -22,11 +23,15 @@ def script(adapter: Adapter, request: tuple[Call, Variant | None], timeout: Time
 
 
 def probes(adapter: Any, request: tuple[Scope, str, int], timeout: Timeout) -> Reply:
-    """Those of a user's kernel. Its `supports` exists only here, and its formula's library is loaded here."""
+    """Those of a user's kernel. Its example and its `supports` exist only here, and torch is loaded here."""
+    from opconform.generation.inputs import case_of
     from opconform.generation.probes import scope_probes
 
     scope, depth, seed = request
     try:
-        return Reply("answer", cases=scope_probes(scope, depth, seed, adapter.predicate(scope)))
+        given = [
+            replace(case_of(call, f"{scope.op}/example"), origin="probe") for call in adapter.examples(scope)
+        ]
+        return Reply("answer", cases=given + scope_probes(scope, depth, seed, adapter.predicate(scope)))
     except Exception as error:
         return Reply("adapter-error", account(error))

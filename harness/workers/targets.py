@@ -45,11 +45,10 @@ class Target:
 
     def copied_to(self, folder: str) -> "Target":
         """On a machine that has the user's files under this folder. Scripts still name the originals."""
-        if self.against:
-            return replace(self, arguments=(folder + self.file, folder + self.against, *self.arguments))
-        return (
-            replace(self, arguments=(folder + self.file, self.arguments[1], self.file)) if self.file else self
-        )
+        if not self.file:
+            return self
+        against = self.against and folder + self.against
+        return replace(self, arguments=(folder + self.file, self.arguments[1], self.file, against))
 
     @property
     def server(self) -> tuple[str, tuple[str, ...]]:
@@ -73,8 +72,7 @@ def _solution(target: Target, problem: Path) -> Target:
             "with --against, each -b must name a file that holds a ModelNew, as in -b solution.py"
         )
     against = kernel_file_target(problem).file
-    factory, arguments = f"{USER_KERNELS}:from_solution", (target.file, against)
-    return replace(target, factory=factory, arguments=arguments, preload=("torch",), against=against)
+    return replace(target, arguments=(target.file, "", "", against), preload=("torch",), against=against)
 
 
 def find_target(spec: str) -> Target:

@@ -213,9 +213,8 @@ def test_a_build_does_not_count_against_the_timeout(numbered):
     assert set(project.opconform(*RUN, "--timeout", 2).verdicts.values()) == {"pass"}
 
 
-def test_a_predicate_that_raises_is_reported_and_leaves_no_probes_out(project):
-    project.write(
-        "mine.py", "import opconform\nopconform.implements('sum', supports=lambda call: 1 / 0)(lambda x: x)"
-    )
+def test_a_worker_that_dies_while_it_makes_probes_stops_the_run(project):
+    dying = "opconform.implements('sum', supports=lambda call: os._exit(3))(lambda x: x)"
+    project.write("mine.py", f"import os, opconform\n{dying}")
     ran = project.opconform("run", "-b", "mine.py", "--only", "probes", "--depth", "quick")
-    assert ran.code in (1, 2) and "ZeroDivisionError" in ran.err + ran.out
+    assert ran.code == 2 and "could not be made: the worker exited with status 3" in ran.err

@@ -29,7 +29,7 @@ def summary_of(name, most=1500):
         ("sum-half-accumulator", "accumulates in half precision", "fails only in bfloat16, float16"),
         ("cumsum-half-accumulator", "accumulates in half precision", "fails only in bfloat16, float16"),
         ("sum-tail-of-4", "misses the last k elements", "fails only from length 5 up"),
-        ("sum-ignores-strides", "ignores strides", "fails only with layout broadcast, strided, transposed"),
+        ("sum-ignores-strides", "ignores strides", "fails only with layouts other than contiguous"),
         ("sum-unit-inner-stride", "ignores strides", "fails only with layout strided, transposed"),
         ("sum-unmasked-load", "reads past the end of a row", None),
         ("amax-drops-nan", "drops NaN", None),

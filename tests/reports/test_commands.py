@@ -1,27 +1,27 @@
 """`opconform report` and `opconform diff`, on runs saved for the purpose."""
 
+import io
+from contextlib import redirect_stderr, redirect_stdout
+from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import pytest
-import typer
 from markdown_it import MarkdownIt
 from report_samples import ODD, every_verdict, result, save_run
-from typer.testing import CliRunner
 
-from opconform.cli import reporting
+from opconform.cli import dispatch
 from opconform.reports.folder import SCRIPT_MARK, remove_reports
 from opconform.reports.markdown import MAX_CHARACTERS
 from opconform.reports.results import BackendInfo
 from opconform.reports.store import read_results
 from opconform.reports.text import rerun_command
 
-app = typer.Typer()
-app.command()(reporting.report)
-app.command()(reporting.diff)
-
 
 def opconform(*arguments):
-    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    said = io.StringIO()
+    with redirect_stdout(said), redirect_stderr(said), pytest.raises(SystemExit) as ended:
+        dispatch(list(map(str, arguments)))
+    return SimpleNamespace(exit_code=ended.value.code, output=said.getvalue())
 
 
 @pytest.fixture
@@ -58,7 +58,7 @@ def test_shards_of_different_backends_do_not_complete_each_other(run, out):
 
 def test_an_unfinished_run_is_told_after_a_merge(run, out):
     done = opconform("report", run("a", result(), planned=5), run("b", result("b")), "--out", out, "--check")
-    assert (done.exit_code, "holds 1 of 5 planned" in done.output) == (1, True)
+    assert (done.exit_code, "1 of 5 planned results are in" in done.output) == (1, True)
 
 
 def test_two_versions_stand_side_by_side_with_their_own_rerun_commands(run, out):
