@@ -41,7 +41,7 @@ class Traits:
     """What `row_op` needs to know of an op of one input. All but the first are as in `Op` and `Signature`."""
 
     # "rowwise" keeps the shape and mixes along one axis, as softmax does.
-    structure: Literal["reduction", "scan", "rowwise", "weighted", "matmul", "scatter", "sparse"]
+    structure: Literal["reduction", "scan", "rowwise"]
     algebra: Algebra
     dtypes: tuple[str, ...] = DTYPES
     skips_nan: bool = False
@@ -108,26 +108,6 @@ class Op:
     @property
     def differentiable(self) -> bool:
         return bool(self.gradient or self.estimate)
-
-    @functools.cached_property
-    def traits(self) -> Traits:  # TEMPORARY: ask the signature instead
-        s = self.signature
-        structure: Any = (
-            "sparse"
-            if s.sparse
-            else "scatter"
-            if any(one.below for one in s.inputs)
-            else "scan"
-            if s.scans
-            else "matmul"
-            if s.reduces and len(s.inputs) > 1
-            else "reduction"
-            if s.reduces and s.has_rows
-            else "rowwise"
-            if len(s.inputs) == 1 and s.has_rows
-            else "weighted"
-        )
-        return Traits(structure, self.algebra, s.dtypes, self.skips_nan, self.stray)
 
     def result(self, call: Call, dialect: Dialect) -> TensorType:
         """The first output's type, with no value computed. Raises InvalidCall or UndefinedCall."""
