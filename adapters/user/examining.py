@@ -29,6 +29,7 @@ from opconform.adapters.user.trials import (
     points,
 )
 from opconform.reference import Call, Tensor
+from opconform.reference.model.dimensions import group_of
 from opconform.reference.model.dtypes import FLOATS, convert
 from opconform.reference.model.layouts import ROW_MAJOR, element_strides, layout_of
 from opconform.reference.model.placement import strides_problem
@@ -128,7 +129,9 @@ def examined(name: str, origin: str, pair: Pair, options: Options) -> Binding:
         needs_out=has_out and pair.needs_out,
         overwrites=tuple(dict.fromkeys([*overwrites, *writes])),
         conditional=True,  # so that probes are made beside the formula, and the run itself needs no torch
-        example_sizes=sizes or point,
+        example_sizes={
+            n: size for n, size in (sizes or point).items() if group_of(n) in signature.dimensions
+        },
         declaration=op,
         **options.common,
     )

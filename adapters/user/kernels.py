@@ -54,10 +54,11 @@ class UserKernels(Adapter):
         implementations: Sequence[Implementation],
         source: str,
         path: Path | None = None,
-        original: str = "",
+        originals: Mapping[str, str] | None = None,
         digest: str = "",
     ) -> None:
-        self._implementations, self._path, self._original = implementations, path, original
+        """`originals` has, for each file that is a copy, the path that scripts should name."""
+        self._implementations, self._path, self._originals = implementations, path, originals or {}
         on_torch = [one for one in implementations if one.arrays == "torch"]
         if device == "cuda" and (
             other := next((one for one in implementations if one.arrays != "torch"), None)
@@ -110,7 +111,9 @@ class UserKernels(Adapter):
         chosen = self._chosen(call)
         simulated = self._device == "cpu" and self._gpus[id(chosen)].seen
         script = kernel_script(chosen, call, self._path, self._device, simulated)
-        return script.replace(str(self._path).removesuffix(self._original), "") if self._original else script
+        for copy, original in self._originals.items():
+            script = script.replace(copy.removesuffix(original), "") if original else script
+        return script
 
     def each_way(self, call: Call, attempt: Callable[[], Outcome]) -> list[tuple[Variant | None, Outcome]]:
         if self._device != "cpu":
