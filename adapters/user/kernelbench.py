@@ -91,7 +91,12 @@ def _bound(
     problem: Problem, kernel: Any, given: dict[str, Any], device: str
 ) -> tuple[Implementation, Binding]:
     stated = _sizes_among(problem)
-    small = _shrunk(problem, stated)
+    counts = _counts(problem, stated)
+    many = {one[0]: one for one in reversed(counts) if problem.numbers[one[0]] >= _LEAST_WIDTH}
+    problem = replace(problem, counts=tuple(many.values()))
+    # Groups of one or two would make a norm trivial.
+    floors = {size: stated[size] // each * min(each, 4) for count, size, each in counts if count not in many}
+    small = _shrunk(problem, stated, floors | {size: 2 * each for _, size, each in problem.counts})
     numbers = find_ties(small, lambda numbers: _shapes(problem, numbers, "cpu") is not None)
     whole = signature.Signature((signature.Input("numbers", written(numbers.values())),))
     point = whole.measure({"numbers": tuple(small.values())}, {})
@@ -169,22 +174,45 @@ def _sizes_among(problem: Problem) -> dict[str, int]:
     return sizes
 
 
-def _shrunk(problem: Problem, sizes: dict[str, int]) -> dict[str, int]:
+def _counts(problem: Problem, sizes: Sizes) -> list[tuple[str, str, int]]:
+    """The other numbers that must divide a size, with each such size and the quotient."""
+
+    def is_bound(name: str) -> bool:
+        return _shapes(problem, {name: problem.numbers[name] + 1}, "meta") is None
+
+    if _shapes(problem, {}, "meta") is None:
+        return []
+    bound = list(filter(is_bound, sizes))
+    others = {
+        name: count
+        for name, count in problem.numbers.items()
+        if bound and name not in sizes and is_bound(name)
+    }
+    divided = {name: [size for size in bound if not sizes[size] % count] for name, count in others.items()}
+    return [(name, size, sizes[size] // others[name]) for name, found in divided.items() for size in found]
+
+
+def _shrunk(problem: Problem, sizes: dict[str, int], floors: Sizes) -> dict[str, int]:
     """Halves the largest that can be. Tensors on the meta device have shapes, and take no memory."""
     runs = _shapes(problem, sizes, "meta") is not None  # it may need values
     shapes, stuck = _shapes(problem, sizes, "meta", runs=False) or [], set()
     while _elements(shapes) > _SMALL:
-        large = sorted([name for name in sizes if sizes[name] >= 8], key=lambda name: -sizes[name])
+        large = sorted(
+            [name for name in sizes if sizes[name] >= 2 * floors.get(name, 4)], key=lambda name: -sizes[name]
+        )
         equal = [tuple([name for name in large if sizes[name] == sizes[one]]) for one in large]
-        moves = [move for name, alike in zip(large, equal, strict=True) for move in (alike, (name,))]
-        moves += [first + second for first, second in itertools.combinations(dict.fromkeys(equal), 2)]
-        moves += [tuple(large)]
-        for move in [move for move in dict.fromkeys(moves) if move and move not in stuck]:
+        moves = [
+            move
+            for name, alike in zip(large, equal, strict=True)
+            for move in (alike, (name,), *[alike + other for other in equal if other != alike])
+        ]
+        for move in [move for move in dict.fromkeys([*moves, tuple(large)]) if move and move not in stuck]:
             smaller = sizes | {name: sizes[name] // 2 for name in move}
-            if found := _shapes(problem, smaller, "meta", runs):
+            if not (found := _shapes(problem, smaller, "meta", runs)):
+                stuck.add(move)
+            elif _elements(found) < 0.95 * _elements(shapes):  # or an image would shrink beside fixed weights
                 sizes, shapes = smaller, found
                 break
-            stuck.add(move)
         else:
             break
     if _elements(shapes) > _LARGEST:

@@ -21,21 +21,28 @@ _MAKERS = ("get_inputs", "get_init_inputs")
 class Problem:
     source: bytes
     file: str
+    # Counts of groups or heads that follow a size: the count, the size, and how much of it each has.
+    counts: tuple[tuple[str, str, int], ...] = ()
 
     @property
     def numbers(self) -> Mapping[str, int]:
         """As the file states them. Each is named after its variable."""
-        return _compiled(self)[1]
+        return _compiled(self.source, self.file)[1]
 
     def names(self, numbers: Mapping[str, int], device: str) -> dict[str, Any]:
         """The file's globals, had it stated these numbers."""
+        numbers = {**self.numbers, **numbers}
+        for count, size, each in self.counts:
+            numbers[count], rest = divmod(numbers[size], each)
+            if rest:
+                raise ValueError(f"{size} must be a multiple of {each}")
         names: dict[str, Any] = {
             "__name__": "problem",
             "__file__": self.file,
-            "__numbers__": {**self.numbers, **numbers},
+            "__numbers__": numbers,
         }
         names |= {"__device__": device, "__tensor__": _tensor}
-        exec(_compiled(self)[0], names)
+        exec(_compiled(self.source, self.file)[0], names)
         if missing := [name for name in ("Model", *_MAKERS) if name not in names]:
             raise DeclarationError(f"{self.file} has no {missing[0]}, so it is not in KernelBench's form")
         return names
@@ -57,13 +64,13 @@ def _tensor(*given: Any) -> Any:
 
 
 @functools.lru_cache(16)
-def _compiled(problem: Problem) -> tuple[CodeType, dict[str, int]]:
-    tree, numbers = ast.parse(problem.source, problem.file), _Numbers()
+def _compiled(source: bytes, file: str) -> tuple[CodeType, dict[str, int]]:
+    tree, numbers = ast.parse(source, file), _Numbers()
     for statement in tree.body:
         if isinstance(statement, ast.Assign | ast.AnnAssign) or getattr(statement, "name", "") in _MAKERS:
             numbers.visit(statement)
     tree = ast.fix_missing_locations(_Devices().visit(tree))
-    return compile(tree, problem.file, "exec", dont_inherit=True), numbers.found
+    return compile(tree, file, "exec", dont_inherit=True), numbers.found
 
 
 def _expression(source: str, like: ast.AST) -> Any:
