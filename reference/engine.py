@@ -116,9 +116,9 @@ def _all_readings(op: Op, context: Context) -> dict[str, Expected]:
     """The hull over each permitted reading of the inputs: cast once or twice, flushed or not."""
     outputs = _evaluate(op, context)
     others = [replace(context, casts_twice=True)] if context.cast_matters else []
-    others += [
-        replace(context, call=call) for call in (_flush_inputs(context), _cast_upstream(context.call)) if call
-    ]
+    for call in (_flush_inputs(context), _cast_upstream(context.call)):
+        if call:
+            others.append(replace(context, call=call))
     for other in others:
         reading = _evaluate(op, other)
         outputs = {

@@ -63,10 +63,11 @@ def as_tensor(rows: Enclosure, shape: Shape, axes: tuple[int, ...]) -> Enclosure
     return Blockwise(shape, parts)
 
 
-def _reshaped(values: Enclosure, shape: Shape) -> Enclosure:
-    if values.shape == shape:
-        return values
-    return values.map(lambda array: array.reshape(shape), lambda got: got.reshape(-1))
+def _as_reduced(rows: Enclosure, shape: Shape, axes: tuple[int, ...]) -> Enclosure:
+    """What was found for each row, in the shape of the result."""
+    if rows.exact.shape == shape:
+        return rows
+    return rows.map(lambda array: array.reshape(shape), lambda got: got.reshape(-1))
 
 
 def row_op(
@@ -94,6 +95,7 @@ def row_op(
     `rows_apart` if one row can change the interval of another, so that calls are never stacked.
     """
     reduces, first = traits.structure == "reduction", next(iter(outputs))
+    placed = _as_reduced if reduces else as_tensor
 
     def axes_of(call: Call, dialect: Dialect) -> tuple[int, ...]:
         return checked_axes(call.args["axis"], call.x.ndim, dialect, empty_axis)
@@ -117,10 +119,9 @@ def row_op(
     def evaluate(call: Call, context: Context) -> Mapping[str, Enclosure]:
         axes, shape = axes_of(call, context.dialect), context.result.shape
         found = on_rows(rows_of(call, axes, context), context)
-        return {
-            name: _reshaped(rows, shape) if reduces else as_tensor(rows, shape, axes)
-            for name, rows in ({first: found} if isinstance(found, Enclosure) else found).items()
-        }
+        if isinstance(found, Enclosure):
+            return {first: placed(found, shape, axes)}
+        return {name: placed(rows, shape, axes) for name, rows in found.items()}
 
     def differentiate(call: Call, context: Context) -> Mapping[str, Enclosure]:
         assert gradient and call.grad

@@ -22,10 +22,12 @@ from opconform.reference.model.signature import Signature
 
 _SMALL = 512  # elements
 
+Axes = tuple[int, ...]
+
 
 def expect_stacked(calls: Sequence[Call], dialect: Mapping[str, str]) -> dict[int, Expectation]:
     """What `expect` gives, by position, for those of the calls that can be stacked with another."""
-    alike: defaultdict[tuple[Any, ...], dict[int, Call]] = defaultdict(dict)
+    alike: defaultdict[tuple[Any, ...], dict[int, tuple[Call, Axes]]] = defaultdict(dict)
     for position, call in enumerate(calls):
         op, x = call.declaration, call.x
         if not op.rows_apart or call.out or call.grad or call.spread or not 0 < x.values.size <= _SMALL:
@@ -33,7 +35,7 @@ def expect_stacked(calls: Sequence[Call], dialect: Mapping[str, str]) -> dict[in
         # A bound may depend on whether a row runs over several axes, so those calls stay alone.
         if len(axes := _row_axes(call)) == 1:
             others = [call.args[name] for name in _other_arguments(op.signature)]
-            alike[op.name, op.origin, x.dtype, x.shape[axes[0]], *others][position] = call
+            alike[op.name, op.origin, x.dtype, x.shape[axes[0]], *others][position] = call, axes
     found: dict[int, Expectation] = {}
     for members in alike.values():
         if len(members) > 1:
@@ -42,7 +44,7 @@ def expect_stacked(calls: Sequence[Call], dialect: Mapping[str, str]) -> dict[in
     return found
 
 
-def _row_axes(call: Call) -> tuple[int, ...]:
+def _row_axes(call: Call) -> Axes:
     axis = call.declaration.signature.axis
     return plain_axes(call.args[axis.name], call.x.ndim) if axis and len(call.inputs) == 1 else ()
 
@@ -54,14 +56,14 @@ def _other_arguments(signature: Signature) -> list[str]:
     return [arg.name for arg in signature.args if arg is not signature.axis and arg.name not in keeps]
 
 
-def _expect_together(calls: list[Call], dialect: Mapping[str, str]) -> list[Expectation]:
+def _expect_together(members: list[tuple[Call, Axes]], dialect: Mapping[str, str]) -> list[Expectation]:
     """One for each call, or none at all."""
+    calls, axes = zip(*members, strict=True)
     answers, first = Dialect(dialect), calls[0]
     results = [result_type(call, answers) for call in calls]
     # The reference's own rounding varies with the order in memory, and can move the end of such an interval.
     if results[0].dtype == "float64":
         return []
-    axes = [_row_axes(call) for call in calls]
     rows = [to_rows(call.x.values, along) for call, along in zip(calls, axes, strict=True)]
     values = np.concatenate(rows)
     x = Tensor(values, first.x.dtype, values.shape)
@@ -84,7 +86,7 @@ def _expect_together(calls: list[Call], dialect: Mapping[str, str]) -> list[Expe
     return found
 
 
-def _share(output: Expected, part: slice, shape: tuple[int, ...], axes: tuple[int, ...] | None) -> Expected:
+def _share(output: Expected, part: slice, shape: tuple[int, ...], axes: Axes | None) -> Expected:
     """Some rows of a stacked output, in their own call's shape. `axes` is None if they were reduced."""
 
     def cut(array: Array) -> Array:

@@ -1,7 +1,7 @@
 """What an op's evaluation may depend on besides its inputs."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -33,6 +33,7 @@ class Context:
     casts_twice: bool = False
     cast_matters: bool = False  # set by `cast` if rounding twice changes a value: both are then accepted
     only: str = ""  # the one output, or input's gradient, that the engine reads again
+    _arithmetics: dict[str, Arithmetic] = field(default_factory=dict, init=False)
 
     @property
     def args(self) -> Mapping[str, Any]:
@@ -63,7 +64,10 @@ class Context:
     def arithmetic(self, dtype: str | None = None) -> Arithmetic:
         """The arithmetic for `dtype`, by default the result's."""
         dtype = dtype or self.result.dtype
-        return arithmetic_for(dtype, narrow=self.narrow, flushes=self.flushes(dtype)).without(self.without)
+        if dtype not in self._arithmetics:
+            found = arithmetic_for(dtype, narrow=self.narrow, flushes=self.flushes(dtype))
+            self._arithmetics[dtype] = found.without(self.without)
+        return self._arithmetics[dtype]
 
     def storage(self, dtype: str) -> Arithmetic:
         """The arithmetic of a step whose result is held in `dtype` on the way."""
