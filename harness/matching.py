@@ -8,7 +8,6 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-from opconform.adapters.scope import Scope
 from opconform.adapters.user.implements import DECLARED, Implementation, implements
 from opconform.adapters.user.options import DeclarationError, Example
 from opconform.api import Report, check
@@ -22,6 +21,7 @@ from opconform.reports.text import facts, hang, plural
 _OF_CHECK = ("depth", "seed", "device", "timeout", "known", "isolate")
 _OF_IMPLEMENTS = inspect.signature(implements).parameters.keys() - {"op", "example", "arrays"}
 _MOST_FINDINGS = 4
+_SHRINKING = 10  # seconds
 
 
 def assert_matches(
@@ -106,7 +106,7 @@ def _account(declared: Implementation, report: Report, unjudged: str) -> str:
     findings = summary.findings("new")
     for finding in findings[:_MOST_FINDINGS]:
         told = [fact for fact in facts(finding.smallest, header) if fact[0] not in ("case", "rerun")]
-        told += [("next", _advice(finding.smallest, scope))]
+        told += [("next", _advice(finding.smallest))]
         lines = [f"  {label:<9}{hang(label, text, 11)}" for label, text in told]
         parts.append("\n".join([f"{finding.title(header)} ({extent(summary, finding)})", *lines]))
     if others := findings[_MOST_FINDINGS:]:
@@ -120,7 +120,7 @@ def _account(declared: Implementation, report: Report, unjudged: str) -> str:
     return "\n\n".join(parts)
 
 
-def _advice(result: Result, scope: Scope) -> str:
+def _advice(result: Result) -> str:
     """How to declare the behaviour, in case it is meant."""
     failure = result.failure
     assert failure
@@ -130,7 +130,7 @@ def _advice(result: Result, scope: Scope) -> str:
         return 'If it is meant to write there, pass overwrites=["x"] for an input, or ["grad"].'
     if failure.kind == "dtype":
         return "Return the formula's dtype, or say which the kernel gives with `returns`."
-    if any(f"] {layout}" in result.call for layout in set(scope.layouts) - set(ROW_MAJOR)):
+    if result.layout and result.layout not in ROW_MAJOR:
         return 'Mend the kernel, or pass layouts=["contiguous"] if it takes no other strides.'
     if failure.output.startswith("grad."):
         return 'Mend the backward pass. If some input gets no gradient, name the others, as in grad=["x"].'

@@ -1,14 +1,17 @@
 """How a user's function is tied to its op: which calls it takes, and what each parameter gets."""
 
+import hashlib
 import inspect
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from opconform.adapters.scope import Scope
 from opconform.reference import Call
+from opconform.reference.model.call import Shape
 
 # Given the function and a call's tensors by name, it lends them to a module and yields what to call.
 Holding = Callable[[Any, Mapping[str, Any]], AbstractContextManager[Any]]
@@ -25,15 +28,19 @@ class Passed(NamedTuple):
 class Binding:
     scope: Scope
     passed: Sequence[Passed]
+    holding: Holding | None = None
+    held: Sequence[str] = ()  # the inputs that are a module's parameters and buffers
+    shapes: Mapping[str, Shape] = field(default_factory=dict)  # of those, where the signature does not say
     # The rest is for formulas.
     formula: Callable[..., Any] | None = None  # takes inputs and arguments by name
     # For each argument, the values that a call cannot carry, by the text that stands for them.
     objects: Mapping[str, Mapping[Any, Any]] = field(default_factory=dict)
-    holding: Holding | None = None
-    held: Sequence[str] = ()  # the inputs that are a module's parameters and buffers
     stored: Mapping[str, str] = field(default_factory=dict)  # for an output that is left in an input, which
     keys: Sequence[Any] = ()  # of the mapping that the formula returns
     example: Call | None = None
+
+    def fits(self, call: Call) -> bool:
+        return all(call.inputs[name].shape == shape for name, shape in self.shapes.items())
 
 
 def mapped(tree: Any, change: Callable[[Any], Any]) -> Any:
@@ -48,6 +55,13 @@ def mapped(tree: Any, change: Callable[[Any], Any]) -> Any:
 def called(function: Callable[..., Any], passed: Sequence[Passed], values: Mapping[str, Any]) -> Any:
     given = [(keyword, mapped(names, values.__getitem__)) for keyword, names in passed]
     return function(*[one for keyword, one in given if not keyword], **{k: one for k, one in given if k})
+
+
+def mark_of(*files: str) -> str:
+    """Tells files apart by what they hold, which is the same on every machine."""
+    return hashlib.sha256(
+        b"".join([Path(one).read_bytes() for one in files if Path(one).is_file()])
+    ).hexdigest()[:8]
 
 
 def is_module(value: Any) -> bool:

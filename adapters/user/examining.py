@@ -138,7 +138,9 @@ def examined(name: str, origin: str, pair: Pair, options: Options) -> Binding:
     kept = dict(zip(op.outputs[len(op.outputs) - len(stored) :], stored, strict=True))
     keys = list(returned) if isinstance(returned, Mapping) else []
     example = _example(reading, scope, formula, trials.args)
-    return Binding(scope, pair.passed, formula, formula.objects, pair.lender, pair.held, kept, keys, example)
+    return Binding(
+        scope, pair.passed, pair.lender, pair.held, {}, formula, formula.objects, kept, keys, example
+    )
 
 
 def _sizes_of_module(pair: Pair) -> dict[str, tuple[int]]:

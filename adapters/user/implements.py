@@ -184,9 +184,9 @@ _Binder = Callable[[Callable[..., Any], str], tuple[str, Callable[[], Binding]]]
 
 def _op_binder(op: str | Op, options: Options) -> _Binder:
     scope = named.narrowed(named.declaration(op), options)
-    return lambda function, _: (
+    return lambda function, file: (
         scope.op,
-        functools.partial(named.portable, named.bind(scope, function, options)),
+        functools.partial(named.portable, named.bind(scope, function, options), file),
     )
 
 

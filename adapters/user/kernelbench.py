@@ -210,7 +210,7 @@ def _shrunk(problem: Problem, sizes: dict[str, int], floors: Sizes) -> dict[str,
             smaller = sizes | {name: sizes[name] // 2 for name in move}
             if not (found := _shapes(problem, smaller, "meta", runs)):
                 stuck.add(move)
-            elif _elements(found) < 0.95 * _elements(shapes):  # or an image would shrink beside fixed weights
+            elif _elements(found) < 0.85 * _elements(shapes):  # or an image would shrink beside fixed weights
                 sizes, shapes = smaller, found
                 break
         else:

@@ -54,11 +54,10 @@ class UserKernels(Adapter):
         implementations: Sequence[Implementation],
         source: str,
         path: Path | None = None,
-        originals: Mapping[str, str] | None = None,
+        original: str = "",
         digest: str = "",
     ) -> None:
-        """`originals` has, for each file that is a copy, the path that scripts should name."""
-        self._implementations, self._path, self._originals = implementations, path, originals or {}
+        self._implementations, self._path, self._original = implementations, path, original
         on_torch = [one for one in implementations if one.arrays == "torch"]
         if device == "cuda" and (
             other := next((one for one in implementations if one.arrays != "torch"), None)
@@ -74,7 +73,10 @@ class UserKernels(Adapter):
         return next(o for o in self._implementations if o.op == call.op and not o.scope.excludes(call))
 
     def predicate(self, scope: Scope) -> Callable[[Call], bool] | None:
-        return self._declaring(scope).supports
+        one = self._declaring(scope)
+        if not one.binding.shapes:
+            return one.supports
+        return lambda call: one.binding.fits(call) and (not one.supports or one.supports(call))
 
     def examples(self, scope: Scope) -> list[Call]:
         """The call that the user gave as an example, if there is one."""
@@ -98,6 +100,8 @@ class UserKernels(Adapter):
             return "is not blamed for PyTorch's coalesce, which adds halves without a wider accumulator"
         if call.grad and not calling.owed_gradients(chosen.scope, call):
             return "gives no gradient for these inputs"
+        if not chosen.binding.fits(call):
+            return f"{chosen.name} has parameters of other shapes"
         if chosen.supports and not chosen.supports(call):
             return f"{chosen.name} leaves it out with `supports`"
         return None
@@ -111,9 +115,7 @@ class UserKernels(Adapter):
         chosen = self._chosen(call)
         simulated = self._device == "cpu" and self._gpus[id(chosen)].seen
         script = kernel_script(chosen, call, self._path, self._device, simulated)
-        for copy, original in self._originals.items():
-            script = script.replace(copy.removesuffix(original), "") if original else script
-        return script
+        return script.replace(str(self._path).removesuffix(self._original), "") if self._original else script
 
     def each_way(self, call: Call, attempt: Callable[[], Outcome]) -> list[tuple[Variant | None, Outcome]]:
         if self._device != "cpu":

@@ -38,41 +38,31 @@ _CHECKS = ("check", "assert_conforms", "assert_matches")
 _HARMLESS = frozenset({*_CHECKS, *(f"opconform.{name}" for name in _CHECKS), "print", "exit", "sys.exit"})
 
 
-def from_file(device: str, file: str, only: str, original: str = "") -> dict[str, Adapter]:
-    """The backends in a file. If it is a copy, scripts name the `original`."""
-    path = Path(file)
-    _, digest = _load(path, choose_device(device))
-    groups = chosen_backends(list(map(as_bound, DECLARED)), path.stem, only)
-    return {
-        name: UserKernels(device, group, path.name, path, {file: original}, digest)
-        for name, group in groups.items()
-    }
+def from_file(device: str, file: str, only: str, original: str = "", against: str = "") -> dict[str, Adapter]:
+    """The backends in a file. If it is a copy, scripts name the `original`.
 
-
-def from_solution(
-    device: str, file: str, problem: str, original: str = "", original_problem: str = ""
-) -> dict[str, Adapter]:
-    """The backend of a file that solves a problem in KernelBench's form."""
-    from opconform.adapters.user import kernelbench
-
+    `against` is a problem in KernelBench's form, of which the file is a solution.
+    """
     path, chosen = Path(file), choose_device(device)
-    names, digest = _load(path, chosen)
-    digest = hashlib.sha256(digest.encode() + Path(problem).read_bytes()).hexdigest()
-    [(name, group)] = chosen_backends([kernelbench.declared(names, problem, chosen)], path.stem).items()
-    originals = {file: original, problem: original_problem}
-    return {name: UserKernels(device, group, path.name, path, originals, digest)}
-
-
-def _load(path: Path, device: str) -> tuple[dict[str, Any], str]:
-    """The file's globals, and a digest of all that it imports."""
     start_afresh()
     loaded = set(sys.modules)
     with ExitStack() as stack:
-        if device == "cpu":
+        if chosen == "cpu":
             own = re.search(rb"(?m)^\s*(import|from) .*\btriton\b", path.read_bytes())
             stack.enter_context(simulate() if own else _gpu_once_triton_is_imported())
         names = import_file(path)
-    return names, _digest_modules(sys.modules.keys() - loaded)
+    digest = _digest_modules(sys.modules.keys() - loaded)
+    if against:
+        from opconform.adapters.user import kernelbench
+
+        declared = [kernelbench.declared(names, against, chosen)]
+        digest = hashlib.sha256(digest.encode() + Path(against).read_bytes()).hexdigest()
+    else:
+        declared = list(map(as_bound, DECLARED))
+    groups = chosen_backends(declared, path.stem, only)
+    return {
+        name: UserKernels(device, group, path.name, path, original, digest) for name, group in groups.items()
+    }
 
 
 def _digest_modules(names: Iterable[str]) -> str:

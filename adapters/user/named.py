@@ -13,6 +13,7 @@ from opconform.adapters.user.binding import (
     Passed,
     is_module,
     is_required,
+    mark_of,
     named_parameters,
     to_parameter,
 )
@@ -98,8 +99,11 @@ def narrowed(op: Op, options: Options) -> Scope:
 
 def bind(scope: Scope, function: Callable[..., Any], options: Options) -> Binding:
     op = scope.declaration
+    # A module's parameter of an input's name is that input: a weight of 1 would hide a dropped step.
+    shapes = {name: tuple(one.shape) for name, one in _own_parameters(function).items() if name in _names(op)}
     matched = _match_parameters(op, function, scope.fixed)
     taken = {name: parameter for parameter, name in matched}
+    taken |= {name: inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY) for name in shapes}
     untaken = {name: values for name, values in scope.choices.items() if name not in taken}
     for name, values in untaken.items():
         if len(values) > 1:
@@ -128,17 +132,29 @@ def bind(scope: Scope, function: Callable[..., Any], options: Options) -> Bindin
         # Kernels for a bundled op seldom give its later outputs, such as the indices of a running maximum.
         outputs=None if op.origin else op.outputs[: 1 + op.signature.sparse],
     )
-    return Binding(scope, [to_parameter(parameter, name) for parameter, name in matched])
+    passed = [to_parameter(parameter, name) for parameter, name in matched if name not in shapes]
+    if not shapes:
+        return Binding(scope, passed)
+    from opconform.adapters.user.modules import Lender
+
+    scope = replace(scope, conditional=True, example_sizes=op.signature.measure(shapes, {}))
+    return Binding(scope, passed, Lender([function], {name: name for name in shapes}), list(shapes), shapes)
 
 
-def portable(binding: Binding) -> Binding:
-    """A user's own op must reach processes that cannot import the user's file."""
+def _own_parameters(function: Any) -> dict[str, Any]:
+    return dict(getattr(function, "_orig_mod", function).named_parameters()) if is_module(function) else {}
+
+
+def portable(binding: Binding, file: str) -> Binding:
+    """A user's own op must reach processes that cannot import the `file` that declares its kernel."""
     op = binding.scope.declaration
     if not op.origin or op.estimate:
         return binding
     inputs = tuple([replace(one, make=one.make and Portable.of(one.make)) for one in op.inputs])
     parts: dict[str, Any] = {one.name: getattr(op, one.name) for one in fields(op)}
     parts |= {name: Portable.of(part) for name, part in parts.items() if callable(part)}
+    if op.origin == Op.origin:  # which would not tell it from another file's op of that name
+        parts["origin"] = mark_of(file)
     parts["signature"] = replace(op.signature, inputs=inputs)
     return replace(binding, scope=replace(binding.scope, declaration=Op(**parts)))
 

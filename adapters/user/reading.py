@@ -1,7 +1,6 @@
 """What a formula takes, and how its kernel gets the same. Nothing is run here."""
 
 import functools
-import hashlib
 import inspect
 import keyword
 import re
@@ -14,7 +13,14 @@ import torch
 
 from opconform.adapters.names import unknown
 from opconform.adapters.user import modules
-from opconform.adapters.user.binding import Passed, all_parameters, is_required, mapped, named_parameters
+from opconform.adapters.user.binding import (
+    Passed,
+    all_parameters,
+    is_required,
+    mapped,
+    mark_of,
+    named_parameters,
+)
 from opconform.adapters.user.inputs import Input, declared
 from opconform.adapters.user.options import DeclarationError, Example, Options, dtype_of
 
@@ -241,10 +247,10 @@ def to_kernel(reading: Reading, kernel: Callable[..., Any]) -> tuple[list[Passed
                 matched[name] = reading.given[key]
                 waiting.remove(key)
     passed = _in_order(own, _completed(reading, own, matched))
-    # An autograd function's `apply` takes no keywords, whatever its signature says.
-    is_apply = isinstance(getattr(kernel, "__self__", None), type)
+    # Neither an autograd function's `apply` nor a C++ function without names takes keywords.
+    unnamed = isinstance(getattr(kernel, "__self__", None), type) or "(arg0: " in (kernel.__doc__ or "")
     for key in waiting:
-        if (not kinds or inspect.Parameter.VAR_POSITIONAL in kinds) and (key in ordered or is_apply):
+        if (not kinds or inspect.Parameter.VAR_POSITIONAL in kinds) and (key in ordered or unnamed):
             passed.append(Passed(None, reading.given[key]))
         elif not kinds or inspect.Parameter.VAR_KEYWORD in kinds:
             passed.append(Passed(key, reading.given[key]))
@@ -316,9 +322,8 @@ def origin_of(formula: Any, declaring: str, number: int) -> str:
     inner = _innermost(formula)
     module = modules.module_of(inner)
     code = getattr(inner if module is None else module.forward, "__code__", None)
-    file, parts = code.co_filename if code else "", [str(number).encode()]
+    file = code.co_filename if code else ""
     # Anything but a plain function may have been set up by the file that declares it.
     plain = inner is formula and inspect.isroutine(inner) and not getattr(inner, "__closure__", None)
-    parts += [Path(one).read_bytes() for one in (file, *[declaring] * (not plain)) if Path(one).is_file()]
     place = f"{Path(file).name}:{code.co_firstlineno}" if code else "torch"
-    return f"{place} {hashlib.sha256(b''.join(parts)).hexdigest()[:8]}"
+    return f"{place} {mark_of(file, *[declaring] * (not plain))}{number}"
