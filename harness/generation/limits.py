@@ -99,14 +99,16 @@ def _least_sizes_and_steps(draft: Draft) -> dict[str, Sequence[int]]:
     if not (anchor := next(filter(is_defined, map(draft.at, starts)), None)):
         return {}
     learned: dict[str, Sequence[int]] = {}
-    for name in [name for name in allowed if allowed[name] is _ANY]:
+    for name, sizes in allowed.items():
+        if not isinstance(sizes, range) or len(sizes) < 8:
+            continue
         takes = functools.partial(lambda name, size: is_defined(anchor.at({name: size})), name)
         known = anchor.sizes[name]
-        least = next(filter(takes, [size for size in _SMALL if size < known]), known)
-        steps = (
-            step for step in (1, 2, 3, 4, 8, 16, least) if all(takes(least + n * step) for n in (5, 4, 1))
-        )
+        least = next(filter(takes, [size for size in _SMALL if size < known and size in sizes]), known)
+        steps = [step * sizes.step for step in (1, 2, 3, 4, 8, 16, max(least // sizes.step, 1))]
+        steps = [step for step in steps if least + 5 * step in sizes]
         # A size that cannot move alone may be tied to another's, which is for the fitter to find.
-        if (step := next(steps, None)) and (least, step) != (1, 1):
-            learned[name] = range(least, _ANY.stop, step)
+        step = next((step for step in steps if all(takes(least + n * step) for n in (5, 4, 1))), None)
+        if step and (least, step) != (max(sizes.start, 1), sizes.step):
+            learned[name] = range(least, sizes.stop, step)
     return learned
