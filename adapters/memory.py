@@ -13,7 +13,7 @@ import numpy as np
 
 from opconform.reference import Call, Destination, Tensor
 from opconform.reference.model.call import Shape
-from opconform.reference.model.dtypes import FLOATS, NUMPY, RANGES, Array
+from opconform.reference.model.dtypes import FLOATS, NUMPY, RANGES, TYPES, Array
 from opconform.reference.model.layouts import (
     BLOCKS,
     SLICES,
@@ -31,9 +31,6 @@ from opconform.reference.spreading import sampled_rows, spread_tensors
 GUARD = 64  # elements before and after a tensor; a multiple of 16 bytes, so that alignment is kept
 WRAP = 2**31  # an offset that wrapped in 32 bits lands at most so many elements before its tensor
 _MAP_NORESERVE = 0x4000 if sys.platform == "linux" else 0  # `mmap` has it from Python 3.13
-
-# What a destination holds before the call. The floats are NaNs with a payload that no arithmetic makes.
-_UNWRITTEN = {"float16": 0x7E5A, "bfloat16": 0x7FDA, "float32": 0x7FDA5A5A, "float64": 0x7FFA5A5A5A5A5A5A}
 
 
 @record
@@ -163,8 +160,7 @@ def _stray_value(stray: Stray, skips_nan: bool, dtype: str) -> Array:
 @functools.cache
 def unwritten_bits(dtype: str) -> Array:
     """The bits of a destination element that nothing has written, as an unsigned integer."""
-    width = NUMPY[dtype].itemsize
-    return np.array(_UNWRITTEN.get(dtype, int.from_bytes(b"\x5a" * width, "little")), f"u{width}")
+    return np.array(TYPES[dtype].poison, f"u{NUMPY[dtype].itemsize}")
 
 
 def place_input(tensor: Tensor, op: Op) -> Placed:

@@ -82,3 +82,19 @@ cases:
   - name: operands of different dtypes
     inputs: {x: {values: [[1]]}, y: {dtype: float64, values: [[1]]}}
     expect: {error: dtype}
+
+  - name: neighbouring int8 products whose sum leaves int16
+    # An instruction that adds two products in 16 bits saturates, though the result is small.
+    inputs:
+      x: {dtype: int8, values: [[120, 125, 120, 125], [90, 100, 90, 100]]}
+      y: {dtype: int8, values: [[110, 100], [115, 105], [-110, -100], [-114, -106]]}
+    expect: {values: [[125, -125], [100, -100]], dtype: int8}
+
+  - name: the same in a matrix that fills a tile
+    inputs:
+      x: {dtype: int8, shape: [40, 4], fill: 121}
+      y:
+        dtype: int8
+        shape: [4, 24]
+        fill: 0
+        set: [{at: [0, -1], value: 117}, {at: [1, -1], value: 119}, {at: [2, -1], value: -117}, {at: [3, -1], value: -118}]

@@ -109,6 +109,8 @@ class ExecuTorchAdapter(DriverAdapter):
         ):
             if dtype and dtype not in _DTYPES:
                 return f"does not take {dtype}"
+        if call.out and call.out.input:
+            return "the memory planner never lets an out variant's destination share an input's memory"
         if call.op == "layer_norm" and any(tensor.dtype != call.x.dtype for tensor in call.inputs.values()):
             return "check_layer_norm_args: weight and bias have the dtype of the input"
         if (

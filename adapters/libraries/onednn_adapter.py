@@ -28,6 +28,7 @@ from opconform.reference.model.axes import named_axes, reduced_shape
 from opconform.reference.model.call import Shape
 from opconform.reference.model.dtypes import NUMPY, Array
 from opconform.reference.model.layouts import BLOCKS
+from opconform.reference.model.placement import shares_elements
 
 SETTING = "OPCONFORM_DNNL"
 
@@ -61,7 +62,10 @@ _ON_INTEGERS = ("scaled_sum", "sum", "mean", "prod", "amax", "amin", "matmul")
 _DROPS_NAN = ("amax", "amin", "softmax", "log_softmax")
 _MOST_DIMENSIONS = 12
 _TAGGED = ("nchw", "nhwc", *BLOCKS)
-_LAYOUTS = ("contiguous", "transposed", "strided", "offset", *_TAGGED)
+_WITH_GAPS = ("strided", "sliced", "far", "custom")
+_LAYOUTS = ("contiguous", "transposed", "offset", *_WITH_GAPS, *_TAGGED)
+# Their pages say that the first source may be the destination. The others' pages do not.
+_IN_PLACE = ("sum", "softmax", "layer_normalization")
 
 _NAMED = "the caller names the destination's type, and Data Types has no 64-bit integer"
 DIALECT = {
@@ -101,11 +105,10 @@ def _axis(call: Call) -> int:
 
 
 def _chooses(call: Call) -> bool:
-    """Whether oneDNN picks the result's layout. Beside a strided or empty operand, that has no name here."""
+    """Whether oneDNN picks the result's layout. Beside an empty operand or odd strides, that has no name."""
     if call.out:
         return False
-    operands = (*call.inputs.values(), call.grad)
-    return not [tensor for tensor in operands if tensor and (tensor.layout == "strided" or 0 in tensor.shape)]
+    return not any(one.layout in _WITH_GAPS or one.strides or 0 in one.shape for one in call.tensors.values())
 
 
 def _reduced_axes(call: Call) -> tuple[int, ...]:
@@ -126,6 +129,10 @@ def _dims(call: Call) -> dict[str, Shape]:
     if call.out and call.out.shape is not None and not call.result:
         dims["out"] = call.out.shape
     return dims
+
+
+def _overwritable(call: Call) -> list[str]:
+    return list(call.inputs)[: PRIMITIVES[call.op][0] in _IN_PLACE]
 
 
 def _changes_tagged_rank(call: Call) -> bool:
@@ -186,6 +193,10 @@ class OneDnnAdapter(DriverAdapter):
                 return f"a memory descriptor has at most {_MOST_DIMENSIONS} dimensions"
         if call.out and call.out.dynamic:
             return "a memory descriptor's dimensions are fixed"
+        if any(shares_elements(one.shape, one.layout, one.strides) for one in call.tensors.values()):
+            return "a memory descriptor's strides must not make elements overlap"
+        if call.out and call.out.input and call.out.input not in _overwritable(call):
+            return "only the sum, softmax and normalization primitives work in place, on their first source"
         if call.op == "scaled_sum" and len(call.args["scales"]) != len(call.inputs):
             return "the C API takes one count for inputs and scales; only the C++ header compares them"
         if call.op in _DROPS_NAN and np.isnan(call.x.values).any():
@@ -195,7 +206,7 @@ class OneDnnAdapter(DriverAdapter):
         if call.op in REDUCTIONS:
             return _reduction_lacks(call)
         if call.op.endswith("_norm") and any(
-            tensor.shape != call.x.shape[-1:] or tensor.layout not in ("contiguous", "offset")
+            tensor.shape != call.x.shape[-1:] or tensor.layout not in ("contiguous", "offset", "sliced")
             for tensor in list(call.inputs.values())[1:]
         ):
             return "scale and shift have no descriptor: they are dense, and as long as a row"

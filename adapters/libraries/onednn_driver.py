@@ -144,7 +144,7 @@ class Run:
         if layout in TAGS:
             return self.own("memory_desc", "memory_desc_create_with_tag", *head, self.library.tags[layout])
         strides = None  # dense and row-major
-        if array is not None and not array.flags.c_contiguous:
+        if array is not None and array.size:
             strides = vector(*[stride // array.itemsize for stride in array.reshape(dims).strides])
         elif array is None and layout == "transposed":
             strides = vector(*[math.prod(dims[:axis]) for axis in range(len(dims))])

@@ -15,6 +15,7 @@ from opconform.adapters.memory import Placed
 from opconform.adapters.scope import Scope
 from opconform.reference import Call
 from opconform.reference.model.dtypes import DTYPES, FLOATS, HALVES
+from opconform.reference.model.layouts import ROW_MAJOR
 
 # Attributes, and the value of the input that holds the axes.
 Settings = tuple[dict[str, Any], Any]
@@ -96,7 +97,6 @@ DIALECT = {
     "negative_index": ("wrap", "ONNX's ScatterND: a negative index counts from the end"),
 }
 
-_LAYOUTS = ("contiguous", "offset", "nchw")
 _SPELLING = {"tensor(float)": "float32", "tensor(double)": "float64"}
 
 
@@ -121,7 +121,7 @@ class OnnxRuntimeAdapter(DriverAdapter):
         super().__init__(device)
         kernels = [one for one in get_all_opkernel_def() if one.provider == "CPUExecutionProvider"]
         scopes = [
-            Scope(operator.op, dtypes, layouts=_LAYOUTS, out=True, **operator.limits)
+            Scope(operator.op, dtypes, layouts=ROW_MAJOR, out=True, **operator.limits)
             for operator in OPERATORS
             if (dtypes := _registered(operator, kernels))
         ]
@@ -147,6 +147,8 @@ class OnnxRuntimeAdapter(DriverAdapter):
             return "the normalisations check that a row has at least one element"
         if call.op == "mean" and call.result and not call.x.size and math.prod(call.result.shape):
             return "ONNX leaves the mean of no elements undefined"
+        if call.out and call.out.input:
+            return "an ONNX value is assigned once, and I/O binding does not offer to reuse an input's memory"
         if call.out and call.out.dynamic:
             return "a bound output has a fixed shape"
         if call.out and not locates and call.out.dtype != call.x.dtype:

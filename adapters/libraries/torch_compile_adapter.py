@@ -14,6 +14,7 @@ from opconform.adapters.contract import Answer, Fault, Refusal, Unavailable
 from opconform.adapters.libraries.torch_adapter import SPARSE, TorchAdapter
 from opconform.adapters.memory import Placed
 from opconform.reference import Call
+from opconform.reference.model.layouts import ROW_MAJOR
 
 _Result = TypeVar("_Result")
 
@@ -67,11 +68,7 @@ class TorchCompileAdapter(TorchAdapter):
 
     def lacks(self, call: Call) -> str | None:
         out = call.out
-        if out and (
-            out.layout not in ("contiguous", "offset", "nchw")
-            or not call.result
-            or out.shape != call.result.shape
-        ):
+        if out and (out.layout not in ROW_MAJOR or not call.result or out.shape != call.result.shape):
             return "Dynamo traces out= only if it is contiguous and has the result's shape"
         return super().lacks(call)
 
