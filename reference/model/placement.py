@@ -58,7 +58,10 @@ def shares_elements(shape: Shape, layout: str, strides: Shape | None = None) -> 
     """Whether two elements lie at one place. Nothing may write to such a tensor."""
     if strides is None:
         return layout == "broadcast" and math.prod(shape) > 0 and len(shape) > 0 and shape[0] > 1
-    return not _nests(shape, strides) and np.unique(offsets(shape, strides)).size < math.prod(shape)
+    if _nests(shape, strides):
+        return False
+    size = math.prod(shape)
+    return extent(shape, strides) < size or np.unique(offsets(shape, strides)).size < size
 
 
 @functools.lru_cache(1024)

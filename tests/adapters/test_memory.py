@@ -147,7 +147,7 @@ def test_a_write_beside_the_rows_is_found(layout, beside):
 def test_in_place_only_the_input_itself_may_change():
     def doubles(x, out, beside=0):
         out.stored[...] = 2 * x.stored
-        out.buffer[out.offset + 4] = np.nan if not beside else beside
+        out.buffer[out.offset + 4] = beside or np.nan
         return out.stored
 
     def refuses(x, out):
