@@ -6,14 +6,11 @@ import sys
 from pathlib import Path
 
 import pytest
-from known_mutants import absorbed, covered, small_cases
+from known_mutants import absorbed, covered
 
-from opconform import UsageError
 from opconform.casefile.discovery import BUNDLED
 from opconform.judging.known import load_known
 from opconform.running.runner import BatchOptions
-from opconform.running.session import Session, Settings
-from opconform.workers.targets import find_target
 
 ROOT = Path(__file__).parents[2]
 MANUAL = (ROOT / "docs/known-faults.md").read_text(encoding="utf-8")
@@ -27,6 +24,8 @@ UNINITIALISED = {
     "torch-compile-positions-in-bytes",
 }
 
+HARMLESS = ("value", "precision", "nonfinite", "dtype", "unexpected-error")
+
 # What the first call would otherwise import anew in each script's process.
 LAZY_IMPORTS = {"torch-compile": "torch._inductor.compile_fx"}
 
@@ -39,25 +38,18 @@ def shows(failure, ending, printed):
     return ending.startswith(usual.get(failure.kind, "AssertionError"))
 
 
-@pytest.fixture(scope="module", params=sorted({fault.backends[0] for fault in FAULTS}))
-def session(request):
-    with Session([find_target(request.param)], Settings("cpu", timeout=600)) as started:
-        try:
-            assert started.backends
-        except UsageError as error:
-            if "is not installed" not in str(error):
-                raise
-            pytest.skip(str(error))
-        yield started
+@pytest.fixture(params=sorted({fault.backends[0] for fault in FAULTS}))
+def session(request, library):
+    return library(request.param).session
 
 
-def test_no_entry_absorbs_a_wrong_answer(session):
+def test_no_entry_absorbs_a_wrong_answer(session, bundled_cases):
     (backend,) = session.backends
     # These compile each call, and the last two share their entries with `paddle`.
     more = {"jax": 1, "torch-compile": 0, "paddle-static": 0, "paddle-phi": 0}.get(backend.name, 6)
-    count, lines = absorbed(
-        covered(session, small_cases(session, "quick", 1000, "cases"), more), backend.known
-    )
+    small = [one for one in bundled_cases if all(math.prod(x.shape) <= 1000 for x in one.inputs.values())]
+    cases = [*small, *[fault.case for fault in backend.known]]
+    count, lines = absorbed(covered(session, cases, more), backend.known)
     assert count or backend.name.startswith("array-api")  # whose one entry is about an invalid call
     listed = MANUAL.partition("### What the bundled entries still accept")[2]
     assert [line for line in lines if f"`{line.partition(':')[0]}`" not in listed] == []
@@ -86,7 +78,11 @@ def test_each_fault_shows_in_its_script(session, tmp_path):
     for name, result in shown.items():
         (tmp_path / f"{name}.py").write_text(result.script)
     runner = [sys.executable, "-P", ROOT / "tests/support/run_scripts.py", LAZY_IMPORTS.get(backend, "numpy")]
-    ran = subprocess.run([*runner, *tmp_path.glob("*.py")], capture_output=True, text=True, cwd=tmp_path)
+    # A script that may end its process, or damage memory, gets a process of its own.
+    harmless = [name for name, result in shown.items() if result.failure.kind in HARMLESS]
+    groups = [[name] for name in shown if name not in harmless] + [harmless] * bool(harmless)
+    listed = [",".join(f"{name}.py" for name in group) for group in groups]
+    ran = subprocess.run([*runner, *listed], capture_output=True, text=True, cwd=tmp_path)
     assert ran.returncode == 0, ran.stderr
     endings = {name: (tmp_path / f"{name}.ending").read_text() for name in shown}
     assert {

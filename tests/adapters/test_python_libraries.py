@@ -31,11 +31,26 @@ def needs(backend):
         pytest.skip(f"{module} is not installed")
 
 
+def write_cases(project, cases):
+    lines = [f"  - {{name: {name}, {case}}}\n" for name, case in cases.items()]
+    return project.write("a.cases.yaml", "cases:\n" + "".join(lines))
+
+
 def run_cases(project, backend, cases, **options):
     needs(backend)
-    lines = [f"  - {{name: {name}, {case}}}\n" for name, case in cases.items()]
-    project.write("a.cases.yaml", "cases:\n" + "".join(lines))
+    write_cases(project, cases)
     return project.opconform("run", "a.cases.yaml", "-b", backend, "-j", "1", "--timeout", "600", **options)
+
+
+@pytest.fixture
+def judged(project, library):
+    """The verdict of each case on a library that is already loaded."""
+
+    def judge(backend, cases):
+        results = library(backend).judge_file(write_cases(project, cases))
+        return {result.case.partition("/")[2]: result.verdict for result in results}
+
+    return judge
 
 
 def verdicts(ran):
@@ -51,7 +66,7 @@ def verdicts(ran):
         (STRICT, {*NOT_IN_NUMPY, *NOT_IN_THE_STANDARD, "index_add"}),
     ],
 )
-def test_each_op_that_a_library_has_is_judged(project, backend, lacking):
+def test_each_op_that_a_library_has_is_judged(judged, backend, lacking):
     cases = {op: f"op: {op}, {CALLS.get(op, ALONG_ROWS)}" for op in OPS}
     expected = {op: "unsupported" if op in lacking else "pass" for op in OPS}
     cases["refused"] = f"op: sum, inputs: {{x: {ROWS}}}, args: {{axis: 2}}, expect: {{error: axis}}"
@@ -60,13 +75,13 @@ def test_each_op_that_a_library_has_is_judged(project, backend, lacking):
     expected["refused"] = "pass"
     expected["gradient"] = "pass" if backend in ("torch", "jax") else "unsupported"
     expected["destination"] = "pass" if backend in ("torch", "numpy") else "unsupported"
-    assert verdicts(run_cases(project, backend, cases)) == expected
+    assert judged(backend, cases) == expected
 
 
-def test_jax_does_not_reuse_a_program_for_other_arguments(project):
+def test_jax_does_not_reuse_a_program_for_other_arguments(judged):
     norm = f"op: vector_norm, inputs: {{x: {ROWS}}}, grad: true"
     cases = {f"order {order}": f"{norm}, args: {{ord: {order}}}" for order in (2, 3)}
-    assert verdicts(run_cases(project, "jax", cases)) == {"order 2": "pass", "order 3": "pass"}
+    assert judged("jax", cases) == {"order 2": "pass", "order 3": "pass"}
 
 
 @pytest.mark.parametrize(
@@ -90,12 +105,11 @@ def test_jax_does_not_reuse_a_program_for_other_arguments(project):
         ),
     ],
 )
-def test_probes_alone_find_real_faults(project, backend, faults):
-    needs(backend)
-    ops = [word for op, _, _ in faults for word in ("--op", op)]
-    ran = project.opconform("run", "-b", backend, "--only", "probes", "--no-known", "-j", "1", *ops)
-    found = {(r["op"], r["dtype"], r["failure"]["kind"]) for r in ran.results if r["verdict"] == "fail"}
-    assert ran.code == 1 and faults <= found
+def test_probes_alone_find_real_faults(library, backend, faults):
+    results = library(backend).judge(
+        library(backend).probes({op for op, _, _ in faults}, 10_000), known=False
+    )
+    assert faults <= {(r.op, r.dtype, r.failure.kind) for r in results if r.verdict == "fail"}
 
 
 def test_torch_compile_refuses_to_run_eagerly(project):
@@ -104,13 +118,12 @@ def test_torch_compile_refuses_to_run_eagerly(project):
     assert ran.code == 2 and "runs eagerly" in ran.err
 
 
-def test_torch_compile_is_asked_only_what_it_can_be_expected_to_take(project):
+def test_torch_compile_is_asked_only_what_it_can_be_expected_to_take(judged):
     cases = {
         "not_in_eager": "op: argmax, inputs: {x: {dtype: uint16, values: [[1, 2], [4, 3]]}}, args: {axis: 1}",
         "two_destinations": f"op: cummax, {ALONG_ROWS}, out: {{}}",
     }
-    ran = run_cases(project, "torch-compile", cases)
-    assert verdicts(ran) == {"not_in_eager": "unsupported", "two_destinations": "pass"}
+    assert judged("torch-compile", cases) == {"not_in_eager": "unsupported", "two_destinations": "pass"}
 
 
 def test_torch_compile_builds_again_the_kernels_that_a_killed_linker_left(project):
@@ -118,8 +131,7 @@ def test_torch_compile_builds_again_the_kernels_that_a_killed_linker_left(projec
     env = {
         **os.environ,
         "TORCHINDUCTOR_CACHE_DIR": str(cache),
-        "TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS": "0",  # they are kept outside that folder
-        "TORCHINDUCTOR_VEC_ISA_OK": "0",  # scalar code compiles sooner
+        "TORCHINDUCTOR_VEC_ISA_OK": "1",  # as in the other tests, whose precompiled header then serves
     }
     cases = {"a": f"op: amax, {ALONG_ROWS}, grad: true"}
     assert verdicts(run_cases(project, "torch-compile", cases, env=env)) == {"a": "pass"}

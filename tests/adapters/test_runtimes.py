@@ -4,10 +4,12 @@ import os
 import re
 import subprocess
 import sys
+from collections import defaultdict
 
 import pytest
 
 from opconform.reference import OPS
+from opconform.reports.results import FAILING
 
 EXECUTORCH = (
     "sum mean prod var any amax amin argmax argmin cumsum softmax log_softmax layer_norm matmul index_add"
@@ -50,29 +52,41 @@ def run(project, backend, *words, **environment):
     return ran
 
 
+def until_judged(library, cases):
+    """The results of these cases, up to the first that the library supports."""
+    for case in cases:
+        yield (result := library.judge([case])[0])
+        if result.verdict != "unsupported":
+            return
+
+
 @pytest.mark.parametrize("backend", HAS)
-def test_the_bundled_cases_are_judged_and_hold(project, backend):
-    ran = run(project, backend, "--only", "cases")
-    assert ran.code == 0, ran.out
-    results = [result for result in ran.results if result["origin"] != "known"]
-    judged = [result for result in results if result["verdict"] != "unsupported"]
-    ops, gradients = HAS[backend]
-    assert {result["op"] for result in judged} | {"rms_norm"} == ops | {"rms_norm"}
-    assert {result["op"] for result in judged if "gradient" in result["call"]} - {"rms_norm"} == gradients
-
+def test_the_bundled_cases_are_judged(library, bundled_cases, backend):
+    """One variant of each will do here, since `pytest cases` holds every library to them all."""
     own_ops, excuse = OWN_SUITES.get(backend, ((), ""))
-    names = {result["case"].partition("[")[0] for result in judged}
-    missed = [r for r in results if r["op"] in own_ops and r["case"].partition("[")[0] not in names]
-    assert {r["case"]: r["reason"] for r in missed if not re.search(excuse, r["reason"])} == {}
+    groups = defaultdict(list)
+    for case in bundled_cases:
+        groups[case.op, bool(case.grad), case.id.partition("[")[0] * (case.op in own_ops)].append(case)
+    results = [result for cases in groups.values() for result in until_judged(library(backend), cases)]
+    minimal = library(backend).judge(fault.case for fault in library(backend).backend.known)
+    assert [result.case for result in results + minimal if result.verdict in FAILING] == []
+    judged = [result for result in results if result.verdict != "unsupported"]
+    ops, gradients = HAS[backend]
+    assert {result.op for result in judged} | {"rms_norm"} == ops | {"rms_norm"}
+    assert {result.op for result in judged if "gradient" in result.call} - {"rms_norm"} == gradients
+
+    names = {result.case.partition("[")[0] for result in judged}
+    missed = [r for r in results if r.op in own_ops and r.case.partition("[")[0] not in names]
+    assert {r.case: r.reason for r in missed if not re.search(excuse, r.reason)} == {}
 
 
-# Text that the probes' ids hold, to save time, and a fault of each op.
+# The most elements of the probes that are tried, to save time, and a fault of each op.
 FAULTS = {
-    "executorch": ("float16", {"sum": "sum-of-scalar", "amax": "extreme-of-empty", "cumsum": "half-cumsum"}),
-    "onednn": ("float32", {"amax": "extreme-of-infinities"}),
-    "onnxruntime": ("readable", {"sum": "int64-through-float64", "amax": "extreme-drops-nan"}),
+    "executorch": (5000, {"sum": "sum-of-scalar", "amax": "extreme-of-empty", "cumsum": "half-cumsum"}),
+    "onednn": (100, {"amax": "extreme-of-infinities"}),
+    "onnxruntime": (100, {"sum": "int64-through-float64", "amax": "extreme-drops-nan"}),
     "paddle": (
-        "float32",
+        100,
         {
             "coalesce": "coalesce-int32-overflow",
             "log_softmax": "log-softmax-floor",
@@ -84,17 +98,17 @@ FAULTS = {
 
 
 @pytest.mark.parametrize("backend", FAULTS)
-def test_probes_find_faults_unaided(project, backend):
+def test_probes_find_faults_unaided(library, backend):
     """An entry makes no probes. Here it only names the fault that a probe has run into."""
-    text, faults = FAULTS[backend]
-    ran = run(project, backend, "--only", "probes", "-k", text, *[f"--op={op}" for op in faults])
-    assert ran.code == 0, ran.out
-    found = {(r["op"], r["known"]) for r in ran.results if (r["origin"], r["verdict"]) == ("probe", "known")}
+    most, faults = FAULTS[backend]
+    results = library(backend).judge(library(backend).probes(faults, most))
+    assert [result.case for result in results if result.verdict in FAILING] == []
+    found = {(result.op, result.known) for result in results if result.verdict == "known"}
     assert {(op, f"{backend}-{fault}") for op, fault in faults.items()} - found == set()
 
 
-def test_an_abort_costs_one_case_and_executorch_speaks_for_itself(project):
-    project.write(
+def test_an_abort_costs_one_case_and_executorch_speaks_for_itself(project, library):
+    cases = project.write(
         "a.cases.yaml",
         """
         op: sum
@@ -106,12 +120,10 @@ def test_an_abort_costs_one_case_and_executorch_speaks_for_itself(project):
           - {name: refused, args: {axis: 1}, expect: {error: axis}}
         """,
     )
-    ran = run(project, "executorch", "a.cases.yaml", "--no-known")
-    before, aborts, after, refused = ran.results
-    assert ran.code == 1
-    assert [r["verdict"] for r in (before, aborts, after, refused)] == ["pass", "crash", "pass", "pass"]
-    assert "assert failed" in aborts["failure"]["message"]
-    assert "Check failed" in refused["reason"]
+    before, aborts, after, refused = library("executorch").judge_file(cases, known=False)
+    assert [r.verdict for r in (before, aborts, after, refused)] == ["pass", "crash", "pass", "pass"]
+    assert "assert failed" in aborts.failure.message
+    assert "Check failed" in refused.reason
 
 
 def test_onednn_declares_what_a_lesser_processor_has(project):
@@ -122,9 +134,9 @@ def test_onednn_declares_what_a_lesser_processor_has(project):
     assert {verdict for dtype, verdict in verdicts if dtype == "bfloat16"} == {"unsupported"}
 
 
-def test_the_memory_around_a_onednn_gradient_is_checked(project):
+def test_the_memory_around_a_onednn_gradient_is_checked(project, library):
     """The overrun here is far longer than the usual guard."""
-    project.write(
+    cases = project.write(
         "a.cases.yaml",
         """
         op: softmax
@@ -143,14 +155,14 @@ def test_the_memory_around_a_onednn_gradient_is_checked(project):
             out: {}
         """,
     )
-    overruns, chosen, padding = run(project, "onednn", "a.cases.yaml", "--no-known").results
-    assert overruns["failure"]["message"] == "the call wrote to memory beside its grad.x"
-    assert chosen["verdict"] == "pass"
-    assert padding["failure"]["message"] == "the padding of the blocked grad.x is not zero"
+    overruns, chosen, padding = library("onednn").judge_file(cases, known=False)
+    assert overruns.failure.message == "the call wrote to memory beside its grad.x"
+    assert chosen.verdict == "pass"
+    assert padding.failure.message == "the padding of the blocked grad.x is not zero"
 
 
-def test_onednn_is_judged_where_a_cast_of_the_input_changes_nothing(project):
-    project.write(
+def test_onednn_is_judged_where_a_cast_of_the_input_changes_nothing(project, library):
+    cases = project.write(
         "a.cases.yaml",
         """
         op: sum
@@ -160,8 +172,10 @@ def test_onednn_is_judged_where_a_cast_of_the_input_changes_nothing(project):
           - {name: fractions, inputs: {x: {values: [1.75, 2.75, 4]}}}
         """,
     )
-    ran = run(project, "onednn", "a.cases.yaml", "--no-known")
-    assert [result["verdict"] for result in ran.results] == ["pass", "unsupported"]
+    assert [result.verdict for result in library("onednn").judge_file(cases, known=False)] == [
+        "pass",
+        "unsupported",
+    ]
 
 
 @pytest.mark.parametrize(("name", "words"), [("missing.so", "OPCONFORM_DNNL"), ("text.so", "failed to load")])

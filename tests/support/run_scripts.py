@@ -1,6 +1,7 @@
 """Run scripts that import the same library, paying for that import once, and with opconform out of reach.
 
-Arguments: a module to import first, then the scripts. How each ended is written beside it, as NAME.ending.
+Arguments: a module to import first, then groups of scripts, each a list apart by commas. A group shares a
+process, and so a compiler that has warmed up. How each script ended is written beside it, as NAME.ending.
 """
 
 import ast
@@ -19,20 +20,21 @@ def ending(script):
     return "finished"
 
 
-def main(module, *scripts):
+def main(module, *groups):
     sys.modules["opconform"] = None
     importlib.import_module(module)
-    for script in map(Path, scripts):
-        imports = [
-            n for n in ast.parse(script.read_text()).body if isinstance(n, ast.Import | ast.ImportFrom)
-        ]
-        exec(compile(ast.Module(imports, []), script, "exec"), {})
-        record = script.with_suffix(".ending")
+    for group in groups:
+        scripts = list(map(Path, group.split(",")))
+        for script in scripts:
+            statements = ast.parse(script.read_text()).body
+            imports = [one for one in statements if isinstance(one, ast.Import | ast.ImportFrom)]
+            exec(compile(ast.Module(imports, []), script, "exec"), {})
+            script.with_suffix(".ending").write_text("died")
         if not (pid := os.fork()):
-            record.write_text(ending(script))
+            for script in scripts:
+                script.with_suffix(".ending").write_text(ending(script))
             os._exit(0)
-        if os.waitpid(pid, 0)[1]:
-            record.write_text("died")
+        os.waitpid(pid, 0)
 
 
 main(*sys.argv[1:])
