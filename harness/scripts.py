@@ -65,8 +65,8 @@ _DAMAGE = ("input-changed", "out-of-bounds")
 def written_inputs(call: Call, failure: Failure, guarded: bool, limit: float) -> str | None:
     """Source that defines `arrays`, if it fits in `limit`. `guarded` keeps the poison around each."""
     out = call.out
-    if failure.kind == "layout" and not ("padding" in failure.message and out and out.layout in BLOCKS):
-        return None  # only the adapter can ask what the library reports
+    if failure.kind == "layout" and not (failure.output and out and out.layout in BLOCKS):
+        return None  # a script can check an output's padding, but not what layout the library reports
     if sum([tensor.values.size for tensor in call.inputs.values()]) > 256 * limit:
         return None
     memory = place(replace(call, out=None) if out and out.input else call)
@@ -234,7 +234,7 @@ def _checked(body: str, failure: Failure, expectation: Expectation, scope: Scope
         lines += [f'assert got.dtype.name == "{expected.dtype}", f"got {{got.dtype}}, not {expected.dtype}"']
     elif worst := failure.worst:
         number = float if expected.dtype in FLOATS else int
-        if "valid answers" in failure.message:
+        if expected.accepts:
             condition = "got == got" if worst.got == "nan" else f"got != {_typed(worst.got, number)}"
         elif worst.low == "nan":
             condition = "got != got"

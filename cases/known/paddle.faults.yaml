@@ -70,7 +70,7 @@ faults:
   - id: paddle-strided-destination
     title: A strided out= is written as if it were contiguous
     backend: paddle
-    when: {out.layout: strided}
+    when: {out.layout: [strided, sliced, far, custom]}
     fails:
       - {output: values, instead: writes in another layout}
       - {kind: [unwritten, out-of-bounds]}

@@ -114,10 +114,11 @@ def _answer(adapter: Adapter, call: Call, memory: dict[str, Placed]) -> Reply:
     outputs = {}
     for name, output in answer.outputs.items():
         if (dtype := dtype_name(output)) not in NUMPY:
-            return Reply("dtype", f"{name} has dtype {dtype}")
+            return Reply("dtype", f"{name} has dtype {dtype}", output=name)
         if spread and is_spread(call, name):
             if output.shape[:1] != (spread,):
-                return Reply("shape", f"{name} has shape {list(output.shape)}, and not {spread:,} rows")
+                message = f"{name} has shape {list(output.shape)}, and not {spread:,} rows"
+                return Reply("shape", message, output=name)
             output = output[sampled_rows(call)]
         # A copy, since the library may use that memory again before the reply is sent.
         shared = output.nbytes < LARGE or "out" in memory or name in memory or answer.overwritten
@@ -171,16 +172,17 @@ def _damage(call: Call, answer: Answer, memory: dict[str, Placed], checksums: di
         if asked and asked.layout not in (layout, "any"):
             return Reply("layout", f"the library reports {name} as {layout}, not {asked.layout}")
     out = None if call.out and call.out.input else memory.get("out")
-    damage = _destination_damage(out) if out and call.result and out.shape == call.result.shape else None
+    fitting = out and call.result and out.shape == call.result.shape
+    damage = _destination_damage(out, call.declaration.outputs[0]) if out and fitting else None
     if call.grad:
         # What the adapter placed for the backward pass. An unwritten element there is judged as a NaN.
         for name, placed in memory.items():
             if name != "out" and name not in checksums:
-                damage = damage or _damage_around(placed, name)
+                damage = damage or _damage_around(placed, name, name)
     return damage
 
 
-def _destination_damage(out: Placed) -> Reply | None:
+def _destination_damage(out: Placed, output: str) -> Reply | None:
     poison = unwritten_bits(out.dtype)
     # An integer may equal the poison by right; where it does not, the judge sees a wrong value.
     left = out.stored.dtype.kind not in "iu" and np.count_nonzero(out.read().view(poison.dtype) == poison)
@@ -188,13 +190,13 @@ def _destination_damage(out: Placed) -> Reply | None:
         return Reply(
             "unwritten", f"{left:,} of the destination's elements were never written, or were added to"
         )
-    return _damage_around(out, "destination")
+    return _damage_around(out, "destination", output)
 
 
-def _damage_around(out: Placed, name: str) -> Reply | None:
+def _damage_around(out: Placed, name: str, output: str) -> Reply | None:
     """Check what lies around the elements of an output. This overwrites them."""
     if out.layout in BLOCKS and from_blocks(out.stored)[:, out.shape[1] :].astype(np.float64).any():
-        return Reply("layout", f"the padding of the blocked {name} is not zero")
+        return Reply("layout", f"the padding of the blocked {name} is not zero", output=output)
     poison = unwritten_bits(out.dtype)
     out.stored.view(poison.dtype).fill(poison)
     if any(np.count_nonzero(part.view(poison.dtype) != poison) for part in out.watched()):

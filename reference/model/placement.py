@@ -98,7 +98,7 @@ def lines_up(call: Call, name: str) -> bool:
 def check_layouts(call: Call) -> None:
     """Raises UndefinedCall if an input cannot be laid out as it says."""
     for name, tensor in call.inputs.items():
-        if tensor.layout != "contiguous" or tensor.strides is not None:
+        if tensor.layout not in ("contiguous", "coo") or tensor.strides is not None:
             _check(name, tensor, tensor.shape)
 
 
