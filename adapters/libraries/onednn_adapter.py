@@ -197,6 +197,10 @@ class OneDnnAdapter(DriverAdapter):
             return "a memory descriptor's strides must not make elements overlap"
         if call.out and call.out.input and call.out.input not in _overwritable(call):
             return "only the sum, softmax and normalization primitives work in place, on their first source"
+        if call.op == "matmul" and any(tensor.layout == "any" for tensor in call.inputs.values()):
+            return "MatMul may choose the layout of an operand, which the caller then reorders"
+        if call.op == "scaled_sum" and call.out and call.out.layout == "far" and call.out.dtype != "float32":
+            return "the sum's float32 scratchpad would span as much memory as the destination"
         if call.op == "scaled_sum" and len(call.args["scales"]) != len(call.inputs):
             return "the C API takes one count for inputs and scales; only the C++ header compares them"
         if call.op in _DROPS_NAN and np.isnan(call.x.values).any():

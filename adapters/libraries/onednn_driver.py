@@ -22,7 +22,7 @@ DTYPE_NAMES = {code: name for name, code in DATA_TYPES.items()}
 TAGS = {"any": "any", "nchw": "abcd", "nhwc": "acdb", "nChw8c": "aBcd8b", "nChw16c": "aBcd16b"}
 BLOCKS = {"nChw8c": 8, "nChw16c": 16}
 # From dnnl_types.h.
-UNIMPLEMENTED = 3
+ERRORS = {1: MemoryError, 3: NotImplementedError}  # by status
 SRC, DST, WEIGHTS, MEAN, VARIANCE, SCALE, SHIFT, MULTIPLE_SRC = 1, 17, 33, 49, 50, 51, 52, 1024
 DIFF_SRC, DIFF_DST, DIFF_SCALE, DIFF_SHIFT = 129, 145, 255, 256
 QUERY_ARGUMENT, QUERY_DATA_TYPE = 255, 258
@@ -31,7 +31,7 @@ USE_SCALE, USE_SHIFT, RMS_NORM = 0x2, 0x4, 0x20
 
 
 class StatusError(Exception):
-    """A function of the library returned a status other than success or unimplemented."""
+    """A function of the library returned a status other than success, out of memory or unimplemented."""
 
 
 class Argument(ctypes.Structure):
@@ -67,8 +67,9 @@ class Library:
         if not (symbol := getattr(self.c, "dnnl_" + function, None)):
             raise NotImplementedError(f"oneDNN {self.version} has no dnnl_{function}")
         if status := symbol(*arguments):
-            error = NotImplementedError if status == UNIMPLEMENTED else StatusError
-            raise error(f"dnnl_{function}: {self.c.dnnl_status2str(status).decode()}")
+            raise ERRORS.get(status, StatusError)(
+                f"dnnl_{function}: {self.c.dnnl_status2str(status).decode()}"
+            )
 
     def create(self, function: str, *arguments: Any) -> c_void_p:
         handle = c_void_p()

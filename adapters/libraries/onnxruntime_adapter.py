@@ -114,6 +114,15 @@ def _registered(operator: Operator, kernels: list[Any]) -> list[str]:
     ]
 
 
+def _broadcast_to_x(call: Call) -> bool:
+    """Whether each input broadcasts to the first, and one of them is not just a row."""
+    shape, others = call.x.shape, [tensor.shape for tensor in list(call.inputs.values())[1:]]
+    return any(other != shape[-1:] for other in others) and all(
+        len(other) <= len(shape) and all(a in (1, b) for a, b in zip(other[::-1], shape[::-1], strict=False))
+        for other in others
+    )
+
+
 class OnnxRuntimeAdapter(DriverAdapter):
     driver = onnxruntime_driver
 
@@ -139,6 +148,8 @@ class OnnxRuntimeAdapter(DriverAdapter):
             return "LayerNormalization has one type T for its input, scale and bias"
         if call.op == "rms_norm" and call.inputs["weight"].dtype != call.x.dtype:
             return "RMSNormalization gives the dtype of its scale, not of its input"
+        if call.op in ("layer_norm", "rms_norm") and not call.result and _broadcast_to_x(call):
+            return "ONNX broadcasts a scale and a bias to the input's shape"
         if call.op == "index_add" and call.inputs["index"].dtype != "int64":
             return "ScatterND takes int64 indices"
         if call.op == "index_add" and call.x.dtype in HALVES:

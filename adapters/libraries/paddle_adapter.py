@@ -226,6 +226,8 @@ class PaddleAdapter(ExpressionAdapter):
                 return f"Paddle's registry has no kernel {kernel} for {dtype}"
         if call.out and call.out.dtype != _result_dtype(call):
             return "out= takes on the result's dtype, and does not set it"
+        if call.out and call.out.layout == "far":
+            return "Tensor.numpy copies all the memory that a destination spans"
         if call.op == "rms_norm" and not (self._on_gpu or paddle.base.core.supports_avx512f()):
             return "the CPU kernel is written for AVX-512, which this processor lacks"
         if call.grad and call.x.coalesced:

@@ -382,3 +382,35 @@ faults:
       inputs:
         x: {dtype: float64, values: [1, 2]}
       out: {}
+
+  - id: onednn-norm-source-strides
+    title: Layer normalization ignores the distance between its source's rows
+    when: {op: [layer_norm, rms_norm], layout: [sliced, far, custom], rows: {min: 2}}
+    fails:
+      - {instead: reads in another layout}
+      - {instead: reads and writes in another layout}
+      - {when: {in_place: true}, kind: out-of-bounds}
+    why: >-
+      The fast implementation asks only that the last stride is 1, and then reads the rows one after another. Given
+      the left half of a matrix, it takes the right half of the first row for the second row.
+    against_docs: "Layer Normalization: the primitive works with an arbitrary data tensor"
+    case:
+      op: layer_norm
+      inputs:
+        x: {values: [[1, 2, 6], [4, 0, 2]], layout: sliced}
+
+  - id: onednn-int8-matmul-saturates
+    title: An 8-bit matmul adds each two neighbouring products in 16 bits, which saturate
+    depends_on: a CPU with AVX2 or AVX-512 but no VNNI
+    when: {op: matmul, dtype: [int8, uint8], y.dtype: int8, y.magnitude: {min: 65}, length: {min: 2}}
+    fails: {instead: saturates pairs of products in int16}
+    why: >-
+      It adds 128 to a signed source and multiplies with VPMADDUBSW, whose result is an int16. So [127, 127] times
+      [127, 127] is 255 in an int32 destination, and not 32,258. Weights within 7 bits are safe.
+    category: documented
+    documented_in: "Nuances of int8 Computations"
+    case:
+      op: matmul
+      inputs:
+        x: {dtype: int8, values: [[120, 125, 120, 125]]}
+        y: {dtype: int8, values: [[110], [115], [-110], [-114]]}

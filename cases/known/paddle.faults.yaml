@@ -70,7 +70,7 @@ faults:
   - id: paddle-strided-destination
     title: A strided out= is written as if it were contiguous
     backend: paddle
-    when: {out.layout: [strided, sliced, far, custom]}
+    when: {out.layout: [strided, sliced, custom]}
     fails:
       - {output: values, instead: writes in another layout}
       - {kind: [unwritten, out-of-bounds]}
@@ -583,8 +583,12 @@ faults:
     when:
       - {op: index_add, dtype: halves, index.duplicates: {min: 2}}
       - {op: index_add, dtype: halves, args.alpha: {not: [1, -1]}}
-    fails: {instead: accumulates in half precision}
-    why: Each product with alpha and each partial sum is rounded to float16, so 2048 + 1 + 1 is 2048.
+    fails:
+      - {instead: accumulates in half precision}
+      - {output: grad.source, kind: precision, ulps: {max: 1.5}}
+    why: >-
+      Each product with alpha and each partial sum is rounded to float16, so 2048 + 1 + 1 is 2048. The gradient
+      rounds alpha itself to float16.
     category: policy
     case:
       op: index_add
@@ -607,10 +611,14 @@ faults:
       expect: {error: shape}
 
   - id: paddle-empty-index-add-unchecked
-    title: index_add checks neither dtypes nor its axis if an operand is empty
-    when: {op: index_add, any.empty: true, error: [axis, dtype]}
+    title: index_add checks neither dtypes, axis nor indices if an operand is empty
+    when:
+      - {op: index_add, any.empty: true, error: [axis, dtype]}
+      - {op: index_add, empty: true, switch: index_range}
     fails: missing-error
-    why: With no indices it takes a source of any dtype and, in dynamic mode, axis -2 of a vector.
+    why: >-
+      With no indices it takes a source of any dtype and, in dynamic mode, axis -2 of a vector. Into an empty
+      tensor it takes any index.
     category: policy
     case:
       op: index_add
@@ -828,3 +836,19 @@ faults:
         source: {dtype: int64, values: [1]}
       args: {alpha: 0.5}
       expect: {error: dtype}
+
+  - id: paddle-matmul-in-place
+    title: matmul into one of its own operands gives a wrong product, and no error
+    backend: paddle
+    when: {op: matmul, in_place: true}
+    fails: {output: values, instead: returns garbage}
+    why: >-
+      The destination is not checked for overlap, and is cleared or written while it is still being read. With
+      out=x, the product of [[1, 2], [3, 5]] and [[2, 1], [4, 7]] is all zeros.
+    against_docs: "paddle.matmul: the result will be stored in out"
+    case:
+      op: matmul
+      inputs:
+        x: {values: [[1, 2], [3, 5]]}
+        y: {values: [[2, 1], [4, 7]]}
+      out: x

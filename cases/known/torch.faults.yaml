@@ -449,3 +449,34 @@ faults:
       inputs:
         x: {dtype: float16, values: [2048, 2050]}
       grad: true
+
+  - id: torch-matmul-in-place
+    title: matmul into one of its own operands gives a wrong product, and no error
+    device: cpu
+    when: {op: matmul, in_place: true}
+    fails: {output: values, instead: returns garbage}
+    why: >-
+      The destination is not checked for overlap, and is cleared or written while it is still being read. With
+      out=x, the product of [[1, 2], [3, 5]] and [[2, 1], [4, 7]] is all zeros. NumPy makes a copy first.
+    against_docs: "torch.matmul: the matrix product of two tensors, with no condition on out"
+    case:
+      op: matmul
+      inputs:
+        x: {values: [[1, 2], [3, 5]]}
+        y: {values: [[2, 1], [4, 7]]}
+      out: x
+
+  - id: torch-empty-index-add-unchecked
+    title: index_add into an empty matrix takes any index
+    device: cpu
+    when: {op: index_add, empty: true, ndim: {min: 2}, switch: index_range}
+    fails: missing-error
+    why: It returns before it looks at the indices, and so drops the source. Into an empty vector the same call is refused.
+    category: policy
+    case:
+      op: index_add
+      inputs:
+        x: {shape: [0, 2], values: []}
+        index: {dtype: int64, values: [0]}
+        source: {values: [[1, 2]]}
+      expect: {error: argument}
