@@ -50,7 +50,8 @@ def lengths(prober: Prober) -> Iterator[Draft]:
         for theme in sensitive[:2] if each else [prober.sensitive()]:
             several = prober.thorough and length < 1100 and prober.paths_with_rows and not prober.sparing
             for geometry in prober.paths if several else [prober.geometry()]:
-                yield from prober.rows(theme, prober.dtype(), length, geometry=geometry)
+                for draft in prober.rows(theme, prober.dtype(), length, geometry=geometry):
+                    yield replace(draft, budget=6) if length == 65537 else draft
     # Just past a multiple of many tiles that are no power of two, such as 96, 320, 1536 and 896.
     for length in prober.more([], [193, 961, 1537, 3074, 12289, 15361, 107521]):
         yield from prober.rows(sensitive[0], prober.dtype(), length, rows=4 if length < 9000 else 2)
@@ -70,7 +71,10 @@ def many_rows(prober: Prober) -> Iterator[Draft]:
         general, [one for one in more if math.prod(one) < 300_000 or not prober.sparing]
     ):
         for geometry in prober.some("form", prober.paths_with_rows, 2 if length == 3 else 1):
-            yield from prober.rows(prober.sensitive(), prober.dtype(), length, geometry=geometry, rows=rows)
+            for draft in prober.rows(
+                prober.sensitive(), prober.dtype(), length, geometry=geometry, rows=rows
+            ):
+                yield replace(draft, budget=6) if rows == 65539 else draft
     for geometry in prober.paths_with_rows[: 1 if prober.op.estimate else None]:
         # With this many results, some are rounded the wrong way by any kernel that rounds wrongly.
         for dtype, length in itertools.product(prober.each_dtype(HALVES), prober.more([], [3, 16, 128])):
@@ -97,7 +101,7 @@ def dimensions(prober: Prober) -> Iterator[Draft]:
     sizes = [1, 17, 129, 1153, 65539]
     if prober.tailored:
         sizes = prober.more(
-            [1, 7, 16, 33, 64, 65, 127, 257, 1000, 1025, 2051, 4099], [*_LENGTHS, 4096, 65539]
+            [1, 7, 16, 33, 64, 65, 127, 257, 1000, 1025, 2051, 4099, 65539], [*_LENGTHS, 4096]
         )
     seen: set[str] = set()
     for geometry in _fullest(prober):
@@ -106,8 +110,8 @@ def dimensions(prober: Prober) -> Iterator[Draft]:
             along = geometry.along(name) if prober.op.algebra == "any" else geometry
             given = geometry.along(name).sizes(16 if size % 16 == 0 else 5, size)
             draft = prober.draft(prober.sensitive(), prober.dtype(), along, given)
-            # Where the cost grows as the square of a size, one probe must still get past 2,048.
-            yield replace(draft, budget=16) if size == 2051 else draft
+            # Even where a formula's cost grows as the square of a size, a probe must get past 2,048.
+            yield replace(draft, budget={2051: 16, 65539: 4}.get(size, 1))
         seen.update(names)
 
 
