@@ -27,8 +27,8 @@ class Machine:
     busy: int  # so many elements in flight keep the whole machine busy
     walk: int  # a scan of so few tiles a row is quicker in one launch, however idle the machine
     matrix: tuple[int, int, int]  # the rows, columns and depth of a step of matmul
-    # If `narrow` is given there are only two tiles, each of one row. They have `length` columns, or `narrow`
-    # where the rows fit in that and would else take more than `waste` lanes.
+    # If `narrow` is given, a tile is one row of `length` columns. Where that would come to more than `waste`
+    # lanes, and a row fits in `narrow` columns, it has only those.
     narrow: int = 0
     waste: int = 0
 
@@ -36,7 +36,7 @@ class Machine:
 GPU = Machine(4096, 4096, 32, 16384, busy=4 * 132 * 4096, walk=8, matrix=(128, 128, 32))
 # The simulator runs programs side by side, so many small ones cost no more than a few large ones. What costs
 # is each new tile, for which Triton's front end runs again.
-SIMULATOR = Machine(512, 512, 1, 512, busy=2**14, walk=1, matrix=(32, 32, 512), narrow=32, waste=2**19)
+SIMULATOR = Machine(512, 512, 1, 512, busy=2**14, walk=1, matrix=(32, 32, 512), narrow=8, waste=2**18)
 
 
 @dataclass(frozen=True)

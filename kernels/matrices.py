@@ -14,6 +14,9 @@ from opconform.kernels.sums import DOT, SUM
 from opconform.kernels.templates import reduce
 from opconform.kernels.tiles import offsets
 
+_LEAST = 16  # side of a `tl.dot`
+_FEW = 16  # results of one product, which would leave nearly all of a tile idle
+
 
 @triton.jit
 def matmul_kernel(
@@ -64,23 +67,24 @@ def _multiply(x: torch.Tensor, y: torch.Tensor, result: torch.Tensor) -> None:
     """All three are matrices or batches of them, and the batches broadcast to the result's."""
     *batch, rows, columns = result.shape
     depth, device = x.shape[-1], x.device
-    if rows == 1 or columns == 1:
-        # With a vector, the work is one pass over the matrix: a reduction, which can split long rows.
-        pair = [x, y.mT] if columns == 1 else [y.mT, x]
-        full = pair[0].expand(*batch, rows * columns, depth)
-        vector = PerColumn(pair[1]) if pair[1].numel() == depth else pair[1]
-        reduce([full, vector], (len(batch) + 1,), [result if columns == 1 else result.mT], DOT)
-        return
     machine = machine_for(device)
+    if rows == 1 or columns == 1 or (rows * columns <= _FEW and depth > machine.walk * machine.length):
+        # One pass over a matrix, or a few long sums: a reduction does those, and can split long rows.
+        larger, smaller = [x.unsqueeze(-2), y.mT.unsqueeze(-3)][:: 1 if columns <= rows else -1]
+        other = PerColumn(smaller) if smaller.numel() == depth else smaller
+        reduce([larger.expand(*batch, rows, columns, depth), other], (len(batch) + 2,), [result], DOT)
+        return
     tensors = (x, y, result)
     shapes = [(*batch, *tensor.shape[-2:]) for tensor in tensors]
     strides = [strides_of(tensor, shape) for tensor, shape in zip(tensors, shapes, strict=True)]
     batches, batch_strides = merge_axes(tuple(batch), range(len(batch)), strides)
     tile: Shape = machine.matrix
     if not x.dtype.is_floating_point:
-        tile = (32, 32, tile[2] // 8)  # every product of a step is held at once
+        tile = (tile[0] // 4, tile[1] // 4, tile[2] // 8)  # every product of a step is held at once
     elif x.dtype not in HALVES:
-        tile = tuple(max(size // 2, 16) for size in tile)  # `tl.dot` takes no less
+        tile = tuple(max(size // 2, _LEAST) for size in tile)
+    if depth <= _LEAST < tile[2]:
+        tile = (*tile[:2], _LEAST)
     steps = -(-depth // tile[2])
     arguments = {
         "x": x,

@@ -64,18 +64,13 @@ Term: TypeAlias = torch.Tensor | Blocked
 
 @triton.jit
 def _locate(
-    operand: tl.tuple, BLOCK: tl.constexpr, row: tl.tuple, column: tl.tuple, extent: tl.tensor
+    operand: tl.tuple, block: tl.tensor, row: tl.tuple, column: tl.tuple, extent: tl.tensor
 ) -> tl.tuple:
-    """Rows are channels if `BLOCK` is more than 1. Strides then count whole blocks, and padding is inside."""
+    """Rows are channels if `block` is more than 1. Strides then count whole blocks, and padding is inside."""
+    first, lane = row.number // block * block, row.number % block
     along = offsets(column.number, column.sizes, operand.column_strides)
-    if BLOCK == 1:
-        address = operand.base + offsets(row.number, row.sizes, operand.row_strides) + along
-        inside = row.number < extent
-    else:
-        block = row.number // BLOCK
-        address = operand.base + (block * operand.row_strides[0] * BLOCK + row.number % BLOCK) + along * BLOCK
-        inside = block * BLOCK < extent
-    return address, inside & column.inside
+    address = operand.base + (first * operand.row_strides[0] + lane) + along * block
+    return address, (first < extent) & column.inside
 
 
 @triton.jit
@@ -100,7 +95,7 @@ def scaled_sum_kernel(
     extent: tl.tensor,
     rows: tl.tuple,
     columns: tl.tuple,
-    BLOCKS: tl.constexpr,
+    blocks: tl.tuple,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
     INDEX: tl.constexpr,
@@ -110,10 +105,10 @@ def scaled_sum_kernel(
     column = chunk_columns(columns, chunk, COLUMNS)
     total = tl.full((1, 1), 0, scales.dtype.element_ty)
     for at in tl.static_range(len(inputs)):
-        address, mask = _locate(inputs[at], BLOCKS[at], row, column, extent)
+        address, mask = _locate(inputs[at], blocks[at], row, column, extent)
         total += widen(tl.load(address, mask, other=0)).to(total.dtype) * tl.load(scales + at)
-    address, mask = _locate(result, BLOCKS[len(inputs)], row, column, extent)
-    if BLOCKS[len(inputs)] > 1:
+    address, mask = _locate(result, blocks[len(inputs)], row, column, extent)
+    if blocks[len(inputs)] > 1:
         total = tl.where(row.number < extent, total, 0)
     if address.dtype.element_ty.is_floating():
         total = convert(total, address.dtype.element_ty)
@@ -166,7 +161,7 @@ def _launch(xs: Sequence[Term], scales: Sequence[float], result: Term, wide: tor
         scales=torch.tensor(scales, dtype=wide).to(device, non_blocking=True),
         result=operands[-1],
         extent=extent,
-        BLOCKS=blocks,
+        blocks=tuple(map(tl.constexpr, blocks)),
     )
 
 

@@ -54,6 +54,26 @@ def read_types(text: str) -> tuple[Type, ...]:
     return tuple(types)
 
 
+@functools.lru_cache(4096)
+def _result_types(name: str, signature: str, count: int) -> tuple[Type, ...]:
+    types = read_types(signature.rpartition(" -> ")[2].rpartition(" to ")[2])
+    match name:
+        case "arith.constant" if not types:
+            return (Type((), DTYPES["i1"]),)
+        case "arith.cmpi" | "arith.cmpf":
+            return (Type(types[0].shape, DTYPES["i1"]),)
+        case "arith.select":
+            return types[-1:]
+        case "tt.load":
+            assert types[0].pointee is not None
+            return (Type(types[0].shape, types[0].pointee),)
+        case "tt.split":
+            return types * 2
+        case "tt.unsplat":
+            return (Type((), types[0].dtype, types[0].pointee),)
+    return types[:count]
+
+
 def unescape(text: str) -> str:
     """MLIR writes a byte that is not printable ASCII as a backslash and two hex digits."""
     raw = re.sub(rb"\\(\\|\w\w)", lambda m: m[1] if m[1] == b"\\" else bytes([int(m[1], 16)]), text.encode())
@@ -108,24 +128,11 @@ class Op:
 
     def result_types(self) -> tuple[Type, ...]:
         """For an op that is not control flow."""
-        if not self.results:
-            return ()
-        types = read_types(self.text.rpartition(" : ")[2].rpartition(" -> ")[2].rpartition(" to ")[2])
-        match self.name:
-            case "arith.constant" if not types:
-                return (Type((), DTYPES["i1"]),)
-            case "arith.cmpi" | "arith.cmpf":
-                return (Type(types[0].shape, DTYPES["i1"]),)
-            case "arith.select":
-                return types[-1:]
-            case "tt.load":
-                assert types[0].pointee is not None
-                return (Type(types[0].shape, types[0].pointee),)
-            case "tt.split":
-                return types * 2
-            case "tt.unsplat":
-                return (Type((), types[0].dtype, types[0].pointee),)
-        return types[: len(self.results)]
+        return (
+            _result_types(self.name, self.text.rpartition(" : ")[2], len(self.results))
+            if self.results
+            else ()
+        )
 
     @property
     def output(self) -> Type:

@@ -1,17 +1,21 @@
 """The ops that apply a function of the kernel's to the lanes of a block: reduce, scan and map."""
 
 import functools
+import re
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from opconform.simulator import elementwise
 from opconform.simulator.ir import Op
 from opconform.simulator.values import (
     Array,
     Function,
+    Origins,
     Rule,
     Value,
     data_of,
+    filled,
     general,
     rearranged,
     spread,
@@ -22,6 +26,7 @@ Index = tuple[slice | int, ...]
 
 # Up to this length each lane takes in the one 1, 2, 4, ... before it, as in a warp. That has fewest steps.
 _SHORT_SCAN = 16
+_TOTAL = re.compile(r"arith\.(add|mul|max|min|and|or|xor)")
 
 
 def _aligned(values: Sequence[Value], block: tuple[int, ...]) -> list[Value]:
@@ -55,17 +60,32 @@ def _results(values: Sequence[Value]) -> Value | Sequence[Value]:
     return values[0] if len(values) == 1 else values
 
 
+def _single_op(op: Op) -> Function | None:
+    """The combiner as a function of two arrays, if it is one op that makes no undefined lane."""
+    (inner, *rest), parameters = op.regions[0][0].ops, op.regions[0][0].parameters
+    is_whole = [one.operands for one in rest] == [inner.results] and len(op.regions[0]) == 1
+    if is_whole and _TOTAL.match(inner.name) and inner.operands == [name for name, _ in parameters]:
+        return elementwise.BUILDERS[inner.name](inner, Origins()).defined
+    return None
+
+
 def _reduce(op: Op, combine: Combiner) -> Rule:
     """Folds the upper half onto the lower until one lane is left, as the shuffles of a warp do."""
     axis, block = 1 + int(op.attribute("axis")), op.inputs[0].shape
     halves = [1 << level for level in reversed(range(block[axis - 1].bit_length() - 1))]
     levels = [(_along(axis, slice(half)), _along(axis, slice(half, None))) for half in halves]
+    single, first = _single_op(op), _along(axis, 0)
 
     def reduce(*operands: Value) -> Value | Sequence[Value]:
+        if single and isinstance(array := operands[0], np.ndarray):
+            array = filled(array, block)
+            for lower, upper in levels:
+                array = single(array[lower], array[upper])
+            return array[first]
         values: Sequence[Value] = _aligned(operands, block)
         for level in levels:
             values = _combined(combine, [value[half] for half in level for value in values])
-        return _results(_part(values, _along(axis, 0)))
+        return _results(_part(values, first))
 
     return general(reduce)
 

@@ -1,8 +1,8 @@
-"""Launches that are specialised on types and `tl.constexpr` alone.
+"""Launches that are specialised on types and `tl.constexpr` parameters alone.
 
-Triton also specialises on which integers are 1, and on which integers and addresses are multiples of 16. That
-lets a GPU's compiler leave work out, but here it only makes more kernels to compile. Our own kernels mean
-the same either way, so they come through here.
+Triton also specialises on which integers are 1, on which integers and addresses are multiples of 16, and on
+a value that the caller wraps in `tl.constexpr`. That lets a GPU's compiler leave work out, but here it only
+makes more kernels to compile. Our own kernels mean the same either way, so they come through here.
 """
 
 import functools
@@ -20,14 +20,16 @@ _Path = tuple[int, ...]
 
 
 def _kind(value: Any, leaves: list[Any]) -> Any:
-    """The value's type as Triton spells it, or else the constant itself. Others are added to `leaves`."""
+    """The value's type as Triton spells it, or None. What the launch must pass is added to `leaves`."""
+    if type(value) is constexpr:
+        value = value.value
     if type(value) is int:
         leaves.append(value)
         return "i32" if -(2**31) <= value < 2**31 else "i64"
     if isinstance(value, tuple):
         return tuple.__new__(type(value), [_kind(part, leaves) for part in value])
-    if value is None or type(value) is constexpr:
-        return value
+    if value is None:
+        return None
     leaves.append(value)
     return _pointer(value.dtype) if isinstance(value, torch.Tensor) else mangle_type(value)
 
@@ -41,8 +43,8 @@ def _constants(kind: Any, path: _Path) -> Iterator[tuple[_Path, Any]]:
     if isinstance(kind, tuple):
         for at, part in enumerate(kind):
             yield from _constants(part, (*path, at))
-    elif not isinstance(kind, str):
-        yield path, kind
+    elif kind is None:
+        yield path, None
 
 
 def _signature(kind: Any) -> Any:

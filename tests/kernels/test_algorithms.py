@@ -71,10 +71,11 @@ def norm_cases(op, draw):
 def matmul_cases(op, draw):
     pairs = [
         ((17, 33), (33, 18)),
-        ((2, 1, 3, 5), (3, 5, 2)),
+        ((2, 1, 3, 5), (3, 5, 6)),
         ((3, 9), (9,)),
         ((9,), (2, 9, 3)),
         ((21,), (21,)),
+        ((2, 2, 9), (9, 3)),
     ]
     for x, y in pairs:
         for dtype in (draw.choice(FLOATS), draw.choice(["int8", "int32", "uint64"])):

@@ -13,7 +13,8 @@ import triton.language as tl
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from opconform import kernels
-from opconform.kernels.machine import GPU, tracing
+from opconform.kernels.machine import GPU, SIMULATOR, tracing
+from opconform.kernels.templates import fold_kernel
 from opconform.simulator import OutOfBounds
 from opconform.simulator.memory import confine
 
@@ -84,6 +85,28 @@ def test_a_destination_may_overlap_an_input():
     with tracing(GPU):
         kernels.scaled_sum([memory[:-1]], [2], out=memory[1:])
     assert torch.equal(memory[1:], wanted)
+
+
+def test_a_launch_gives_the_same_bits_whether_or_not_it_is_specialised_as_on_a_gpu():
+    x = torch.randn(3, 600, generator=torch.Generator().manual_seed(0), requires_grad=True)
+    blocked = kernels.Blocked(x.detach().view(3, 1, 75, 8), 5)
+
+    def results():
+        scanned = kernels.cumsum(x, 1)
+        backwards = torch.autograd.grad(scanned, x, x)[0]
+        return scanned, backwards, kernels.rms_norm(x[:1]), kernels.scaled_sum([blocked], [3]).data
+
+    plain = results()
+    with tracing(SIMULATOR):
+        torch.testing.assert_close(results(), plain, rtol=0, atol=0)
+
+
+def test_the_layout_of_a_tensor_makes_no_new_kernel():
+    kernels.logsumexp(torch.ones(2, 3, 4), 2)
+    known = len(fold_kernel.simulator_unspecialised)
+    for x in torch.ones(1, 1), torch.ones(2, 3, 16), torch.ones(4, 500).T, torch.ones(1).expand(5, 7):
+        kernels.logsumexp(x, 1)
+    assert len(fold_kernel.simulator_unspecialised) == known
 
 
 def test_autograd_notices_a_write_to_a_tensor_that_it_saved():

@@ -295,3 +295,15 @@ def test_inline_assembly_is_unsupported_by_name():
 
     with pytest.raises(Unsupported, match=r"inline assembly.*test_arithmetic\.py"):
         lanewise(assembly, torch.ones(3, dtype=torch.int32))
+
+
+@triton.jit
+def _larger_square(a, b):
+    return tl.where(a > b, a.to(tl.float32) * a, b.to(tl.float32) * b)
+
+
+@pytest.mark.parametrize("count", [256, 2**16])
+def test_halves_and_choices_do_not_depend_on_the_size_of_the_launch(count):
+    a = torch.randperm(2**16)[:count].to(torch.int16).view(torch.float16)
+    b = a.roll(1)
+    same(lanewise(_larger_square, a, b), torch.where(a > b, a, b).float().square().half())

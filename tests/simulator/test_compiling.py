@@ -116,6 +116,34 @@ def test_a_fault_in_a_kept_helper_names_its_line(salt):
     assert (raised.value.file, raised.value.line) == (__file__, _read.fn.__code__.co_firstlineno + 2)
 
 
+@triton.jit
+def _over_several_lines(X):
+    tl.store(
+        X + 2,
+        _read(X, 0),
+    )
+
+
+def test_a_fault_names_the_line_on_which_its_call_starts():
+    with pytest.raises(OutOfBounds) as raised:
+        _over_several_lines[(1,)](torch.zeros(1))
+    assert raised.value.line == _over_several_lines.fn.__code__.co_firstlineno + 2
+
+
+def test_a_mistake_in_a_kernel_is_reported_as_triton_reports_it():
+    @triton.jit
+    def mistaken(X):
+        tl.store(X, _read(X, 0) + missing)  # noqa: F821
+
+    x, messages = torch.zeros(1), []
+    source = triton.compiler.ASTSource(mistaken, {"X": "*fp32"})
+    for compile_it in (lambda: mistaken[(1,)](x), lambda: triton.compile(source, compiling.TARGET)):
+        with pytest.raises(triton.CompilationError, match="missing is not defined") as raised:
+            compile_it()
+        messages.append(str(raised.value))
+    assert messages[0] == messages[1]
+
+
 def test_a_descriptors_maximum_of_halves_is_unsupported_and_not_the_kernels_fault():
     @triton.jit
     def raise_to_one(descriptor):
