@@ -4,8 +4,9 @@ import itertools
 import os
 import re
 import sys
+import time
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -25,6 +26,7 @@ from opconform.reports.overview import caveats, extent, headline
 from opconform.reports.results import FAILING, Header, Result
 from opconform.reports.success import succeeded
 from opconform.reports.text import explain, facts
+from opconform.running.findings import Failed, shrunk
 from opconform.running.header import make_header
 from opconform.running.runner import PROMPT
 from opconform.running.session import Session, Settings
@@ -32,6 +34,8 @@ from opconform.running.suite import Selection, Suite, batches
 from opconform.subjects import Subject, targets_of
 from opconform.tolerance import parse_tolerance
 from opconform.workers.wire import Reply
+
+_MOST_SHRUNK = 4  # findings
 
 
 @dataclass(frozen=True, repr=False)
@@ -75,12 +79,14 @@ def check(
     known: Sequence[str | os.PathLike[str]] = (),
     edges: bool = True,
     isolate: bool | None = None,
+    shrink: float = 0,
 ) -> Report:
     """Judge each subject, in a worker process, as `opconform run` would. Nothing is written to disk.
 
     With `cases`, which are files or folders, it runs just those; without, the bundled cases and the probes.
     `device` is "auto", "cpu", "cuda", "cuda:N" or a `torch.device`. A function's worker is a fork of this
     process, or with `isolate=False` a thread in it; by default a fork, if the function survives one.
+    `shrink` gives so many seconds to finding a smaller case for each of the first four findings.
     Raises `UsageError` for a subject that cannot be loaded and for a mistake in a case file.
     """
     if not subjects:
@@ -98,7 +104,19 @@ def check(
         )
         header = make_header(session, selection, suite.count())
         judged = [session.runner.judge(batch, session.backends, PROMPT) for batch in batches(suite)]
-        return Report(header, list(itertools.chain(*judged)))
+        results = list(itertools.chain(*judged))
+        return Report(header, [*results, *(_smaller(results, suite, shrink) if shrink else ())])
+
+
+def _smaller(results: Sequence[Result], suite: Suite, seconds: float) -> Iterator[Result]:
+    deadline, session = time.monotonic() + seconds, suite.session
+    for number, finding in enumerate(Summary(results).findings("new")[:_MOST_SHRUNK], start=1):
+        failed, backend = finding.smallest, next(one for one in session.backends if one.name == finding.backend)
+        case = next(one for one in suite if one.id == failed.case and backend.name in (one.backends or [backend.name]))
+        found = shrunk(session.runner, backend, Failed(case, failed), deadline).result
+        if found.size < failed.size:
+            found.case, found.origin = f"{found.op}/shrunk-{number}", "shrunk"
+            yield found
 
 
 def assert_conforms(*subjects: Subject, **options: Any) -> None:

@@ -121,7 +121,7 @@ class Result(Struct, omit_defaults=True, gc=False):
     dtype: str = ""  # of the first input
     layout: str = ""  # the first that is not contiguous, or "in-place", "spread" or "unit-axis-stride"
     call: str = ""  # such as "sum(float32[3, 1025] strided, axis=1)"
-    origin: str = ""  # "file:line", "bundled:NAME:LINE", "probe", "known" or "fuzz"
+    origin: str = ""  # "file:line", "bundled:NAME:LINE", "probe", "known", "fuzz" or "shrunk"
     size: int = 0  # input elements
     length: int = 0  # terms that go into one output element
     code: ReasonCode = ""

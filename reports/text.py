@@ -57,7 +57,7 @@ def facts(result: Result, header: Header) -> list[tuple[str, str]]:
         rows += [("got", result.got), ("exact", result.exact)]
     rows += [("reason", result.reason), ("known", _known(result, header))]
     rows += [("file", result.origin if case_file(result.origin) else "")]
-    rows += [("rerun", rerun_command(result, header))]
+    rows += [("rerun", rerun_command(result, header))] * (result.origin != "shrunk")  # which no file holds
     return [(label, printable(text)) for label, text in rows if text]
 
 

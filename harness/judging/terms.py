@@ -1,4 +1,4 @@
-"""The parts of the inputs from which a wrong element comes, in one line."""
+"""The parts of the inputs from which a wrong element comes, a line for each."""
 
 import numpy as np
 
@@ -37,7 +37,7 @@ def terms(call: Call, failure: Failure) -> str:
     ):
         return ""
     quoted = [first] if signature.has_rows else list(call.inputs)[:_QUOTED]
-    return "; ".join(filter(None, [_quote(call, name, axes[name], dims, at) for name in quoted]))
+    return "\n".join(filter(None, [_quote(call, name, axes[name], dims, at) for name in quoted]))
 
 
 def _quote(call: Call, name: str, own: tuple[Dim, ...], dims: tuple[Dim, ...], at: list[int]) -> str:

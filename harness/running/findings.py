@@ -48,10 +48,10 @@ def distinct_findings(
     for _ in range(_MOST_SHRUNK):
         if not waiting:
             break
-        shrunk = _shrunk(runner, backend, waiting.pop(0)[0], deadline)
-        needs = _features(shrunk)
+        smallest = shrunk(runner, backend, waiting.pop(0)[0], deadline)
+        needs = _features(smallest)
         if not any(earlier <= needs for _, earlier in found):
-            found = [*[(other, own) for other, own in found if not needs <= own], (shrunk, needs)]
+            found = [*[(other, own) for other, own in found if not needs <= own], (smallest, needs)]
         waiting = [(failed, features) for failed, features in waiting if not needs <= features]
     return [failed for failed, _ in found]
 
@@ -89,15 +89,12 @@ def _features(failed: Failed) -> set[object]:
     }
 
 
-def _shrunk(runner: Runner, backend: Backend, failed: Failed, deadline: float) -> Failed:
+def shrunk(runner: Runner, backend: Backend, failed: Failed, deadline: float) -> Failed:
     """The case as it was, if the smallest one does not fail when it is tried again."""
     wanted, calls, hangs = symptom(failed.result), 0, 0
     hanging = wanted[0] == "timeout"
-    trying = (
-        Runner(replace(runner.workers, timeout=min(_HANG, runner.workers.timeout), started={}))
-        if hanging
-        else runner
-    )
+    timeout = min(_HANG, runner.workers.timeout)
+    trying = Runner(replace(runner.workers, timeout=timeout, started={})) if hanging else runner
 
     def fails(case: Case) -> bool:
         nonlocal calls, hangs

@@ -85,7 +85,7 @@ def test_a_failure_is_explained_from_one_estimate():
     ESTIMATES.clear()
     inputs = INPUTS.replace("]]}", "]], layout: transposed}")
     failure = result_of(answer([[22, 44], [26, 0]]), inputs=inputs).failure
-    assert failure.input == "a[1, 1] = [4]; b[1] = [20]; by = [2]"
+    assert failure.input == "a[1, 1] = [4]\nb[1] = [20]\nby = [2]"
     assert len(ESTIMATES) == 1
 
 

@@ -18,10 +18,10 @@ from opconform.reports.text import rerun_command
 
 
 def opconform(*arguments):
-    said = io.StringIO()
-    with redirect_stdout(said), redirect_stderr(said), pytest.raises(SystemExit) as ended:
+    out, err = io.StringIO(), io.StringIO()
+    with redirect_stdout(out), redirect_stderr(err), pytest.raises(SystemExit) as ended:
         dispatch(list(map(str, arguments)))
-    return SimpleNamespace(exit_code=ended.value.code, output=said.getvalue())
+    return SimpleNamespace(exit_code=ended.value.code, output=out.getvalue() + err.getvalue(), stderr=err.getvalue())
 
 
 @pytest.fixture
