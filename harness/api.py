@@ -111,8 +111,13 @@ def check(
 def _smaller(results: Sequence[Result], suite: Suite, seconds: float) -> Iterator[Result]:
     deadline, session = time.monotonic() + seconds, suite.session
     for number, finding in enumerate(Summary(results).findings("new")[:_MOST_SHRUNK], start=1):
-        failed, backend = finding.smallest, next(one for one in session.backends if one.name == finding.backend)
-        case = next(one for one in suite if one.id == failed.case and backend.name in (one.backends or [backend.name]))
+        failed, backend = (
+            finding.smallest,
+            next(one for one in session.backends if one.name == finding.backend),
+        )
+        case = next(
+            one for one in suite if one.id == failed.case and backend.name in (one.backends or [backend.name])
+        )
         found = shrunk(session.runner, backend, Failed(case, failed), deadline).result
         if found.size < failed.size:
             found.case, found.origin = f"{found.op}/shrunk-{number}", "shrunk"

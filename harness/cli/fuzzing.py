@@ -50,13 +50,7 @@ def fuzz(
         selection = Selection(ops=ops or (), seed=seed, only="cases")
         with shown_progress() as progress:
             outcome, saved = search(
-                selection,
-                session,
-                out,
-                examples=examples or math.inf,
-                seconds=seconds or math.inf,
-                jobs=jobs,
-                progress=progress,
+                selection, session, out, progress, jobs, examples or math.inf, seconds or math.inf
             )
     with options.ending_with(outcome.exit_status()):
         for number, finding in enumerate(saved, start=1):

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from opconform.reports.results import Result
 from opconform.reports.text import printable
-from opconform.running.run import Progress
+from opconform.running.folder import Progress
 
 
 class _Log(Progress):

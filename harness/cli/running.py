@@ -63,7 +63,7 @@ def run(
 
         selection = Selection(paths or (), ops or (), keyword, ids or (), only or "", depth.value, seed, part)
         with shown_progress() as progress:
-            outcome = run_suite(Suite(selection, session), out, jobs=jobs, resume=resume, progress=progress)
+            outcome = run_suite(Suite(selection, session), out, progress, jobs, resume)
     with options.ending_with(outcome.exit_status(strict)):
         print_summary(outcome.summary, outcome.header, open_console(), out, [f"Report: {out / REPORT_NAME}"])
         if outcome.interrupted:

@@ -13,28 +13,14 @@ from opconform.case import Case, TensorSpec
 from opconform.reports.findings import Summary
 from opconform.reports.folder import claimed
 from opconform.reports.publish import write_report
-from opconform.reports.results import FAILING, Header, Result
-from opconform.reports.store import encode_lines
+from opconform.reports.results import Header
 from opconform.reports.success import succeeded
 from opconform.running.backends import Backend
-from opconform.running.folder import ResultsFile, finished_before
+from opconform.running.folder import Judged, Progress, ResultsFile, finished_before
 from opconform.running.header import make_header
 from opconform.running.pool import distribute
 from opconform.running.runner import PROMPT, BatchOptions, Runner
 from opconform.running.suite import Suite, batches
-
-
-class Progress:
-    """Is told how a run goes. This one shows nothing."""
-
-    def advance(self, done: int, failed: int, planned: int) -> None:
-        """The results so far, how many of them fail, and how many are planned (0 if that is not known)."""
-
-    def hung(self, result: Result) -> None:
-        """A call has timed out, so the run may be slow for a while."""
-
-
-SILENT = Progress()
 
 _SHORT_SCRIPT = 16_000  # characters of inputs; a case that is asked for by name gets a script of any length
 
@@ -49,14 +35,7 @@ class Outcome:
         return 130 if self.interrupted else int(not succeeded(self.summary, self.header, strict=strict))
 
 
-def run_suite(
-    suite: Suite,
-    folder: Path,
-    *,
-    jobs: int | None = None,
-    resume: bool = False,
-    progress: Progress = SILENT,
-) -> Outcome:
+def run_suite(suite: Suite, folder: Path, progress: Progress, jobs: int | None, resume: bool) -> Outcome:
     session, planned = suite.session, suite.count()
     header = make_header(session, suite.selection, planned, suite.digest())
     task = functools.partial(
@@ -69,29 +48,21 @@ def run_suite(
             cases = _unfinished(cases, session.backends, finished)
         if session.cluster:
             cases = map(_with_files_read, cases)
-        done, failed = sum(map(len, (finished or {}).values())), 0
-        progress.advance(done, failed, planned)
+        resumed = None if finished is None else sum(map(len, finished.values()))
         with (
-            ResultsFile(folder, header, resume=finished is not None) as file,
-            closing(distribute(task, batches(cases), session, jobs)) as judged,
+            ResultsFile(folder, header, progress, resumed) as file,
+            closing(distribute(task, batches(cases), session, jobs)) as parts,
         ):
-            for lines, count, failures, hangs in judged:
-                file.write(lines)
-                done, failed = done + count, failed + failures
-                progress.advance(done, failed, planned)
-                for result in hangs:
-                    progress.hung(result)
-            file.write(b"")  # an empty shard is a run too
+            for judged in parts:
+                file.add(judged)
+            file.add(Judged.of([]))  # an empty shard is a run too
         return Outcome(*write_report(folder), file.interrupted)
 
 
 def _judge_batch(
     options: BatchOptions, runner: Runner, backends: Sequence[Backend], cases: list[Case]
-) -> Iterator[tuple[bytes, int, int, list[Result]]]:
-    for results in runner.stream(cases, backends, options):
-        failures = [result for result in results if result.verdict in FAILING]
-        hangs = [result for result in failures if result.verdict == "timeout"]
-        yield encode_lines(results), len(results), len(failures), hangs
+) -> Iterator[Judged]:
+    return map(Judged.of, runner.stream(cases, backends, options))
 
 
 def _unfinished(

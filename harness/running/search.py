@@ -21,13 +21,13 @@ from opconform.judging.prepared import PreparedCase
 from opconform.reports.folder import claimed
 from opconform.reports.publish import write_report
 from opconform.reports.results import FAILING, Result
-from opconform.reports.store import encode_lines, replacing
+from opconform.reports.store import replacing
 from opconform.running.backends import Backend, by_op
 from opconform.running.findings import Failed, distinct_findings, smallness, symptom
-from opconform.running.folder import ResultsFile
+from opconform.running.folder import Judged, Progress, ResultsFile
 from opconform.running.header import make_header
 from opconform.running.pool import distribute
-from opconform.running.run import SILENT, Outcome, Progress
+from opconform.running.run import Outcome
 from opconform.running.runner import BatchOptions, Runner
 from opconform.running.session import Session
 from opconform.running.suite import Selection
@@ -45,22 +45,14 @@ class Saved:
     script: Path | None
 
 
-@dataclass(frozen=True)
-class _Judged:
-    lines: bytes
-    count: int
-    failures: list[Failed]
-
-
 def search(
     selection: Selection,
     session: Session,
     folder: Path,
-    *,
-    examples: float = math.inf,
-    seconds: float = math.inf,
-    jobs: int | None = None,
-    progress: Progress = SILENT,
+    progress: Progress,
+    jobs: int | None,
+    examples: float,
+    seconds: float,
 ) -> tuple[Outcome, list[Saved]]:
     """Try `examples` calls of each op on each backend, taking them in turn for at most `seconds`."""
     selection.check_ops(session.catalogue)
@@ -76,20 +68,20 @@ def search(
     header = make_header(session, selection, searching=True)
     saved: list[Saved] = []
     with claimed(folder):
-        with ResultsFile(folder, header) as file:
+        with ResultsFile(folder, header, progress) as file:
             hung: set[tuple[str, str]] = set()
             deadline = time.time() + seconds  # by the calendar, since other machines go by it too
             tasks = _tasks(sources, examples, deadline, hung)
             with closing(
                 distribute(functools.partial(_judge_draws, deadline), tasks, session, jobs)
             ) as outcomes:
-                groups, interrupted = _gather(outcomes, file, hung, progress)
-            file.write(b"")  # a search that judged nothing must still replace the last results
+                groups, interrupted = _gather(outcomes, file, hung)
+            file.add(Judged.of([]))  # a search that judged nothing must still replace the last results
             shrinking = functools.partial(_shrink_and_explain, max(seconds, _LEAST_SHRINKING))
             with closing(distribute(shrinking, groups, session, jobs)) as shrunk:
                 for text, result in shrunk:
                     saved.append(_save(folder, text, result))
-                    file.write(encode_lines([result]))
+                    file.add(Judged.of([result])._replace(hangs=[]))
             if not interrupted:
                 file.declare_finished()
         outcome = Outcome(*write_report(folder), file.interrupted or interrupted)
@@ -97,25 +89,21 @@ def search(
 
 
 def _gather(
-    outcomes: Iterator[_Judged], file: ResultsFile, hung: set[tuple[str, str]], progress: Progress
+    outcomes: Iterator[tuple[Judged, list[Failed]]], file: ResultsFile, hung: set[tuple[str, str]]
 ) -> tuple[list[list[Failed]], bool]:
     """Write the results. Gives the failures of each op on each backend, and whether Ctrl-C cut it short."""
     failures: defaultdict[tuple[str, str], list[Failed]] = defaultdict(list)
-    done, failed, interrupted = 0, 0, False
+    interrupted = False
     try:
-        for judged in outcomes:
-            file.write(judged.lines)
-            for one in judged.failures:
+        for judged, failed in outcomes:
+            file.add(judged)
+            hung.update((result.backend, result.op) for result in judged.hangs)
+            for one in failed:
                 failures[key := (one.result.backend, one.case.op)].append(one)
-                if one.result.verdict == "timeout":
-                    hung.add(key)
-                    progress.hung(one.result)
                 if len(failures[key]) > _HELD:
                     failures[key] = _smallest(failures[key])
-            done, failed = done + judged.count, failed + len(judged.failures)
-            progress.advance(done, failed, 0)
     except KeyboardInterrupt:  # ends the search; a second one ends the shrinking
-        if not done:
+        if not file.done:
             raise
         interrupted = True
     return [_smallest(failures[key]) for key in sorted(failures)], interrupted
@@ -142,7 +130,7 @@ def _tasks(
 
 def _judge_draws(
     deadline: float, runner: Runner, backends: Sequence[Backend], task: tuple[frozenset[str], list[Draw]]
-) -> Iterator[_Judged]:
+) -> Iterator[tuple[Judged, list[Failed]]]:
     names, draws = task
     cases = [PreparedCase(case) for draw in draws for case in draw.cases()]
     for backend in backends:
@@ -155,7 +143,7 @@ def _judge_draws(
             failures = [
                 Failed(one.case, result) for one, result in judged.items() if result.verdict in FAILING
             ]
-            yield _Judged(encode_lines(results), len(results), failures)
+            yield Judged.of(results), failures
 
 
 def _smallest(group: list[Failed]) -> list[Failed]:

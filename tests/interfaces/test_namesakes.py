@@ -12,7 +12,7 @@ OWN = """
     import opconform
     from opconform.reference.elementwise import elementwise_op
 
-    OP = replace(elementwise_op("sum", "Not the usual.", np.{function}, inputs=("x", "y")), origin="{function}")
+    OP = replace(elementwise_op("sum", "Another.", np.{function}, inputs=("x", "y")), origin="{function}")
 
     @opconform.implements(OP, dtypes=["float32"], ndim=1, edges=False)
     def kernel(x, y):

@@ -21,7 +21,9 @@ def opconform(*arguments):
     out, err = io.StringIO(), io.StringIO()
     with redirect_stdout(out), redirect_stderr(err), pytest.raises(SystemExit) as ended:
         dispatch(list(map(str, arguments)))
-    return SimpleNamespace(exit_code=ended.value.code, output=out.getvalue() + err.getvalue(), stderr=err.getvalue())
+    return SimpleNamespace(
+        exit_code=ended.value.code, output=out.getvalue() + err.getvalue(), stderr=err.getvalue()
+    )
 
 
 @pytest.fixture
@@ -132,7 +134,7 @@ def test_bad_input_exits_2_and_leaves_the_previous_report(run, out, tmp_path):
         (["report", good, damaged, "--out", out], "results.jsonl:3: not a result"),
         (["report", tmp_path / "absent", "--out", out], "absent: No such file"),
         (["report", good, good], "--out DIR"),
-        (["report", good, "--out", out / "index.html"], "cannot write"),
+        (["report", good, "--out", out / "index.html"], "index.html: File exists"),
         (["diff", good, damaged], "results.jsonl:3: not a result"),
         (["diff", good, good, "--pair", "torch"], "--pair takes two backends"),
         (["diff", good, good, "--pair", "torch=jax"], "no backend 'jax'"),
