@@ -118,6 +118,16 @@ def adds_in_any_order(seen: Observation, given: Sequence[Expression]) -> Iterato
     reach = FORMATS[half].unit * np.sqrt(count) * (np.abs(exact) + 3 * np.sqrt(squares))
     for total in _scattered(seen) if _scatters(seen) else [exact]:
         yield widened(hull(Span.point(exact), Span.point(total.astype(np.float64))), reach).holds(seen.got)
+    if call.declaration.signature.sparse:
+        # An unstable sort may put the terms of one sign first, and the others are then lost in their total.
+        # Up to 16 entries are sorted by insertion, which is stable.
+        ((name, x),), zero = call.inputs.items(), NUMPY[half].type(0)
+        [least], [most] = (
+            _scattered(seen.of(with_tensors(call, {name: replace(x, values=keep(x.values, zero))})))
+            for keep in (np.minimum, np.maximum)
+        )
+        ends = hull(Span.point(least.astype(np.float64)), Span.point(most.astype(np.float64)))
+        yield (count > 16) & (least < 0) & (most > 0) & widened(ends, reach).holds(seen.got)
 
 
 def _scatters(seen: Observation) -> bool:
