@@ -94,8 +94,9 @@ def _nest(flat: list[Any], shape: Shape) -> Any:
 def _expect(claims: Claims, tensors: Iterable[str]) -> dict[str, Any]:
     outputs = {name: _nest(claim.numbers, claim.shape) for name, claim in claims.outputs.items()}
     gradients = gather_lists({name: outputs.pop(f"grad.{name}", None) for name in tensors})
-    expect = expect_table(None).write(vars(claims)) | outputs
-    return expect | {"grad": gradients} if len(outputs) < len(claims.outputs) else expect
+    if len(outputs) < len(claims.outputs):
+        outputs["grad"] = {name: values for name, values in gradients.items() if values is not None}
+    return expect_table(None).write(vars(claims)) | outputs
 
 
 class _Dumper(yaml.SafeDumper):
