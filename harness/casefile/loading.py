@@ -24,6 +24,8 @@ Check = Callable[[Case], list[Mistake]]
 
 _CHECKED_IN_FULL = 1000  # combinations; of a larger matrix, loading tries each value of each variable
 _GIVE_UP = 100  # wrong combinations, after which one case has shown all that it will
+# Keys that may name an unused variable: a seed applies by itself, and the others came after format 1.
+_FREE_NAMES = ("seed", "formula", "strides", "spread")
 _PER_LINE = 3  # mistakes that further combinations may add to one line
 
 
@@ -121,7 +123,12 @@ class CaseFile:
         """A variable that is named like a key shows in the id as if it applied, so it must be used."""
         ops = resolved(self._catalogue) if node.get("formula") else OPS
         args = [arg.name for op in ops.values() for arg in op.args]
-        return variable != "seed" and variable in (*CASE.keys, *TENSOR_TABLE.keys, *ARG_ALIASES, *args)
+        return variable not in _FREE_NAMES and variable in (
+            *CASE.keys,
+            *TENSOR_TABLE.keys,
+            *ARG_ALIASES,
+            *args,
+        )
 
     def _expand(
         self, template: _Template, choices: Iterable[Choice], mistakes: list[Mistake], check: Check | None

@@ -106,6 +106,8 @@ def _input(draft: Draft, name: str, recipe: Recipe) -> TensorSpec:
         return _sparse(draft, replace(spec, shape=shape))
     if declared.is_data:
         return _tensor(draft, name, recipe, dtype, shape, _along(draft, draft.axes[declared.name]) or last)
+    if declared.make and recipe.layout == "broadcast":  # repeating its first slice would undo its structure
+        recipe = replace(recipe, layout="contiguous")
     return _in_domain(draft, declared, _tensor(draft, name, recipe, dtype, shape, last))
 
 

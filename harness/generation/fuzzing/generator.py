@@ -79,6 +79,11 @@ class Generator:
             return None
         geometry = choices.pick("geometry", options)
         sizes = _sizes(choices, geometry)
+        # A kernel may take only some sizes, and it takes those of its example.
+        example = self.scope.example_sizes if self.scope.conditional else {}
+        sizes |= {
+            name: example[name] for name in sizes if name in example and choices.one_in(f"own {name}", 2)
+        }
         if counted := self.op.inputs[0].many:
             sizes[counted] = choices.pick("count", (1, 2, 2, 3, 2, 3, 4, 5, 9))
         axes = dict(geometry.axes)
