@@ -35,19 +35,25 @@ class Formula:
         return tuple([name for name in floats if signature.input(name).values != "mask"])
 
     def infer(self, call: Call, dialect: Dialect) -> TensorType:
-        from opconform.reference.steps import estimating
+        from opconform.reference.steps import programs
 
-        return estimating.infer(self, call)
+        return programs.infer(self, call)
 
     def cost(self, call: Call) -> float | None:
-        from opconform.reference.steps import estimating
+        from opconform.reference.steps import programs
 
-        return estimating.cost(self, call)
+        return programs.cost(self, call)
 
     def estimate(self, call: Call, dialect: Dialect, returns: str | None) -> Expectation:
         from opconform.reference.steps import estimating
 
         return estimating.estimate(self, call, dialect, returns)
+
+
+def formula_of(op: Op) -> Formula:
+    formula = getattr(op.estimate, "__self__", None)
+    assert isinstance(formula, Formula), f"{op.name} is not a formula"
+    return formula
 
 
 def formula_op(
@@ -80,6 +86,6 @@ def formula_op(
 
 def outline(function: Callable[..., Any], inputs: Mapping[str, Tensor], args: Mapping[str, Any]) -> Outline:
     """Run a formula once on these values. Raises FormulaError."""
-    from opconform.reference.steps import estimating
+    from opconform.reference.steps import programs
 
-    return estimating.outline(function, inputs, args)
+    return programs.outline(function, inputs, args)

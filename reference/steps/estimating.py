@@ -1,128 +1,308 @@
-"""A formula's intervals, from float64 runs with each step's rounding error injected."""
+"""A formula's intervals for one call: as many noisy runs as an answer needs, and whether they can tell."""
 
-import traceback
-from collections.abc import Callable, Mapping
+import functools
+import math
+import zlib
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map
 
-from opconform.reference.bounds.intervals import Enclosure, around, rounded
+from opconform.reference.bounds.intervals import (
+    ALSO_ANY,
+    ALSO_NAN,
+    OPEN,
+    Enclosure,
+    Expected,
+    flushed,
+    rounded,
+)
+from opconform.reference.comparison import outside
 from opconform.reference.expectation import Expectation
-from opconform.reference.model.call import Call, Tensor, TensorType, UndefinedCall, gather_lists
-from opconform.reference.model.dialects import Dialect
-from opconform.reference.model.dtypes import FLOATS, FORMATS, convert
-from opconform.reference.steps.declaration import Formula, Outline
-from opconform.reference.steps.portable import is_users
-from opconform.reference.steps.problems import FormulaError, Line
+from opconform.reference.model.call import Call, Tensor, TensorType, UndefinedCall
+from opconform.reference.model.dialects import FLOAT32_MATMUL, FLUSH_SUBNORMALS, SWITCHES, Dialect, flushes
+from opconform.reference.model.dtypes import FLOATS, FORMATS, NUMPY, Array, convert
+from opconform.reference.steps import choices
+from opconform.reference.steps.chain import Chain
+from opconform.reference.steps.declaration import Formula
+from opconform.reference.steps.edges import Edges, edges_of
+from opconform.reference.steps.errors import Setting, format_of
+from opconform.reference.steps.programs import program_of, survey, upstreams_of
+from opconform.reference.steps.running import isolated, name_of, to_torch
+from opconform.reference.steps.sampling import Sampler
+from opconform.reference.steps.tape import Step
+from opconform.reference.steps.weakness import Width, too_wide, width_of
+
+_STAGES = (2, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256)
+_ENOUGH = 64  # runs, unless the answer is within `_NEARLY` times its radius
+_NEARLY = 2
+_LARGE = 1 << 18  # elements in one tensor
 
 
-def _dtype(tensor: Any) -> str:
-    return str(tensor.dtype).removeprefix("torch.")
-
-
-def _torch(tensor: Tensor, wide: bool = False) -> Any:
-    if tensor.dtype not in FLOATS:
-        return torch.tensor(tensor.values)
-    return torch.tensor(tensor.values.astype(np.float64)).to(
-        getattr(torch, "float64" if wide else tensor.dtype)
-    )
-
-
-class _Injecting(TorchDispatchMode):
-    def __init__(self, size: float = 0, seed: int = 0) -> None:
-        super().__init__()
-        self.size, self.random = size, np.random.default_rng(seed)
-
-    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), keywords: Any = None) -> Any:
-        if torch.Tag.nondeterministic_seeded in op.tags and "attention" not in str(op):
-            raise FormulaError("random", f"draws random numbers with {op}")
-        if not self.size:
-            return op(*args, **keywords or {})
-
-        def widen(one: Any) -> Any:
-            return torch.float64 if isinstance(one, torch.dtype) and one.is_floating_point else one
-
-        found = op(*args, **tree_map(widen, keywords or {}))
-        if op.is_view or not isinstance(found, torch.Tensor) or not found.is_floating_point():
-            return found
-        return found.mul_(torch.tensor(1 + self.size * self.random.choice([-1, 1], tuple(found.shape))))
-
-
-def _run(function: Callable[..., Any], tensors: Mapping[str, Any], args: Mapping[str, Any]) -> list[Any]:
-    try:
-        return list(tree_leaves(function(**gather_lists(tensors), **args)))
-    except Exception as error:
-        frames = [one for one in traceback.extract_tb(error.__traceback__) if is_users(one.filename)]
-        line = Line(frames[-1].filename, frames[-1].lineno or 0) if frames else None
-        if isinstance(error, FormulaError):
-            raise FormulaError(error.problem, error.detail, line) from error
-        raise FormulaError("raises", f"raises {type(error).__name__}: {error}", line) from error
-
-
-def outline(function: Callable[..., Any], inputs: Mapping[str, Tensor], args: Mapping[str, Any]) -> Outline:
-    tensors = {name: _torch(tensor) for name, tensor in inputs.items()}
-    with _Injecting():
-        outputs = _run(function, tensors, args)
-    return Outline(
-        tuple([TensorType(_dtype(one), tuple(one.shape)) for one in outputs]),
-        tuple([name for name, tensor in tensors.items() if tensor._version]),
-        tuple([name for name, tensor in inputs.items() if tensor.dtype in FLOATS]),
-    )
-
-
-def infer(formula: Formula, call: Call) -> TensorType:
-    call.declaration.signature.measure(call.shapes, call.args)
-    return outline(formula.function, call.inputs, call.args).outputs[0]
-
-
-def cost(formula: Formula, call: Call) -> float | None:
-    return sum([tensor.size for tensor in call.inputs.values()]) / 2**17
+def fitted(formula: Formula, call: Call, returns: str | None) -> Call:
+    """The call with its result's type, and with an upstream for each float output."""
+    first, *later = survey(formula, call).outputs
+    first = TensorType(returns if returns and not call.out else first.dtype, first.shape)
+    if not call.grad:
+        return replace(call, result=first)
+    floats = [
+        pair
+        for pair in zip(call.declaration.outputs, [first, *later], strict=True)
+        if pair[1].dtype in FLOATS
+    ]
+    if not (floats and formula.differentiated(call)):
+        raise UndefinedCall("only floats have gradients")
+    values, upstreams = call.grad.values, {}
+    for at, (name, wanted) in enumerate(floats):
+        # Each later upstream is shifted and scaled, so that a kernel that mixes two of them up fails.
+        own = np.roll(values, at).astype(np.float64) * (-0.75) ** at if at else values
+        own = own if own.shape == wanted.shape else np.resize(own, wanted.shape)
+        upstreams[name] = Tensor(
+            np.asarray(convert(own, wanted.dtype), order="C"), wanted.dtype, wanted.shape
+        )
+    grad = upstreams.pop(floats[0][0])
+    if values.shape == grad.shape:
+        grad = replace(call.grad, values=grad.values, dtype=grad.dtype)
+    elif not values.ndim:
+        grad = replace(grad, layout=call.grad.layout)
+    return replace(call, result=first, grad=grad, later_grads=call.later_grads or upstreams)
 
 
 def estimate(formula: Formula, call: Call, dialect: Dialect, returns: str | None) -> Expectation:
-    first, *later = outline(formula.function, call.inputs, call.args).outputs
-    first = TensorType(returns or first.dtype, first.shape)
-    types = dict(zip(call.declaration.outputs, [first, *later], strict=True))
-    upstreams, leaves = {}, formula.differentiated(call) if call.grad else ()
-    if call.grad:
-        for at, (name, one) in enumerate([pair for pair in types.items() if pair[1].dtype in FLOATS]):
-            values = np.resize(np.roll(call.grad.values, at), one.shape)
-            upstreams[name] = Tensor(convert(values, one.dtype), one.dtype, one.shape)
-        if not (upstreams and leaves):
-            raise UndefinedCall("only floats have gradients")
-        (_, grad), *others = upstreams.items()
-        call = replace(call, grad=replace(grad, layout=call.grad.layout), later_grads=dict(others))
+    call = fitted(formula, call, returns)
+    found = Estimate(formula, call, dialect)
+    outputs = _Lazy(list(found.first.centres), found.first_interval)
+    call = found.call = replace(call, dialect=dialect.asked)
+    return Expectation(call, outputs, refine=found.refine, weak=found.first_weakness)
 
-    def run(size: float, seed: int) -> dict[str, Any]:
-        tensors = {
-            name: _torch(one, True).requires_grad_(name in leaves) for name, one in call.inputs.items()
-        }
-        with _Injecting(size, seed), torch.enable_grad():
-            copies = {name: tensor.clone() for name, tensor in tensors.items()}
-            found = dict(zip(types, _run(formula.function, copies, call.args), strict=True))
-            live = [name for name in upstreams if found[name].requires_grad]
-            if live:
-                grads = torch.autograd.grad(
-                    [found[name] for name in live],
-                    [tensors[name] for name in leaves],
-                    [_torch(upstreams[name], True) for name in live],
-                    materialize_grads=True,
-                )
-                found |= {f"grad.{name}": one for name, one in zip(leaves, grads, strict=True)}
-        return {name: one.detach().numpy() for name, one in found.items()}
 
-    exact = run(1e-300, 0)
-    runs = [run(3 * FORMATS.get(call.x.dtype, FORMATS["float32"]).unit, seed) for seed in range(16)]
-    outputs = {}
-    for name, values in exact.items():
-        dtype = types[name].dtype if name in types else call.inputs[name.removeprefix("grad.")].dtype
+class _Lazy(Mapping[str, Expected]):
+    """The judge refines an expectation before it looks at any interval."""
+
+    def __init__(self, names: list[str], find: Callable[[str], Expected]) -> None:
+        self._names, self._find = names, functools.cache(find)
+
+    def __getitem__(self, name: str) -> Expected:
+        if name not in self._names:
+            raise KeyError(name)
+        return self._find(name)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._names
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+
+def answer_of(got: Array, dtype: str) -> Any:
+    return to_torch(Tensor(got, dtype, got.shape))
+
+
+class Estimate:
+    def __init__(self, formula: Formula, call: Call, dialect: Dialect) -> None:
+        self.call, self.dialect = call, dialect
+        given = {**call.inputs, **upstreams_of(call)}
+        self.seed = zlib.crc32(
+            repr((call.op, call.shapes, call.x.dtype)).encode() + call.x.values.flat[:16].tobytes()
+        )
+        with isolated():
+            self.tensors = {name: to_torch(one) for name, one in given.items()}
+            program = program_of(formula, call)
+            if program.may_use_tf32 and dialect[FLOAT32_MATMUL] == "tf32":
+                program = program_of(formula, call, tf32=True)
+        self.program = program
+        values = [one for step in program.noisy.steps for one in (*step.operands, *step.results)]
+        self.large = max([one.size for one in values], default=0) > _LARGE
+        # The injected errors dwarf those of float32 itself, which halves the cost of a run.
+        single = self.large and not any(one.dtype in (torch.float64, torch.complex128) for one in values)
+        upstream = max(
+            [float(self.tensors[name].abs().max()) for name, one in upstreams_of(call).items() if one.size],
+            default=1,
+        )
+        self.setting = Setting(torch.float32 if single else torch.float64, self._flushes, max(1, upstream))
+        with isolated(threads=self.large):
+            self.first, self.edges = self._begin({})
+            self.choices = {name: one for name, one in program.choices.items() if self._is_open(one.ranking)}
+            self.flushing = {name for name in program.outputs if self._may_flush(name)}
+            self.first.run_until(_STAGES[0])
+            self.first_widths = {name: self._width(self.first, self.edges, name) for name in program.outputs}
+            self.first_weakness = self._weakness(self.edges, self.first_widths)
+
+    def _flushes(self, dtype: torch.dtype) -> bool:
+        return flushes(self.dialect[FLUSH_SUBNORMALS], name_of(dtype))
+
+    def _may_flush(self, name: str) -> bool:
+        dtype, exact = self.program.outputs[name].dtype, self.first.centres[name]
+        if not (dtype.is_floating_point and exact.numel()):
+            return False
+        sizes = exact.abs()
+        return bool(((sizes < 2 * format_of(dtype).normal) & (sizes > 0)).any()) and self._flushes(dtype)
+
+    def _is_open(self, ranking: Step) -> bool:
+        """Whether a sound kernel may choose other indices than the formula does."""
+        if ranking.operands[0] in self.first.chain.noisy or not choices.first_wins(ranking):
+            return True
+        return ranking.name != "sort" and self.dialect[SWITCHES["arg_ties"]] == "any"
+
+    def _begin(self, followed: Mapping[Step, Any]) -> tuple[Sampler, Edges]:
+        signature = self.call.declaration.signature
+        masks = {name for name in self.call.inputs if signature.input(name).values == "mask"}
+        try:
+            chain = Chain(self.program, self.tensors, self.setting, followed)
+        except (IndexError, RuntimeError) as error:
+            raise UndefinedCall(
+                f"the formula raises on these values: {str(error).splitlines()[0]}"
+            ) from error
+        edges = edges_of(chain, masks)
+        floats = [
+            one
+            for name, one in chain.exact.items()
+            if one.is_floating_point() and not name.startswith("grad.")
+        ]
+        if self.call.grad and any(one.sum().isnan() for one in floats):
+            edges.may_not_be_finite |= {name for name in chain.exact if name.startswith("grad.")}
+        return Sampler(chain, self.seed, self.large, edges.flushed), edges
+
+    def first_interval(self, name: str) -> Expected:
+        with isolated(threads=self.large):
+            return self._interval(self.first, self.edges, name)
+
+    def refine(self, answers: Mapping[str, Array]) -> Expectation:
+        """It starts afresh for each answer, so that no verdict depends on another."""
+        wanted = {name: (one.shape, NUMPY[name_of(one.dtype)]) for name, one in self.program.outputs.items()}
+        answers = {name: got for name, got in answers.items() if wanted.get(name) == (got.shape, got.dtype)}
+        outputs: dict[str, Expected] = {}
+        widths: dict[str, Width] = {}
+        with isolated(threads=self.large):
+            sampler, edges = self.following(answers)
+            for runs in _STAGES:
+                sampler.run_until(runs)
+                for name in [name for name in wanted if name not in outputs]:
+                    if found := self._settled(sampler, edges, name, answers.get(name)):
+                        unchanged = runs == _STAGES[0] and edges is self.edges
+                        width = self.first_widths[name] if unchanged else self._width(sampler, edges, name)
+                        outputs[name], widths[name] = (
+                            found,
+                            width._replace(branches=found.accepts is _anything),
+                        )
+                if len(outputs) == len(wanted):
+                    break
+        outputs = {name: outputs[name] for name in wanted}
+        return Expectation(self.call, outputs, refine=self.refine, weak=self._weakness(edges, widths))
+
+    def _settled(self, sampler: Sampler, edges: Edges, name: str, got: Array | None) -> Expected | None:
+        """An output's interval, unless more runs might still admit the answer."""
+        if got is None:
+            return self._interval(sampler, edges, name)
+        excess = self._excess(sampler, edges, name, got)
+        is_final = sampler.runs >= _STAGES[-1] or (
+            sampler.runs >= _ENOUGH
+            and (excess > _NEARLY or got.dtype.kind in "iub" or not np.isfinite(got).all())
+        )
+        if excess > 1 and not is_final:
+            return None
+        found = self._interval(sampler, edges, name)
+        if outside(found, got) is None:
+            return found
+        return None if not is_final else replace(found, accepts=_anything) if sampler.misread else found
+
+    def following(self, answers: Mapping[str, Array]) -> tuple[Sampler, Edges]:
+        """Runs in which each ranking goes as it did in the kernel, if the kernel says how that was."""
+        given = {name: one for name, one in self.choices.items() if name in answers}
+        if not given:
+            return self.first.copy(), self.edges
+        keys = self.first.chain.values([one.ranking.operands[0] for one in given.values()])
+        return self._begin(
+            {
+                one.ranking: choices.completed(one, _indices(answers[name]), keys[one.ranking.operands[0]])
+                for name, one in given.items()
+            }
+        )
+
+    def radius(self, sampler: Sampler, edges: Edges, name: str) -> Any:
+        """Infinite where the output is not judged."""
+        radius = sampler.radius(name)
+        if name in edges.least:
+            radius = radius + edges.least[name]
+        radius = radius.nan_to_num(math.inf, math.inf)
+        return radius.masked_fill_(edges.free[name], math.inf) if name in edges.free else radius
+
+    def _excess(self, sampler: Sampler, edges: Edges, name: str, got: Array) -> float:
+        """At least how many times its radius the answer is off. It is cheaper to find than an interval."""
+        dtype = name_of(self.program.outputs[name].dtype)
+        if dtype not in FLOATS or not got.size or name in self.flushing:
+            return 0
+        centre, form = sampler.centres[name], FORMATS[dtype]
+        answer = answer_of(got, dtype).to(centre.dtype)
+        beyond = (
+            (answer - centre).abs_().sub_(answer.abs(), alpha=form.unit + 2 * format_of(centre.dtype).unit)
+        )
+        ratios = beyond.sub_(form.smallest_subnormal).div_(self.radius(sampler, edges, name))
+        return float(ratios.nan_to_num_(0).max())
+
+    def _interval(self, sampler: Sampler, edges: Edges, name: str) -> Expected:
+        dtype, exact = name_of(self.program.outputs[name].dtype), sampler.chain.exact[name]
         if dtype in FLOATS:
-            radius = 2 * np.max([np.abs(one[name] - values) for one in runs], axis=0)
-            outputs[name] = rounded(around(values, radius), dtype)
-        else:
-            outputs[name] = rounded(Enclosure(values), dtype)
-    return Expectation(replace(call, result=first), outputs)
+            found = rounded(enclosed(name, exact, self.radius(sampler, edges, name), edges), dtype)
+            return flushed(found) if name in self.flushing else found
+        low, high = map(np.asarray, sampler.spreads[name])
+        free = edges.free[name].numpy() if name in edges.free else np.False_
+        if free.any():
+            least, most = (False, True) if dtype == "bool" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+            low, high = (
+                np.where(free, NUMPY[dtype].type(least), low),
+                np.where(free, NUMPY[dtype].type(most), high),
+            )
+        if (choice := self.choices.get(name)) is None or choice.ranking not in sampler.chain.followed:
+            return Expected(dtype, exact.numpy(), low, high)
+        x, radius = sampler.ranked(choice.ranking)
+        exact = self.first.chain.exact[name].numpy()
+        return Expected(
+            dtype,
+            exact,
+            exact,
+            exact,
+            None,
+            lambda got: choices.valid(choice, _indices(got), x, radius).numpy() | free,
+        )
+
+    def _width(self, sampler: Sampler, edges: Edges, name: str) -> Width:
+        return width_of(sampler, edges, name, functools.partial(self.radius, sampler, edges, name))
+
+    def _weakness(self, edges: Edges, widths: Mapping[str, Width]) -> str:
+        if step := edges.overflow:
+            dtype, line = name_of(step.results[0].dtype), step.place.line
+            return f"the formula itself overflows {dtype} in {step.title}{f' ({line})' if line else ''}"
+        return too_wide(widths, self.tensors)
+
+
+def _indices(got: Array) -> Any:
+    return torch.from_numpy(got.astype(np.int64))
+
+
+def enclosed(name: str, exact: Any, radius: Any, edges: Edges) -> Enclosure:
+    low, high = exact - radius, exact + radius
+    anything = name in edges.may_not_be_finite
+    if not anything and (not exact.numel() or math.isfinite(high.sum())):
+        return Enclosure(exact.numpy(), low.numpy(), high.numpy())
+    # An infinity must come out as one, or as NaN. No gradient is judged there, and no NaN that has no source.
+    infinite = exact.isinf() & (not name.startswith("grad."))
+    infinite = infinite & ~edges.free[name] if name in edges.free else infinite
+    nan = edges.must_be_nan.get(name, torch.zeros_like(infinite))
+    fixed = infinite | nan
+    free = ~high.isfinite() & ~fixed
+    low, high = (
+        exact.where(fixed, end.masked_fill(free, limit))
+        for end, limit in ((low, -math.inf), (high, math.inf))
+    )
+    also = free * (ALSO_ANY | OPEN) | infinite * ALSO_ANY | nan * ALSO_NAN | ~nan * (anything * ALSO_ANY)
+    return Enclosure(exact.numpy(), low.numpy(), high.numpy(), also.to(torch.uint8).numpy())
+
+
+def _anything(got: Array) -> Array:
+    return np.ones(got.shape, bool)
