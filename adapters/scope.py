@@ -74,6 +74,9 @@ class Scope:
         for name, tensor in call.tensors.items() if self.overwrites else ():
             if self.may_write(name) and _shares_elements(tensor):
                 return f"overwrites {name}, whose elements must then not share memory"
+        for name, tensor in call.inputs.items() if self.declaration.origin else ():
+            if signature.input(name).make and _shares_elements(tensor):
+                return f"needs {name} as it is made, so its elements must not share memory"
         for name in self.needs:
             if name not in call.inputs:
                 return f"needs {name}"

@@ -21,7 +21,7 @@ from opconform.reports.text import facts, hang, plural
 _OF_CHECK = ("depth", "seed", "device", "timeout", "known", "isolate")
 _OF_IMPLEMENTS = inspect.signature(implements).parameters.keys() - {"op", "example", "arrays"}
 _MOST_FINDINGS = 4
-_SHRINKING = 10  # seconds
+_SHRINKING = 5  # seconds
 
 
 def assert_matches(

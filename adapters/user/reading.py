@@ -109,6 +109,8 @@ def read(formula: Callable[..., Any], options: Options) -> Reading:
             first += [value for value in values if repr(value) != repr(first[0])]
         else:
             reading.given[name] = reading.add_argument(name, list(values))
+    for name in {"atol", "rtol"} & reading.given.keys() - {one.name for one in own}:
+        raise DeclarationError(f"leave out {name}: the tolerance is derived from the formula")
     for one in own:
         if is_required(one) and one.name not in reading.given and own.index(one) >= len(reading.positional):
             raise DeclarationError(
@@ -297,8 +299,6 @@ def _check_unneeded(reading: Reading, key: str, own: Collection[str]) -> None:
     if reading.has_tensors(key):
         raise DeclarationError(f"the kernel has no parameter for {key}, an input of the formula")
     if key not in reading.positional and not _takes(reading.function, key):
-        if key in ("atol", "rtol"):
-            raise DeclarationError(f"leave out {key}: the tolerance is derived from the formula")
         valid = {*own, *[one.name for one in named_parameters(reading.function)]}
         raise DeclarationError(unknown("argument", key, sorted(valid)))
     if len(reading.choices[reading.given[key]]) > 1:

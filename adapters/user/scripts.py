@@ -37,7 +37,7 @@ def kernel_script(chosen: Implementation, call: Call, path: Path, device: str, s
         loads["out"] = variable_of(call.out.input)
     lines = [f"{variable_of(name)} = {load}" for name, load in loads.items()]
     if chosen.binding.formula and call.result:
-        given = [f"{name}={variable_of(name)}.detach().cpu().clone()" for name in call.inputs]
+        given = [f"**{{name: to_library(arrays[name].copy()).cpu() for name in {list(call.inputs)}}}"]
         given += [f"{name}={literal(value)}" for name, value in call.args.items()]
         lines += [f"print('The formula gives', *formula({', '.join(given)}))"]
         body += "\nprint('The kernel gives', outputs)"

@@ -1,0 +1,180 @@
+"""Kernels of each kind against their formulas, from a test."""
+
+import copy
+import re
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn, randn
+
+import opconform
+
+QUICK = {"depth": "quick", "edges": False}
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+def faults(kernel, formula, *example, **options):
+    """What fails on the example alone, which is quick."""
+    sizes = [one.shape for one in example if isinstance(one, torch.Tensor)]
+    fixed = {name: " ".join(map(str, shape)) for name, shape in zip(options.pop("names"), sizes, strict=True)}
+    opconform.implements(formula, inputs=fixed, example=example, edges=False, **options)(kernel)
+    report = opconform.check(kernel, depth="quick")
+    assert report.ok == (not report.failures), report
+    return {(result.failure.kind, result.failure.output) for result in report.failures}
+
+
+def swiglu(a, b):
+    return F.silu(a) * b
+
+
+def test_a_failure_says_what_is_wrong_on_a_small_call_and_what_to_do():
+    opconform.assert_matches(
+        lambda a, b: a * b * a.sigmoid(), swiglu, randn(4, 64), randn(4, 64), grad=True, **QUICK
+    )
+
+    def short(a, b):
+        return swiglu(a, b) * (torch.arange(a.shape[1]) < 100)
+
+    with pytest.raises(AssertionError) as failed:
+        opconform.assert_matches(short, swiglu, randn(4, 64), randn(4, 64), **QUICK)
+    text = str(failed.value)
+    assert re.match(r"short does not match swiglu on \d+ of \d+ calls, though not the example", text)
+    assert "swiglu(float32[1, 101], float32[1, 101])" in text and "next     Mend" in text
+    assert "inputs={'a': 'a_0 a_1', 'b': 'a_0 a_1'}" in text
+
+
+def test_the_example_is_judged_with_its_own_values_strides_and_keywords():
+    example = randn(5, 3).T
+    example[1, 2] = 12.625
+
+    def kernel(x, *, scale):
+        return x * scale * (1 + ((x == 12.625) & (x.stride() == (1, 3)) & (scale == 3)))
+
+    opconform.implements(lambda x, scale: x * scale, example={"x": example, "scale": 3}, edges=False)(kernel)
+    assert [one.case for one in opconform.check(kernel, depth="quick").failures] == ["kernel/example"]
+
+
+def test_an_example_that_was_not_judged_is_no_success():
+    with pytest.raises(AssertionError, match=r"The example, .* was not judged"):
+        opconform.assert_matches(
+            torch.neg, torch.neg, randn(5), supports=lambda c: c.sizes["x_0"] != 5, **QUICK
+        )
+    with pytest.raises(AssertionError, match="proves too little"):
+        opconform.assert_matches(lambda x: x, lambda x: x + 4096 - 4096, randn(9).half(), **QUICK)
+
+
+def add_and_norm(x, residual):
+    total = x + residual
+    return F.rms_norm(total, total.shape[-1:], eps=1e-6), total.argmax(-1), total
+
+
+def in_place(x, residual, scale=1):
+    residual += scale * x
+    x.copy_(F.rms_norm(residual, x.shape[-1:], eps=1e-6))
+
+
+def test_each_output_is_judged_and_each_float_one_gets_an_upstream():
+    def changed(change):
+        kernel = lambda x, residual: change(*add_and_norm(x, residual))  # noqa: E731
+        return faults(kernel, add_and_norm, randn(3, 8), randn(3, 8), names=["x", "residual"], grad=True)
+
+    assert not changed(lambda y, best, total: [y, None, best, total, total.square()])
+    assert changed(lambda y, best, total: (y, best * 0, total)) == {("value", "values_2")}
+    assert ("value", "grad.x") in changed(lambda y, best, total: (y, best, total.detach()))
+
+
+def test_a_result_is_judged_where_the_kernel_leaves_it():
+    def formula(x, residual):
+        return add_and_norm(x, residual)[::2]
+
+    example, options = (
+        (randn(3, 8), randn(3, 8)),
+        {"names": ["x", "residual"], "overwrites": ["x", "residual"]},
+    )
+    assert not faults(in_place, formula, *example, **options)
+    assert faults(lambda x, residual: in_place(x, residual, 2), formula, *example, **options)
+    assert not faults(lambda out, x: torch.exp(x, out=out), torch.exp, randn(3), names="x")
+
+
+def test_a_formula_may_update_its_input_and_call_another_grad():
+    def step(weight, grad, rate):
+        weight -= rate * grad
+
+    example, names = (randn(6), randn(6), 0.5), ["weight", "grad"]
+    assert not faults(lambda w, g, rate: w.add_(g, alpha=-rate), step, *example, names=names)
+    assert faults(lambda w, g, rate: w - rate * g, step, *example, names=names) == {("value", "new_weight")}
+
+
+class Scaled(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x, unused, scale):
+        context.scale = scale
+        return x * scale
+
+    @staticmethod
+    def backward(context, upstream):
+        return upstream * min(context.scale, 2), None, None
+
+
+def test_each_value_of_an_argument_is_tried_and_an_unused_input_needs_no_gradient():
+    declare = opconform.implements(
+        lambda x, unused, scale: x * scale,
+        inputs=["4", "4"],
+        args={"scale": [2, 3]},
+        dtypes="float32",
+        grad=True,
+    )
+    failures = opconform.check(declare(Scaled.apply), depth="quick").failures
+    assert {(one.failure.output, "scale=3" in one.call) for one in failures} == {("grad.x", True)}
+
+
+def test_a_custom_op_gets_lists_and_arguments_that_are_objects():
+    @torch.library.custom_op("opconform_tests::total", mutates_args=())
+    def total(xs: list[torch.Tensor], dtype: torch.dtype) -> torch.Tensor:
+        return (xs[0] + xs[1]).to(dtype)
+
+    def formula(xs, dtype):
+        return torch.stack(xs).sum(0).to(dtype)
+
+    opconform.assert_matches(
+        total, formula, [randn(3), randn(3)], dtype=torch.float16, sizes={"xs_0_0": 3}, **QUICK
+    )
+
+
+def test_parameters_are_redrawn_and_reach_the_kernel_however_it_holds_them():
+    norm, own = nn.LayerNorm(8), nn.LayerNorm(8)
+    options = {"names": ["input"], "grad": True}
+    assert not faults(lambda x: own(x), norm, randn(3, 8), **options)
+    assert not faults(
+        lambda x, bias, weight: F.layer_norm(x, [8], weight, bias), norm, randn(3, 8), **options
+    )
+    assert ("value", "values") in faults(
+        lambda x: F.layer_norm(x, [8], own.weight), norm, randn(3, 8), **options
+    )
+    assert (own.weight == 1).all() and own.weight.grad is None
+
+
+def test_a_module_in_training_must_update_its_statistics():
+    norm = nn.BatchNorm1d(4)
+    assert not faults(copy.deepcopy(norm), norm, randn(6, 4), names=["input"])
+    assert faults(nn.BatchNorm1d(4, momentum=0.2), norm, randn(6, 4), names=["input"]) == {
+        ("value", "new_running_mean")
+    }
+    assert ("value", "values") in faults(nn.BatchNorm1d(4).eval(), norm, randn(6, 4), names=["input"])
+
+
+def test_the_weight_of_a_named_ops_module_is_probed():
+    class Forgetful(nn.RMSNorm):
+        def forward(self, x):
+            return F.rms_norm(x, self.normalized_shape, None, self.eps)
+
+    declare = opconform.implements(
+        "rms_norm", arrays="torch", dtypes="float32", ndim=2, fixed={"eps": 1e-6}, edges=False
+    )
+    report = opconform.check(declare(nn.RMSNorm(24, 1e-6)), depth="quick")
+    assert report.ok and opconform.check(declare(Forgetful(24, 1e-6)), depth="quick").failures
