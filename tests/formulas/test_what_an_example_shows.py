@@ -50,7 +50,7 @@ def segment_sums(x, offsets):
         (lambda a, b: a * b, [(1, 8), (1, 8)], "a_0 a_1, a_0 a_1"),
         (lambda a, b: a * b, [(1, 3, 8), (1, 1, 8)], "1 a_1 a_2, 1 1 a_2"),
         (torch.matmul, [(8, 8), (8, 8)], "x_0 x_1, x_1 y_1"),
-        (lambda x: x.chunk(2, -1)[0] * x.chunk(2, -1)[1], [(2, 2)], "x_0 2*x_1"),
+        (lambda x: x.chunk(2, -1)[0] * x.chunk(2, -1)[1], [(4, 4)], "x_0 2*x_1"),
         (lambda x, w: F.glu(x) * w, [(4, 64), (32,)], "x_0 2*x_1, x_1"),
         (lambda x, w: x.unflatten(1, (-1, len(w))) * w, [(4, 64), (16,)], "x_0 x_1*x_1_, x_1_"),
         (lambda x: x @ torch.ones(6), [(6, 6)], "x_0 6"),
