@@ -44,7 +44,7 @@ def assert_matches(
     if example or keywords or "inputs" not in options:
         options["example"] = Example(example, keywords)
     with _declared(kernel, formula, options) as declared:
-        report = check(declared.function, **running)
+        report = check(declared.function, shrink=_SHRINKING, **running)
     unjudged = _unjudged_example(report) if declared.binding.example else ""
     if unjudged or not report.ok:
         raise AssertionError(_account(declared, report, unjudged))

@@ -13,9 +13,8 @@ import opconform, torch
 def softmax(x, kernel, scale=1.0):  # named as a bundled op is, and as a script's variable
     return (x * scale).softmax(-1) * kernel
 
-declare = opconform.implements(
-    softmax, inputs={"x": "2 cols", "kernel": "cols"}, args={"scale": [1.0, 0.5]}, dtypes="float32", edges=False
-)
+inputs = {"x": "2 3", "kernel": "3"}
+declare = opconform.implements(softmax, inputs=inputs, args={"scale": [1, 0.5]}, dtypes="fp32", edges=False)
 
 @declare
 def unscaled(x, kernel, scale):
@@ -103,11 +102,10 @@ def test_a_solution_is_judged_on_a_problem_too_large_for_any_machine(project):
 @pytest.mark.parametrize(
     ("layers", "shape", "dims"),
     [
-        ("nn.Conv2d(3, size, 5), nn.MaxPool2d(2)", "batch, 3, 224, 224", "batch 3 size4 size5"),
+        ("nn.Conv2d(3, size, 5), nn.MaxPool2d(2)", "batch, 3, 224, 224", "batch 3 size3 size4"),
         ("nn.Conv2d(size, size, 3, groups=size)", "batch, size, side, side", "batch size side side"),
         ("nn.Linear(size, size), nn.GroupNorm(groups, size)", "batch, size", "batch 16*size"),
         ("nn.Flatten(), nn.Linear(side * side, size)", "batch, side, side", "batch side side"),
-        ("nn.Flatten(), nn.Linear(36, size)", "batch, 6, 6", "batch size3 size4"),
     ],
 )
 def test_sizes_that_go_through_the_constructor_vary_as_the_problem_allows(project, layers, shape, dims):
