@@ -111,7 +111,10 @@ def _account(declared: Implementation, report: Report, unjudged: str) -> str:
         parts.append("\n".join([f"{finding.title(header)} ({extent(summary, finding)})", *lines]))
     if others := findings[_MOST_FINDINGS:]:
         parts.append("Also: " + "; ".join(finding.title(header) for finding in others))
-    dims = {one.name: one.dims for one in scope.declaration.inputs if one.name not in declared.binding.held}
+    signature = scope.declaration.signature
+    only = {name: str(*sizes) for name, sizes in signature.sizes.items() if len(sizes) == 1}
+    given = [one for one in signature.inputs if one.name not in declared.binding.held]
+    dims = {one.name: " ".join([only.get(word, word) for word in one.dims.split()]) for one in given}
     parts.append(
         f"The calls had inputs={dims}. If the kernel takes fewer, pass `inputs`, `sizes` or `supports`.\n"
         "For a shrunk case and a script that shows the fault, declare the kernel with `opconform.implements` "

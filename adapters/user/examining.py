@@ -129,9 +129,7 @@ def examined(name: str, origin: str, pair: Pair, options: Options) -> Binding:
         needs_out=has_out and pair.needs_out,
         overwrites=tuple(dict.fromkeys([*overwrites, *writes])),
         conditional=True,  # so that probes are made beside the formula, and the run itself needs no torch
-        example_sizes={
-            n: size for n, size in (sizes or point).items() if group_of(n) in signature.dimensions
-        },
+        example_sizes={n: size for n, size in sizes.items() if group_of(n) in signature.dimensions},
         declaration=op,
         **options.common,
     )

@@ -21,6 +21,8 @@ from opconform.reference.model.dtypes import FLOATS, Array
 from opconform.reference.model.signature import Sizes
 from opconform.reference.steps import Portable
 
+LOG_PROBABILITIES = "log-probabilities"
+
 
 @dataclass(frozen=True)
 class Input:
@@ -28,7 +30,8 @@ class Input:
 
     dims: its dimensions, such as "batch heads*group length 64". An example can stand in for them.
     dtype: its own dtype, or several, if it does not have the call's.
-    values: a range `(low, high)`, with both ends; "probabilities" along the last axis; or "mask".
+    values: a range `(low, high)`, with both ends; "probabilities" or "log-probabilities" along the last
+        axis; or "mask".
     below: it holds indices below this dimension or number.
     also: other values that it may hold, such as -100 for a target that is ignored.
     make: a function that makes it. It may name dimensions, `sizes`, `shape`, `generator` and `rng`.
@@ -36,7 +39,7 @@ class Input:
 
     dims: str | None = None
     dtype: Any = None
-    values: tuple[float, float] | Literal["probabilities", "mask"] | None = None
+    values: tuple[float, float] | Literal["probabilities", "log-probabilities", "mask"] | None = None
     below: str | int | None = None
     also: float | Iterable[float] = ()
     make: Callable[..., Any] | None = None
@@ -73,14 +76,14 @@ def _declared(name: str, given: Input) -> signature.Input:
     dtypes = dtypes_of(given.dtype) or ()
     if below and {*FLOATS, "bool"}.intersection(dtypes):
         raise ValueError("it holds indices, so its dtype must be an integer")
-    if values == "probabilities" and not set(dtypes) <= set(FLOATS):
+    if values in ("probabilities", LOG_PROBABILITIES) and not set(dtypes) <= set(FLOATS):
         raise ValueError("it holds probabilities, so its dtype must be a float")
     return signature.Input(name, dims, dtypes, values, below, tuple(also))
 
 
 def _range(values: Any) -> Any:
     if isinstance(values, str):
-        return checked("kind of values", values, ("probabilities", "mask"))
+        return checked("kind of values", values, ("probabilities", LOG_PROBABILITIES, "mask"))
     if values is None:
         return None
     ends = (min(values), max(values)) if isinstance(values, range) and values else tuple(listed(values))

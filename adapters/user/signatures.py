@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from opconform.adapters.names import unknown
-from opconform.adapters.user import examples, inputs
+from opconform.adapters.user import examples, inputs, structures
 from opconform.adapters.user.binding import named_parameters
 from opconform.adapters.user.options import DeclarationError, Options, dtype_of
 from opconform.adapters.user.reading import Reading
@@ -63,8 +63,8 @@ def _label(value: Any) -> Any:
 def described(
     reading: Reading, formula: Formula, args: tuple[Arg, ...], fixed: Collection[str], options: Options
 ) -> tuple[Trials, tuple[str, ...], dict[str, int], dict[str, int]]:
-    """Trials with a signature that lacks only its outputs; the dtypes to judge; small sizes at which the
-    formula runs; and the example's sizes. `fixed` names the inputs whose shapes a module sets."""
+    """Trials whose signature lacks only its outputs; the dtypes to judge; small sizes at which the formula
+    runs; and the example's sizes, or else those again. `fixed` has the inputs whose shapes a module sets."""
     tensors, first = {**reading.example, **reading.state}, {arg.name: arg.examples[0] for arg in args}
     known = {name: inputs.declared(name, given) for name, given in reading.inputs.items()}
     for name, dims in _dimensions(reading, formula, first, known, fixed).items():
@@ -107,7 +107,8 @@ def described(
     for dtype in dtypes if options.dtypes else ():
         if dtype not in taken:
             replace(trials, dtype=dtype).explained(point)
-    return _pinned(trials, point, hints), tuple(taken) or dtypes, point, sizes
+    trials, constants = _with_named_constants(_pinned(trials, point, hints))
+    return trials, tuple(taken) or dtypes, point | constants, (sizes or point) | constants
 
 
 def _dimensions(
@@ -155,8 +156,11 @@ def _with_makers(reading: Reading, signature: Signature) -> Signature:
         name: inputs.maker(make, signature.input(name), signature.dimensions, constants)
         for name, make in makes.items()
     }
+    declared = [replace(one, make=makers.get(one.name)) for one in signature.inputs]
+    logs = [name for name, given in reading.inputs.items() if given.values == inputs.LOG_PROBABILITIES]
     return replace(
-        signature, inputs=tuple([replace(one, make=makers.get(one.name)) for one in signature.inputs])
+        signature,
+        inputs=tuple([structures.log_probabilities(one) if one.name in logs else one for one in declared]),
     )
 
 
@@ -234,6 +238,22 @@ def _working(
 
 def _ranks(trials: Trials, sizes: Sizes) -> list[int]:
     return [len(inputs.shape_of(trials.signature.inputs[0], sizes))] if sizes else []
+
+
+def _with_named_constants(trials: Trials) -> tuple[Trials, dict[str, int]]:
+    """Probes lay their rows along dimensions, so the first input's constant sizes need names too."""
+    signature, first = trials.signature, trials.signature.inputs[0]
+    words = first.dims.split()
+    named = [
+        at for at, word in enumerate(words) if word.isdigit() and (int(word) > 1 or not signature.dimensions)
+    ]
+    constants = {f"{first.name}_{at}": int(words[at]) for at in named}
+    if len(words) != len(first.terms) or constants.keys() & set(signature.dimensions):
+        return trials, {}
+    dims = " ".join([f"{first.name}_{at}" if at in named else word for at, word in enumerate(words)])
+    sizes = {**signature.sizes, **{name: (size,) for name, size in constants.items()}}
+    trials = replace(trials, signature=replace(signature, sizes=sizes))
+    return trials.with_inputs(replace(first, dims=dims)), constants
 
 
 def _pinned(trials: Trials, point: Sizes, hints: Collection[int]) -> Trials:

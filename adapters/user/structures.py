@@ -85,6 +85,10 @@ def _log_probabilities(values: Array) -> Array:
     return np.asarray(values - np.logaddexp.reduce(values, -1, keepdims=True))
 
 
+def log_probabilities(one: Input) -> Input:
+    return made(one, _projected, _log_probabilities, 1)
+
+
 def _is_matrix(values: Array) -> bool:
     return values.ndim > 1 and min(values.shape[-2:]) > 2
 
@@ -131,7 +135,7 @@ def _matrix(one: Input, values: Array, eps: float) -> Input | None:
     if values.min() == values.max():
         return None
     if values.max() <= 0 and _keeps(values, _log_probabilities, error * math.log(values.shape[-1] + 1)):
-        return made(one, _projected, _log_probabilities, 1)
+        return log_probabilities(one)
     projections: list[Callable[[Array], Array]] = [_symmetric, np.triu, np.tril] if _is_matrix(values) else []
     for project in [*projections, _equal_halves]:
         if _keeps(values, project) and (project is not _equal_halves or np.ptp(values, -1).any()):

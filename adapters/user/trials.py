@@ -61,8 +61,12 @@ def attempt(formula: Callable[..., Any], tensors: Mapping[str, Any], args: Mappi
 def explained(formula: Formula, tensors: Mapping[str, Any], args: Mapping[str, Any]) -> Outline:
     """One run under watch. Raises DeclarationError, with the line, if the formula cannot be judged."""
     inputs = {name: as_tensor(one) for name, one in tensors.items()}
+
+    def detached(**given: Any) -> Any:  # a norm refuses a running mean that requires a gradient
+        return formula(**given | {name: given[name].detach() for name in inputs})
+
     try:
-        return outline(formula, inputs, args)
+        return outline(detached, inputs, args)
     except UndefinedCall as error:
         shown = [f"{name} {one.dtype}{list(one.shape)}" for name, one in inputs.items()][:8]
         shown += [f"{name}={value!r}" for name, value in args.items()]
@@ -199,11 +203,18 @@ def _allowed(signature: Signature, wanted: Sizes) -> dict[str, int]:
 
 def output_dims(trials: Trials, point: Sizes) -> list[list[Dim] | None]:
     """The axes of each output, where they can all be written."""
-    fitted = fit(point, trials.signature.sizes, trials.shapes_at)
-    return [
-        None if axes is None or not all(dim for dim, _ in axes) else [dim for dim, _ in axes if dim]
-        for axes in fitted
-    ]
+    # No trial moves a dimension that has one size, so it is known by that size and by its place from the end.
+    first = axes_of(trials.signature.inputs[0], point)[::-1]
+    fixed = {
+        (at, Dim((), dim.size(point))): dim
+        for at, dim in enumerate(first)
+        if len(trials.signature.sizes.get(dim.name or "", ())) == 1
+    }
+    found: list[list[Dim] | None] = []
+    for axes in fit(point, trials.signature.sizes, trials.shapes_at):
+        dims = [fixed.get((at, dim), dim) for at, (dim, _) in enumerate((axes or [])[::-1]) if dim]
+        found.append(dims[::-1] if axes is not None and len(dims) == len(axes) else None)
+    return found
 
 
 def output_text(dims: Sequence[Dim] | None, point: Sizes) -> str | None:

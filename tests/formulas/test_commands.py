@@ -102,7 +102,7 @@ def test_a_solution_is_judged_on_a_problem_too_large_for_any_machine(project):
 @pytest.mark.parametrize(
     ("layers", "shape", "dims"),
     [
-        ("nn.Conv2d(3, size, 5), nn.MaxPool2d(2)", "batch, 3, 224, 224", "batch 3 size3 size4"),
+        ("nn.Conv2d(3, size, 5), nn.MaxPool2d(2)", "batch, 3, 224, 224", "batch input_1 size3 size4"),
         ("nn.Conv2d(size, size, 3, groups=size)", "batch, size, side, side", "batch size side side"),
         ("nn.Linear(size, size), nn.GroupNorm(groups, size)", "batch, size", "batch 16*size"),
         ("nn.Flatten(), nn.Linear(side * side, size)", "batch, side, side", "batch side side"),

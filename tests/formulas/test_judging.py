@@ -9,6 +9,11 @@ import torch.nn.functional as F
 from torch import nn, randn
 
 import opconform
+from opconform.adapters.user.implements import DECLARED
+from opconform.adapters.user.kernels import UserKernels
+from opconform.generation.inputs import case_of
+from opconform.running.inline import InlineBackend
+from opconform.running.runner import BatchOptions
 
 QUICK = {"depth": "quick", "edges": False}
 
@@ -19,13 +24,13 @@ def seeded():
 
 
 def faults(kernel, formula, *example, **options):
-    """What fails on the example alone, which is quick."""
-    sizes = [one.shape for one in example if isinstance(one, torch.Tensor)]
-    fixed = {name: " ".join(map(str, shape)) for name, shape in zip(options.pop("names"), sizes, strict=True)}
-    opconform.implements(formula, inputs=fixed, example=example, edges=False, **options)(kernel)
-    report = opconform.check(kernel, depth="quick")
-    assert report.ok == (not report.failures), report
-    return {(result.failure.kind, result.failure.output) for result in report.failures}
+    """What fails on the example alone, in this process, which is quick."""
+    opconform.implements(formula, example=example, **options)(kernel)
+    declared = DECLARED.pop()
+    backend = InlineBackend(UserKernels("cpu", [declared], "tests"))
+    [result] = backend.judge([case_of(declared.binding.example, "example")], BatchOptions(diagnosis=False))
+    assert result.failure or (result.verdict, result.weak) == ("pass", False), result
+    return result.failure and result.failure.output
 
 
 def swiglu(a, b):
@@ -81,33 +86,51 @@ def in_place(x, residual, scale=1):
 def test_each_output_is_judged_and_each_float_one_gets_an_upstream():
     def changed(change):
         kernel = lambda x, residual: change(*add_and_norm(x, residual))  # noqa: E731
-        return faults(kernel, add_and_norm, randn(3, 8), randn(3, 8), names=["x", "residual"], grad=True)
+        return faults(kernel, add_and_norm, randn(3, 8), randn(3, 8), grad=True)
 
     assert not changed(lambda y, best, total: [y, None, best, total, total.square()])
-    assert changed(lambda y, best, total: (y, best * 0, total)) == {("value", "values_2")}
-    assert ("value", "grad.x") in changed(lambda y, best, total: (y, best, total.detach()))
+    assert changed(lambda y, best, total: (y, best * 0, total)) == "values_2"
+    assert changed(lambda y, best, total: (y, best)) == "values_3"
+    assert changed(lambda y, best, total: (y, best, total.detach())).startswith("grad.")
+
+
+def test_either_of_two_tied_indices_is_right():
+    x = torch.tensor([[0.5, 3, 3, 2]])
+    assert not faults(lambda x: 3 - x.flip(-1).argmax(-1), lambda x: x.exp().argmax(-1), x)
 
 
 def test_a_result_is_judged_where_the_kernel_leaves_it():
     def formula(x, residual):
         return add_and_norm(x, residual)[::2]
 
-    example, options = (
-        (randn(3, 8), randn(3, 8)),
-        {"names": ["x", "residual"], "overwrites": ["x", "residual"]},
-    )
-    assert not faults(in_place, formula, *example, **options)
-    assert faults(lambda x, residual: in_place(x, residual, 2), formula, *example, **options)
-    assert not faults(lambda out, x: torch.exp(x, out=out), torch.exp, randn(3), names="x")
+    example, written = (randn(3, 8), randn(3, 8)), ["x", "residual"]
+    assert not faults(in_place, formula, *example, overwrites=written)
+    assert faults(lambda x, residual: in_place(x, residual, 2), formula, *example, overwrites=written)
+    opconform.assert_matches(lambda out, x: torch.exp(x, out=out), torch.exp, randn(3), **QUICK)
 
 
 def test_a_formula_may_update_its_input_and_call_another_grad():
     def step(weight, grad, rate):
         weight -= rate * grad
 
-    example, names = (randn(6), randn(6), 0.5), ["weight", "grad"]
-    assert not faults(lambda w, g, rate: w.add_(g, alpha=-rate), step, *example, names=names)
-    assert faults(lambda w, g, rate: w - rate * g, step, *example, names=names) == {("value", "new_weight")}
+    example = randn(6), randn(6), 0.5
+    assert not faults(lambda w, g, rate: w.add_(g, alpha=-rate), step, *example)
+    assert faults(lambda w, g, rate: w - rate * g, step, *example) == "new_weight"
+
+
+def test_a_backward_function_takes_the_inputs_in_the_formulas_order():
+    example = torch.tensor([2, 0, 2]), randn(3), randn(4)
+
+    def formula(at, scale, table):
+        return table[at] * scale
+
+    def backward(upstream, places, factors, rows):
+        return None, upstream * rows[places], torch.zeros(4).index_add(0, places, upstream * factors)
+
+    assert not faults(formula, formula, *example, grad=backward)
+    assert (
+        faults(formula, formula, *example, grad=lambda g, a, b, c: backward(g, a, 2 * b, c)) == "grad.table"
+    )
 
 
 class Scaled(torch.autograd.Function):
@@ -146,26 +169,29 @@ def test_a_custom_op_gets_lists_and_arguments_that_are_objects():
     )
 
 
-def test_parameters_are_redrawn_and_reach_the_kernel_however_it_holds_them():
-    norm, own = nn.LayerNorm(8), nn.LayerNorm(8)
-    options = {"names": ["input"], "grad": True}
-    assert not faults(lambda x: own(x), norm, randn(3, 8), **options)
-    assert not faults(
-        lambda x, bias, weight: F.layer_norm(x, [8], weight, bias), norm, randn(3, 8), **options
+def test_parameters_reach_the_kernel_however_it_holds_them():
+    layer, own, x = nn.Linear(8, 4), nn.Linear(8, 4), randn(3, 8)
+    before = own.weight.clone()
+    assert not faults(own, layer, x, grad=True) and not faults(lambda x: own(x), layer, x, grad=True)
+    assert not faults(lambda x, bias, weight: x @ weight.T + bias, layer, x, grad=True)
+    assert not faults(own, lambda x, weight, bias: x @ weight.T + bias, x, randn(4, 8), randn(4), grad=True)
+    assert torch.equal(own.weight, before) and own.weight.grad is None
+
+
+def test_parameters_are_redrawn():
+    norm = nn.LayerNorm(8)
+    kernel = opconform.implements(norm, example=randn(3, 8), edges=False)(
+        lambda x: F.layer_norm(x, [8], norm.weight)
     )
-    assert ("value", "values") in faults(
-        lambda x: F.layer_norm(x, [8], own.weight), norm, randn(3, 8), **options
-    )
-    assert (own.weight == 1).all() and own.weight.grad is None
+    verdicts = {one.case: one.verdict for one in opconform.check(kernel, depth="quick").results}
+    assert verdicts["LayerNorm/example"] == "pass" and "fail" in verdicts.values()
 
 
 def test_a_module_in_training_must_update_its_statistics():
-    norm = nn.BatchNorm1d(4)
-    assert not faults(copy.deepcopy(norm), norm, randn(6, 4), names=["input"])
-    assert faults(nn.BatchNorm1d(4, momentum=0.2), norm, randn(6, 4), names=["input"]) == {
-        ("value", "new_running_mean")
-    }
-    assert ("value", "values") in faults(nn.BatchNorm1d(4).eval(), norm, randn(6, 4), names=["input"])
+    norm, x = nn.BatchNorm1d(4), randn(6, 4)
+    assert not faults(copy.deepcopy(norm), norm, x, grad=True)
+    assert faults(nn.BatchNorm1d(4, momentum=0.2), norm, x).startswith("new_running_")
+    assert faults(nn.BatchNorm1d(4).eval(), norm, x) == "values"
 
 
 def test_the_weight_of_a_named_ops_module_is_probed():

@@ -53,7 +53,6 @@ def segment_sums(x, offsets):
         (lambda x: x.chunk(2, -1)[0] * x.chunk(2, -1)[1], [(4, 4)], "x_0 2*x_1"),
         (lambda x, w: F.glu(x) * w, [(4, 64), (32,)], "x_0 2*x_1, x_1"),
         (lambda x, w: x.unflatten(1, (-1, len(w))) * w, [(4, 64), (16,)], "x_0 x_1*x_1_, x_1_"),
-        (lambda x: x @ torch.ones(6), [(6, 6)], "x_0 6"),
         (lambda x, y: x.diff() * y, [(4, 9), (4, 8)], "x_0 y_1+1, x_0 y_1"),
         (
             grouped_attention,
@@ -65,6 +64,11 @@ def segment_sums(x, offsets):
 )
 def test_dimensions_are_tied_only_where_the_formula_ties_them(formula, shapes, dims):
     assert ", ".join(one.dims for one in inputs_of(formula, *map(randn, shapes)).values()) == dims
+
+
+def test_a_constant_size_stays_and_can_be_the_row():
+    signature = scope_of(lambda x: x.softmax(-1) * torch.ones(6), example=randn(6, 6)).declaration.signature
+    assert signature.sizes == {"x_1": (6,)} and signature.along == ("x_1",)
 
 
 def test_fewer_rows_of_indices_are_not_taken_for_a_free_dimension():
