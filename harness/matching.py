@@ -117,7 +117,7 @@ def _account(declared: Implementation, report: Report, unjudged: str) -> str:
     dims = {one.name: " ".join([only.get(word, word) for word in one.dims.split()]) for one in given}
     parts.append(
         f"The calls had inputs={dims}. If the kernel takes fewer, pass `inputs`, `sizes` or `supports`.\n"
-        "For a shrunk case and a script that shows the fault, declare the kernel with `opconform.implements` "
+        "For a saved case and a script that shows the fault, declare the kernel with `opconform.implements` "
         "and run `opconform fuzz -b FILE.py`."
     )
     return "\n\n".join(parts)
