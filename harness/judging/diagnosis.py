@@ -32,6 +32,8 @@ from opconform.reference.model.layouts import STRIDED, element_strides
 from opconform.reference.model.placement import extent, offsets
 from opconform.reference.model.signature import REQUIRED, Signature
 from opconform.reference.spreading import is_spread, sampled_rows
+from opconform.reference.steps import explain
+from opconform.reference.steps.declaration import Formula
 from opconform.reference.weakness import withheld_allowance
 from opconform.reports.results import WRONG_VALUES, Diagnosis, Failure
 from opconform.simulator.errors import UNWRITTEN
@@ -116,7 +118,7 @@ def diagnose(seen: Observation, failure: Failure) -> Diagnosis | None:
     # These come first, since a last element that is lost in rounding is not a missed element.
     guessers += [_half_sums, _half_errors] if failure.kind == "precision" else []
     guessers += [_rows, _arguments, _past_the_end] if small else [_rows]
-    guessers += [_narrow_floats]
+    guessers += [_faulty_step, _narrow_floats] if small else [_narrow_floats]
     return next((guess for guesser in guessers for guess in guesser(evidence)), None)
 
 
@@ -227,6 +229,12 @@ def _store(evidence: _Evidence) -> _Guesses:
         # The store is the only rounding in a sum of two terms.
         once = op.algebra == "add" and evidence.seen.name in op.outputs and op.length(evidence.call) <= 2
         yield Diagnosis("truncates") if enough or once else None
+
+
+def _faulty_step(evidence: _Evidence) -> _Guesses:
+    is_formula = isinstance(getattr(evidence.call.declaration.estimate, "__self__", None), Formula)
+    if is_formula and (cause := explain(evidence.seen.expectation, evidence.seen.name, evidence.got)):
+        yield Diagnosis("step", str(cause))
 
 
 def _narrow_floats(evidence: _Evidence) -> _Guesses:
