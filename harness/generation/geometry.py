@@ -122,14 +122,14 @@ def geometries(signature: Signature, ndim: int, axis: Axis = -1) -> tuple[Geomet
     plain = Geometry(ndim, axis, 0, (), signature, axes)
     if signature.sparse:
         return tuple([replace(plain, row=(ENTRIES,), dense=dense) for dense in range(ndim // 2, -1, -1)])
-    along = [name for name in plain.dimensions if group_of(name) in signature.along]
-    movable = [name for name in along if len(signature.sizes.get(name, "any")) > 1]
-    if groups := dict.fromkeys(map(group_of, movable[::-1])):
-        rows = [tuple([name for name in movable if group_of(name) == group]) for group in groups]
-        return tuple([replace(plain, row=row) for row in rows])
-    # The op may work along any dimension. The first input's last one is the likeliest.
+    # A dimension of one size makes a poor row, unless it is the likeliest: the first input's last.
     names = dict.fromkeys([*_names(first)[::-1], *plain.dimensions])
-    free = [name for name in names if len(signature.sizes.get(name, "any")) > 1] or list(names)
+    free = [name for name in names if len(signature.sizes.get(name, "any")) > 1 or name in _names(first[-1:])]
+    along = [name for name in plain.dimensions if name in free and group_of(name) in signature.along]
+    if groups := dict.fromkeys([group_of(name) for name in free if name in along]):
+        rows = [tuple([name for name in along if group_of(name) == group]) for group in groups]
+        return tuple([replace(plain, row=row) for row in rows])
+    # If it does not say, the op may work along any dimension.
     return tuple([plain.along(name) for name in free[: 1 if signature.along else None]]) or (plain,)
 
 

@@ -54,7 +54,8 @@ def probe_id(series: str, case: Case) -> str:
             words.append(arg.name if value is True else f"{arg.name}={_text(value)}")
     words += [name for name in ("out", "grad", "repeat") if getattr(case, name)]
     described = "-".join([str(word) for word in words if word is not None])
-    return f"{case.op}/{described}-{digest(case.inputs, case.args, case.out, case.grad, case.repeat, case.spread)}"
+    call = case.inputs, case.args, case.out, case.grad, case.repeat, case.spread
+    return f"{case.op}/{described}-{digest(*call)}"
 
 
 def _text(value: Any) -> str:

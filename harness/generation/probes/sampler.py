@@ -146,7 +146,9 @@ class Sampler(Cycles):
 
     @functools.cached_property
     def possible(self) -> list[Geometry]:
-        """Those of the scope that have a row."""
+        """Those of the scope that have a row, unless the op has no dimension at all."""
+        if not self.signature.dimensions:
+            return list(geometries(self.signature, len(self.op.inputs[0].terms)))
         return [one for one in self.of_ranks((2, 3, 1, 4, 5)) if one.row]
 
     @functools.cached_property
