@@ -119,7 +119,8 @@ def assemble(
         for instruction in reversed(node.instructions):
             if _needed(instruction, live):
                 outputs = [number(variable) for variable in instruction.outputs]
-                free += [numbers[variable] for variable in instruction.outputs if variable not in lasting]
+                # Each of several jumps may set a variable that nothing reads, so its number is forgotten.
+                free += [numbers.pop(variable) for variable in instruction.outputs if variable not in lasting]
                 inputs = [0] * instruction.rule.contextual + [number(v) for v in instruction.inputs]
                 live.difference_update(instruction.outputs)
                 live.update(instruction.inputs)

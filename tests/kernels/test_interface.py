@@ -153,11 +153,12 @@ def test_blocked_tensors_ignore_the_padding_of_an_input_and_pass_gradients():
     assert data.grad[0, 0].tolist() == [[2, 2, 2, 0, 0, 0, 0, 0]] * 2
 
 
-def test_offsets_past_32_bits_are_reached():
+@pytest.mark.parametrize("machine", [GPU, None], ids=["specialised", "plain"])
+def test_offsets_past_32_bits_are_reached(machine):
     # Only the pages that are touched take memory.
     x = torch.empty(2**31 + 8, dtype=torch.int8).as_strided((3, 2), (2**30 + 1, 1))
     x.copy_(X.T)
-    with tracing(GPU) as launches:
+    with tracing(machine) as launches:
         assert kernels.sum(x, 0).tolist() == [3, 12]
         assert kernels.cumsum(x, 1).tolist() == [[0, 3], [1, 5], [2, 7]]
         assert kernels.scaled_sum([x], [2]).tolist() == (2 * X.T).tolist()
