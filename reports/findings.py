@@ -98,11 +98,11 @@ class Summary:
 
     def add(self, result: Result) -> Finding | None:
         """Counts the result, and returns the group that it joins, if any: a finding or one of its strays."""
-        self.counts[result.backend][result.verdict] += 1
+        self.counts[result.backend][verdict := result.counts_as] += 1
         self.coverage.add(result)
-        if result.verdict == "pass":
+        if verdict == "pass":
             self._add_pass(result)
-        elif result.verdict != "unsupported":
+        elif verdict != "unsupported":
             return self._add_to_finding(result)
         return None
 

@@ -59,7 +59,7 @@ class Payload:
 
     def _add(self, chunk: list[Result]) -> None:
         chunk.sort(key=attrgetter("case"))  # neighbours then repeat each other, which compresses well
-        self.cells.update(map(attrgetter("op", "backend", "verdict"), chunk))
+        self.cells.update(map(attrgetter("op", "backend", "counts_as"), chunk))
         findings = list(map(self.summary.add, chunk))
         cases: dict[str, Result] = {}
         for result in chunk:
@@ -97,8 +97,9 @@ class Payload:
         groups: list[tuple[Any, ...]] = []
         column = []
         for r, finding in zip(chunk, findings, strict=True):
-            reason = r.reason if r.verdict == "unsupported" else ""
-            shown = (r.op, r.dtype, r.backend, r.verdict, r.weak, reason, finding.number if finding else None)
+            verdict = r.counts_as
+            weak, reason = (False, r.reason) if verdict == "unsupported" else (r.weak, "")
+            shown = (r.op, r.dtype, r.backend, verdict, weak, reason, finding.number if finding else None)
             key = (shown, case_file(r.origin), None if r.rerun_flags is None else tuple(r.rerun_flags))
             if key not in numbers:
                 numbers[key] = len(groups)

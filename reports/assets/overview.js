@@ -153,6 +153,7 @@ function matrix(matches) {
         "button",
         { id: `op-${op}`, type: "button", "aria-expanded": String(open), tabindex: "-1", click: toggle },
         op,
+        formulaNote(op, backends),
       );
       const byDtype = splitBy(byOp.get(op), "dtype");
       const dtypeRow = (dtype) =>
@@ -163,7 +164,7 @@ function matrix(matches) {
           cells(byDtype.get(dtype), { op, dtype }, `${op} in ${dtype}`),
         );
       return [
-        h("tr", null, h("th", { scope: "row" }, button, formulaNote(op, backends)), cells(byOp.get(op), { op }, op)),
+        h("tr", null, h("th", { scope: "row" }, button), cells(byOp.get(op), { op }, op)),
         open && dtypeNames.filter((dtype) => byDtype.has(dtype)).map(dtypeRow),
       ];
     });

@@ -96,7 +96,7 @@ def test_a_call_that_is_too_wide_is_counted_and_never_judged():
     for by_id in (False, True):
         assert not succeeded(Summary([wide]), Header(backends=[backend], by_id=by_id))
     summary, header = Summary([wide, *[result_of(answer(RIGHT))] * 3]), Header(backends=[backend])
-    assert succeeded(summary, header) and summary.judged == 3
+    assert succeeded(summary, header) and summary.judged == summary.totals["pass"] == 3
     [said] = caveats(summary, header)
     assert "estimates" in said and "sum 1 of 4 (25.0%)" in said
 
