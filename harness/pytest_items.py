@@ -137,7 +137,7 @@ def _shared(config: pytest.Config) -> _Shared:
     return found
 
 
-class CaseFile(pytest.File):
+class CaseCollector(pytest.File):
     def collect(self) -> Iterator[pytest.Item]:
         if not self.path.name.endswith(CASES_SUFFIX):
             raise self.CollectError(f"{self.path}: rename the file to end in {CASES_SUFFIX}")

@@ -39,9 +39,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
     if not file_path.name.lower().endswith((".cases.yaml", ".cases.yml")):
         return None
-    from opconform.pytest_items import CaseFile
+    from opconform.pytest_items import CaseCollector
 
-    return CaseFile.from_parent(parent, path=file_path)
+    return CaseCollector.from_parent(parent, path=file_path)
 
 
 def pytest_configure(config: pytest.Config) -> None:

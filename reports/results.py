@@ -130,7 +130,7 @@ class Result(Struct, omit_defaults=True, gc=False):
     not_run: bool = False  # it is unsupported although the backend declares the call
     edge: str = ""  # for a failure: what makes the call one that no model would make, if anything does
     # These four are set if one of a user's kernels declares the call.
-    kernel: str = ""  # its `Kernel.name`
+    kernel: str = ""  # its `KernelInfo.name`
     gradient: bool = False
     trivial: bool = False  # the call is invalid, has no defined answer, or has an empty tensor
     bypassed: bool = False  # the kernel wraps a Triton kernel, and answered without launching one
@@ -152,7 +152,7 @@ class Result(Struct, omit_defaults=True, gc=False):
         return "unsupported" if self.code == "too-wide" else self.verdict
 
 
-class Kernel(Struct, frozen=True, omit_defaults=True):
+class KernelInfo(Struct, frozen=True, omit_defaults=True):
     """What one of a user's functions declares."""
 
     name: str  # no other in its backend has it
@@ -174,7 +174,7 @@ class BackendInfo(Struct, frozen=True, omit_defaults=True):
     install: str = ""  # set if the backend is not installed: the command that installs it
     warning: str = ""  # such as that the library is older than any that opconform knows
     asked_as: str = ""  # the `-b` that brought it in; empty if it ran by default
-    kernels: list[Kernel] = []
+    kernels: list[KernelInfo] = []
     digest: str = ""  # of a user's source files
     shards: list[str] = []  # set by a merge: those it ran in, with "1/1" for a whole run
     plans: dict[str, list[str]] = {}  # set by a merge: the same, for each run that was split into shards

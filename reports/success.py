@@ -11,7 +11,7 @@ from typing import Literal
 
 from opconform.reports.coverage import Coverage, Tally, commonest
 from opconform.reports.findings import Summary
-from opconform.reports.results import BackendInfo, Header, Kernel
+from opconform.reports.results import BackendInfo, Header, KernelInfo
 
 
 @dataclass(frozen=True)
@@ -97,7 +97,7 @@ def _unjudged(summary: Summary, header: Header) -> list[Shortfall]:
     return found if summary.judged else [*found, Shortfall("unjudged", "Nothing was judged.")]
 
 
-def _kernel_gaps(kernel: Kernel, tallies: Sequence[Tally], by_id: bool) -> Iterator[tuple[str, str]]:
+def _kernel_gaps(kernel: KernelInfo, tallies: Sequence[Tally], by_id: bool) -> Iterator[tuple[str, str]]:
     """Probes must reach all that a kernel declares. Chosen cases must be judged wherever they reach.
 
     A rerun `by_id` asks only whether its case still fails, so there a weak pass is an answer.

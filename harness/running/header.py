@@ -67,7 +67,7 @@ def _record(
     backend: Backend, named: bool, ops: Sequence[str], probed: bool, sources: str
 ) -> results.BackendInfo:
     kernels = [
-        results.Kernel(
+        results.KernelInfo(
             scope.kernel,
             scope.op,
             [dtype for dtype in scope.dtypes or () if dtype in scope.declaration.signature.dtypes],

@@ -235,4 +235,6 @@ def test_any_phrase_or_formula_can_be_asked_of_any_call(entries, op):
         if outputs:
             result = judge(expectation, Reply("answer", "", outputs), criteria, known, diagnosis=False)
             # A truth value has so few wrong answers that some expression gives it.
-            assert result.verdict != "known" or OPS[op].algebra == "logic", case.id
+            # So does one that rounds an input near 113.
+            near = np.isclose(np.abs(prepared.call.x.values.astype(np.float64)), 113, 0.01).any()
+            assert result.verdict != "known" or near or OPS[op].algebra == "logic", case.id

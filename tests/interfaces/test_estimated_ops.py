@@ -23,7 +23,7 @@ from opconform.reference.op import Op
 from opconform.reports.findings import Summary
 from opconform.reports.merge import outcome
 from opconform.reports.overview import caveats
-from opconform.reports.results import BackendInfo, Header, Kernel
+from opconform.reports.results import BackendInfo, Header, KernelInfo
 from opconform.reports.success import succeeded
 from opconform.running.inline import InlineBackend
 from opconform.workers.wire import Reply
@@ -92,7 +92,7 @@ def test_a_failure_is_explained_from_one_estimate():
 def test_a_call_that_is_too_wide_is_counted_and_never_judged():
     wide = result_of(answer(-RIGHT), inputs=INPUTS.replace("values: 2", "values: -2"))
     assert (wide.verdict, wide.weak, outcome(wide)) == ("pass", True, ("unsupported",))
-    backend = BackendInfo("mine", kernels=[Kernel("fused", "sum", formula=True)])
+    backend = BackendInfo("mine", kernels=[KernelInfo("fused", "sum", formula=True)])
     for by_id in (False, True):
         assert not succeeded(Summary([wide]), Header(backends=[backend], by_id=by_id))
     summary, header = Summary([wide, *[result_of(answer(RIGHT))] * 3]), Header(backends=[backend])

@@ -48,7 +48,7 @@ NAMES = names_of(OPS.values())
 
 
 @dataclass(frozen=True)
-class Machine:
+class Emulator:
     """How the steps of an expression are rounded. Each value broadcasts to the shape [rows, length]."""
 
     accumulator: str  # float32 or float64
@@ -101,56 +101,62 @@ def flushed(span: Span, normal: float) -> Span:
 
 
 def _approximate(function: Callable[..., Array], roundings: int = FUNCTION) -> Callable[..., Span]:
-    return lambda machine, *spans: machine.step(corners(function, *spans), roundings)
+    return lambda emulator, *spans: emulator.step(corners(function, *spans), roundings)
 
 
 def _exactly(function: Callable[..., Any]) -> Callable[..., Span]:
-    return lambda machine, *spans: corners(lambda *ends: function(*ends) + np.float64(0), *spans)
+    return lambda emulator, *spans: corners(lambda *ends: function(*ends) + np.float64(0), *spans)
 
 
 def _along(function: Callable[..., Array], **options: Any) -> Callable[..., Span]:
-    return lambda machine, span: machine.whole_rows(span).map(lambda end: function(end, -1, **options) + 0.0)
-
-
-def _truth(function: Callable[..., Array], **options: Any) -> Callable[..., Span]:
-    return lambda machine, span: Span.point(function(machine.whole_rows(span).high != 0, -1, **options) + 0.0)
-
-
-def _root(machine: Machine, span: Span) -> Span:
-    crosses = (span.low < 0) & (span.high >= 0)
-    clamped = Span(np.where(crosses, 0, span.low), span.high, span.nan | crosses)
-    return machine.step(corners(np.sqrt, clamped), FUNCTION)
-
-
-def _divide(machine: Machine, top: Span, bottom: Span) -> Span:
-    # Before a rounding to a half dtype, a product with a reciprocal can decide a tie.
-    inexact = machine.narrow and not np.all(np.frexp(bottom.low)[0] == 0.5)
-    return machine.step(corners(np.divide, top, bottom), DIVISION if inexact else 0)
-
-
-def _mean(machine: Machine, span: Span) -> Span:
-    wide = replace(machine, narrow=None, order=None)
-    if machine.narrow and machine.narrow.how == "roughly":  # no bracketing rounds a mean otherwise
-        machine = replace(machine, narrow=replace(machine.narrow, how="perhaps"))
-    return _divide(machine, wide.gather(span), Span.point(float(machine.length)))
-
-
-def _float32_sum(machine: Machine, span: Span) -> Span:
-    return machine.whole_rows(span).map(lambda end: carried(end, NUMPY["float32"])[:, None].astype(end.dtype))
-
-
-def _power(machine: Machine, base: Span, exponent: Span) -> Span:
-    if np.all(exponent.low == 2) and np.all(exponent.high == 2):
-        return machine.step(corners(np.square, magnitude(base)))
-    found = corners(np.power, base, exponent)
-    size = magnitude(found).high
-    # As for exp2(p * log2(x)), whose error grows with the logarithm of the result.
-    return machine.step(
-        widened(found, size * np.abs(np.log(size)) * 4 * FORMATS[machine.accumulator].unit), FUNCTION
+    return lambda emulator, span: emulator.whole_rows(span).map(
+        lambda end: function(end, -1, **options) + 0.0
     )
 
 
-def _where(machine: Machine, test: Span, yes: Span, no: Span) -> Span:
+def _truth(function: Callable[..., Array], **options: Any) -> Callable[..., Span]:
+    return lambda emulator, span: Span.point(
+        function(emulator.whole_rows(span).high != 0, -1, **options) + 0.0
+    )
+
+
+def _root(emulator: Emulator, span: Span) -> Span:
+    crosses = (span.low < 0) & (span.high >= 0)
+    clamped = Span(np.where(crosses, 0, span.low), span.high, span.nan | crosses)
+    return emulator.step(corners(np.sqrt, clamped), FUNCTION)
+
+
+def _divide(emulator: Emulator, top: Span, bottom: Span) -> Span:
+    # Before a rounding to a half dtype, a product with a reciprocal can decide a tie.
+    inexact = emulator.narrow and not np.all(np.frexp(bottom.low)[0] == 0.5)
+    return emulator.step(corners(np.divide, top, bottom), DIVISION if inexact else 0)
+
+
+def _mean(emulator: Emulator, span: Span) -> Span:
+    wide = replace(emulator, narrow=None, order=None)
+    if emulator.narrow and emulator.narrow.how == "roughly":  # no bracketing rounds a mean otherwise
+        emulator = replace(emulator, narrow=replace(emulator.narrow, how="perhaps"))
+    return _divide(emulator, wide.gather(span), Span.point(float(emulator.length)))
+
+
+def _float32_sum(emulator: Emulator, span: Span) -> Span:
+    return emulator.whole_rows(span).map(
+        lambda end: carried(end, NUMPY["float32"])[:, None].astype(end.dtype)
+    )
+
+
+def _power(emulator: Emulator, base: Span, exponent: Span) -> Span:
+    if np.all(exponent.low == 2) and np.all(exponent.high == 2):
+        return emulator.step(corners(np.square, magnitude(base)))
+    found = corners(np.power, base, exponent)
+    size = magnitude(found).high
+    # As for exp2(p * log2(x)), whose error grows with the logarithm of the result.
+    return emulator.step(
+        widened(found, size * np.abs(np.log(size)) * 4 * FORMATS[emulator.accumulator].unit), FUNCTION
+    )
+
+
+def _where(emulator: Emulator, test: Span, yes: Span, no: Span) -> Span:
     def chosen(truth: Array) -> Span:
         return Span(
             *[
@@ -164,7 +170,7 @@ def _where(machine: Machine, test: Span, yes: Span, no: Span) -> Span:
 
 def _cast(dtype: str) -> Callable[..., Span]:
     if dtype in FLOATS:
-        return lambda machine, span: rounded(span, dtype)
+        return lambda emulator, span: rounded(span, dtype)
     if dtype == "bool":
         return _exactly(lambda end: end != 0)
 
@@ -173,21 +179,21 @@ def _cast(dtype: str) -> Callable[..., Span]:
         bits = (whole % np.longdouble(2.0**64)).astype(np.uint64)
         return bits.astype(NUMPY[dtype]).astype(np.longdouble)
 
-    return lambda machine, span: corners(wrapped, span)
+    return lambda emulator, span: corners(wrapped, span)
 
 
-def _reverse(machine: Machine, span: Span) -> Span:
-    return machine.whole_rows(span).map(lambda end: end[:, ::-1])
+def _reverse(emulator: Emulator, span: Span) -> Span:
+    return emulator.whole_rows(span).map(lambda end: end[:, ::-1])
 
 
-def _down_columns(machine: Machine, span: Span) -> Span:
-    columns = replace(machine, length=len(span.low))
+def _down_columns(emulator: Emulator, span: Span) -> Span:
+    columns = replace(emulator, length=len(span.low))
     return columns.gather(span.map(np.transpose)).map(np.transpose)
 
 
 # Each function, with its number of arguments.
 FUNCTIONS: dict[str, tuple[int, Callable[..., Span]]] = {
-    "abs": (1, lambda machine, span: magnitude(span)),
+    "abs": (1, lambda emulator, span: magnitude(span)),
     "sign": (1, _exactly(np.sign)),
     "exp": (1, _approximate(np.exp)),
     "log": (1, _approximate(np.log)),
@@ -197,25 +203,25 @@ FUNCTIONS: dict[str, tuple[int, Callable[..., Span]]] = {
     "isnan": (1, _exactly(np.isnan)),
     "isinf": (1, _exactly(np.isinf)),
     "where": (3, _where),
-    "between": (2, lambda machine, first, second: hull(first, second)),
-    "wide": (1, lambda machine, span: span),  # `evaluate` gives its argument another machine
-    "stored": (1, lambda machine, span: _cast(machine.own)(machine, span)),
-    "like_x": (1, lambda machine, span: _cast(machine.input)(machine, span)),
+    "between": (2, lambda emulator, first, second: hull(first, second)),
+    "wide": (1, lambda emulator, span: span),  # `evaluate` gives its argument another emulator
+    "stored": (1, lambda emulator, span: _cast(emulator.own)(emulator, span)),
+    "like_x": (1, lambda emulator, span: _cast(emulator.input)(emulator, span)),
     **{dtype: (1, _cast(dtype)) for dtype in (*FLOATS, *INTS)},
-    "sum": (1, Machine.gather),
+    "sum": (1, Emulator.gather),
     "mean": (1, _mean),
     "float32_sum": (1, _float32_sum),
-    "prod": (1, functools.partial(Machine.gather, combine=np.multiply)),
-    "cumsum": (1, functools.partial(Machine.gather, scan=True)),
-    "cumprod": (1, functools.partial(Machine.gather, combine=np.multiply, scan=True)),
-    "logcumsumexp": (1, functools.partial(Machine.gather, combine=np.logaddexp, scan=True)),
+    "prod": (1, functools.partial(Emulator.gather, combine=np.multiply)),
+    "cumsum": (1, functools.partial(Emulator.gather, scan=True)),
+    "cumprod": (1, functools.partial(Emulator.gather, combine=np.multiply, scan=True)),
+    "logcumsumexp": (1, functools.partial(Emulator.gather, combine=np.logaddexp, scan=True)),
     "max": (1, _along(np.max, keepdims=True)),
     "min": (1, _along(np.min, keepdims=True)),
     "cummax": (1, _along(np.maximum.accumulate)),
     "any": (1, _truth(np.any, keepdims=True)),
     "all": (1, _truth(np.all, keepdims=True)),
     "count": (1, _truth(np.sum, keepdims=True)),
-    "first": (1, lambda machine, span: machine.whole_rows(span).map(lambda end: end[:, :1])),
+    "first": (1, lambda emulator, span: emulator.whole_rows(span).map(lambda end: end[:, :1])),
     "reverse": (1, _reverse),
     "sum_of_rows": (1, _down_columns),
 }
@@ -252,27 +258,27 @@ class Expression:
         own = {self.head + "()" * bool(self.operands)} if isinstance(self.head, str) else set()
         return own.union(*[operand.words for operand in self.operands])
 
-    def evaluate(self, machine: Machine, names: Mapping[str, Callable[[], Span]], kept: "Kept") -> Span:
+    def evaluate(self, emulator: Emulator, names: Mapping[str, Callable[[], Span]], kept: "Kept") -> Span:
         """`kept` holds the parts that no order of additions bears on, for the next order."""
         ordered: Kept = {}
 
-        def value(part: Expression, machine: Machine) -> Span:
-            memory = ordered if machine.order and not _ORDERED.isdisjoint(part.words) else kept
-            if (key := (part, machine.narrow)) not in memory:
-                memory[key] = computed(part, machine)
+        def value(part: Expression, emulator: Emulator) -> Span:
+            memory = ordered if emulator.order and not _ORDERED.isdisjoint(part.words) else kept
+            if (key := (part, emulator.narrow)) not in memory:
+                memory[key] = computed(part, emulator)
             return memory[key]
 
-        def computed(part: Expression, machine: Machine) -> Span:
+        def computed(part: Expression, emulator: Emulator) -> Span:
             head = part.head
             if isinstance(head, float):
                 return Span.point(np.full((1, 1), head))
             if isinstance(head, str) and not part.operands:
                 return names[head]()
-            inner = replace(machine, narrow=None, order=None) if head == "wide" else machine
+            inner = replace(emulator, narrow=None, order=None) if head == "wide" else emulator
             function = FUNCTIONS[head][1] if isinstance(head, str) else _OPERATORS[head]
-            return function(machine, *[value(operand, inner) for operand in part.operands])
+            return function(emulator, *[value(operand, inner) for operand in part.operands])
 
-        return value(self, machine)
+        return value(self, emulator)
 
 
 Kept = dict[tuple[Expression, Rounding | None], Span]

@@ -42,7 +42,7 @@ _Layout = tuple[str, Shape | None]  # its name, and any explicit strides
 
 
 @dataclass(frozen=True)
-class Reading:
+class Misreading:
     """The call as the library took it."""
 
     seen: Observation
@@ -53,8 +53,8 @@ class Reading:
         return mask if self.places is None else mask.reshape(-1)[self.places] & (self.places >= 0)
 
 
-def _of_calls(change: Callable[[Call], Iterator[Call]]) -> Callable[[Observation], Iterator[Reading]]:
-    return lambda seen: (Reading(seen.of(call)) for call in change(seen.call))
+def _of_calls(change: Callable[[Call], Iterator[Call]]) -> Callable[[Observation], Iterator[Misreading]]:
+    return lambda seen: (Misreading(seen.of(call)) for call in change(seen.call))
 
 
 def _with_first(call: Call, **changes: Any) -> Call:
@@ -153,7 +153,7 @@ def _places(shape: Shape, layout: _Layout) -> Array | None:
     return from_blocks(np.arange(math.prod(stored)).reshape(stored))[:, : shape[1]]
 
 
-def _layouts_mixed_up(seen: Observation, reads: bool, writes: bool) -> Iterator[Reading]:
+def _layouts_mixed_up(seen: Observation, reads: bool, writes: bool) -> Iterator[Misreading]:
     """Tensors may be taken to have one layout that is not theirs: the plain one, or another's."""
     call = seen.call
     tensors = {name: one for name, one in data_tensors(call).items() if one.layout != "coo"}
@@ -172,24 +172,24 @@ def _layouts_mixed_up(seen: Observation, reads: bool, writes: bool) -> Iterator[
                 other = (
                     seen.of(with_tensors(call, {name: misread[name] for name in names})) if names else seen
                 )
-                yield Reading(other)
+                yield Misreading(other)
                 for true in layouts * writes:
                     written, read = _places(seen.got.shape, taken), _places(seen.got.shape, true)
                     if true != taken and written is not None and read is not None:
                         yield _written_as(other, written.reshape(-1), read)
 
 
-def _written_as(seen: Observation, written: Array, read: Array) -> Reading:
+def _written_as(seen: Observation, written: Array, read: Array) -> Misreading:
     """Of several elements that are written to one place, the last stays."""
     got, order = seen.got, np.argsort(written, kind="stable")
     writers = order[np.searchsorted(written[order], read, "right") - 1]
     places, meant = np.where(written[writers] == read, writers, -1), np.zeros(got.size, got.dtype)
     meant[places[places >= 0]] = got[places >= 0]
-    return Reading(replace(seen, outputs={**seen.outputs, seen.name: meant.reshape(got.shape)}), places)
+    return Misreading(replace(seen, outputs={**seen.outputs, seen.name: meant.reshape(got.shape)}), places)
 
 
 # These change the call, or where its answer goes. The answer is then judged as that call's.
-READINGS: dict[str, Callable[[Observation], Iterator[Reading]]] = {
+READINGS: dict[str, Callable[[Observation], Iterator[Misreading]]] = {
     "ignores strides": _of_calls(strides_ignored),
     "reads in another layout": partial(_layouts_mixed_up, reads=True, writes=False),
     "writes in another layout": partial(_layouts_mixed_up, reads=False, writes=True),

@@ -10,8 +10,8 @@ import numpy as np
 
 from opconform.judging.criteria import Observation
 from opconform.judging.hypotheses import data_tensors, is_per_column, row_axes, uncast, with_tensors
-from opconform.judging.known.expressions import Expression, Kept, Machine, parse_expression
-from opconform.judging.known.predictions import given_by, has_rows, machine_for, textbook
+from opconform.judging.known.expressions import Emulator, Expression, Kept, parse_expression
+from opconform.judging.known.predictions import emulator_for, given_by, has_rows, textbook
 from opconform.judging.known.spans import Rounding, Span, hull, widened
 from opconform.judging.orders import narrow_prefixes, narrow_totals, shared_totals
 from opconform.reference.model.call import Shape
@@ -24,7 +24,7 @@ def _textbook(seen: Observation) -> list[Expression]:
 
 
 def _stepwise(
-    seen: Observation, given: Sequence[Expression], machines: Callable[[Machine], Iterator[Machine]]
+    seen: Observation, given: Sequence[Expression], emulators: Callable[[Emulator], Iterator[Emulator]]
 ) -> Iterator[Array]:
     if not (half := seen.half):
         return
@@ -36,16 +36,16 @@ def _stepwise(
     expressions = given or _textbook(seen)
     roundings = [Rounding(half, "always"), Rounding(half, "perhaps"), Rounding(half, "unbounded")]
     roundings += [Rounding(half, "roughly")] * seen.name.startswith("grad.")
-    usual = replace(machine_for(seen), accumulator="float32", own=half)
+    usual = replace(emulator_for(seen), accumulator="float32", own=half)
     kept: Kept = {}
-    for machine in machines(usual):
+    for emulator in emulators(usual):
         for rounding, expression in itertools.product(roundings, expressions):
-            yield from given_by(seen, expression, replace(machine, narrow=rounding), kept)
+            yield from given_by(seen, expression, replace(emulator, narrow=rounding), kept)
 
 
 def rounds_every_step(seen: Observation, given: Sequence[Expression]) -> Iterator[Array]:
     """Each sum is wide, and rounded at its end."""
-    return _stepwise(seen, given, lambda machine: iter([machine]))
+    return _stepwise(seen, given, lambda emulator: iter([emulator]))
 
 
 def accumulates_in_half(seen: Observation, given: Sequence[Expression]) -> Iterator[Array]:
@@ -57,13 +57,13 @@ def accumulates_in_half(seen: Observation, given: Sequence[Expression]) -> Itera
 
 def accumulates_in_float32(seen: Observation, given: Sequence[Expression]) -> Iterator[Array]:
     """Wider terms are rounded to float32, and added in one of the usual orders."""
-    usual = replace(machine_for(seen), narrow=Rounding("float32", "always"))
-    for machine in _in_each_order(seen, usual):
+    usual = replace(emulator_for(seen), narrow=Rounding("float32", "always"))
+    for emulator in _in_each_order(seen, usual):
         for expression in given or _textbook(seen):
-            yield from given_by(seen, expression, machine)
+            yield from given_by(seen, expression, emulator)
 
 
-def _in_each_order(seen: Observation, machine: Machine) -> Iterator[Machine]:
+def _in_each_order(seen: Observation, emulator: Emulator) -> Iterator[Emulator]:
     """Over several axes, a library may walk a row in the order of its memory, one inner run at a time."""
     if not has_rows(seen):
         return
@@ -90,7 +90,7 @@ def _in_each_order(seen: Observation, machine: Machine) -> Iterator[Machine]:
 
     for number in itertools.takewhile(lambda number: number < max(counts), itertools.count()):
         for walk in walks:
-            yield replace(machine, order=partial(order, walk, number))
+            yield replace(emulator, order=partial(order, walk, number))
 
 
 def adds_in_any_order(seen: Observation, given: Sequence[Expression]) -> Iterator[Array]:

@@ -11,7 +11,7 @@ import yaml
 from opconform.casefile.discovery import BUNDLED
 from opconform.judging.criteria import Observation
 from opconform.judging.hypotheses import is_per_column, row_axes
-from opconform.judging.known.expressions import Expression, Kept, Machine, flushed
+from opconform.judging.known.expressions import Emulator, Expression, Kept, flushed
 from opconform.judging.known.spans import Rounding, Span, stretched
 from opconform.reference.bounds.balls import DIVISION
 from opconform.reference.bounds.intervals import ALSO_INF, ALSO_MINUS_INF, ALSO_NAN
@@ -46,31 +46,31 @@ def accepted(seen: Observation) -> Iterator[Array]:
             yield (expected.also & flag != 0) & Span.point(value).holds(seen.got)
 
 
-def machine_for(seen: Observation, narrow: Rounding | None = None) -> Machine:
+def emulator_for(seen: Observation, narrow: Rounding | None = None) -> Emulator:
     call = seen.call
     wide = "float32" if {call.x.dtype, (call.result or call.x).dtype} <= {*HALVES, "float32"} else "float64"
     flushes = seen.criteria.dialect.get(FLUSH_SUBNORMALS.name, "none") != "none"
     length = rows_shape(call.x.shape, row_axes(call))[1] if has_rows(seen) else 1
-    return Machine(wide, dtype_name(seen.got), call.x.dtype, length, flushes, narrow)
+    return Emulator(wide, dtype_name(seen.got), call.x.dtype, length, flushes, narrow)
 
 
 def given_by(
-    seen: Observation, expression: Expression, machine: Machine, kept: Kept | None = None
+    seen: Observation, expression: Expression, emulator: Emulator, kept: Kept | None = None
 ) -> Iterator[Array]:
     """The elements that the expression gives. It gives none if it asks for what the call does not have."""
     if not seen.expectation.outputs or not seen.got.size:
         return
-    names = _names(seen, machine)
+    names = _names(seen, emulator)
     if any(word not in names and word.isidentifier() for word in expression.words):
         return
     got = _as_rows(seen, seen.got, seen.name)
-    if got is None or not machine.length:
+    if got is None or not emulator.length:
         got = seen.got.reshape(-1, 1)
         if expression.words - {"nan", "inf", "largest"}:
             return
-    found = expression.evaluate(machine, names, {} if kept is None else kept)
-    if not machine.narrow and machine.own in FLOATS:  # the library may bracket the steps otherwise
-        found = stretched(found, DIVISION * FORMATS[machine.accumulator].unit)
+    found = expression.evaluate(emulator, names, {} if kept is None else kept)
+    if not emulator.narrow and emulator.own in FLOATS:  # the library may bracket the steps otherwise
+        found = stretched(found, DIVISION * FORMATS[emulator.accumulator].unit)
     # Where a row has one result and the expression one for each element, any of them will do.
     held = found.holds(got)
     held = np.asarray(held.any(1, keepdims=True)) if got.shape[1] == 1 else held
@@ -92,13 +92,13 @@ def _as_rows(seen: Observation, values: Array, name: str) -> Array | None:
     return values.reshape(-1, 1) if values.size == rows_shape(call.x.shape, row_axes(call))[0] else None
 
 
-def _names(seen: Observation, machine: Machine) -> dict[str, Callable[[], Span]]:
-    call, own, op = seen.call, machine.own, seen.call.declaration
-    work = np.longdouble if machine.accumulator == "float64" else np.float64
+def _names(seen: Observation, emulator: Emulator) -> dict[str, Callable[[], Span]]:
+    call, own, op = seen.call, emulator.own, seen.call.declaration
+    work = np.longdouble if emulator.accumulator == "float64" else np.float64
 
     def tensor(low: Array, high: Array, name: str) -> Span:
         span = Span(low, high).map(lambda end: np.asarray(_as_rows(seen, end, name), work))
-        return flushed(span, FORMATS[machine.accumulator].smallest_normal) if machine.flushes else span
+        return flushed(span, FORMATS[emulator.accumulator].smallest_normal) if emulator.flushes else span
 
     numbers = {"nan": math.nan, "inf": math.inf, "n": op.length(call), **textbook(op).get("absent", {})}
     numbers["u"] = FORMATS[seen.half or own].unit if own in FLOATS else 0
@@ -107,7 +107,7 @@ def _names(seen: Observation, machine: Machine) -> dict[str, Callable[[], Span]]
     names: dict[str, Callable[[], Span]] = {
         name: functools.partial(Span.point, np.full((1, 1), number, work)) for name, number in numbers.items()
     }
-    names["position"] = lambda: Span.point(np.arange(machine.length, dtype=work)[None])
+    names["position"] = lambda: Span.point(np.arange(emulator.length, dtype=work)[None])
     if expected := seen.expected:
         names["exact"] = lambda: tensor(expected.low, expected.high, seen.name)
     arrays = {"y": seen.outputs.get(op.outputs[0])} | {name: one.values for name, one in call.tensors.items()}

@@ -14,8 +14,8 @@ from opconform.judging.criteria import Observation
 from opconform.judging.known.conditions import Condition, When, read_condition, read_when, unmet
 from opconform.judging.known.expressions import Expression, names_of, parse_expression
 from opconform.judging.known.facts import FACTS
-from opconform.judging.known.instead import GARBAGE, METHODS, READINGS, Reading
-from opconform.judging.known.predictions import accepted, given_by, machine_for
+from opconform.judging.known.instead import GARBAGE, METHODS, READINGS, Misreading
+from opconform.judging.known.predictions import accepted, emulator_for, given_by
 from opconform.reference import OPS, Expectation
 from opconform.reference.model.dtypes import Array
 from opconform.reference.op import Op
@@ -88,10 +88,10 @@ class Symptom:
             and (not self.when or any(unmet(when, expectation) is None for when in self.when))
         )
 
-    def readings(self, seen: Observation) -> Iterator[Reading]:
+    def readings(self, seen: Observation) -> Iterator[Misreading]:
         seen = seen.in_dialect(self.dialect) if self.dialect else seen
         phrase = next((phrase for phrase in self.instead if phrase in READINGS), None)
-        return READINGS[phrase](seen) if phrase else iter([Reading(seen)])
+        return READINGS[phrase](seen) if phrase else iter([Misreading(seen)])
 
     def predicted(self, seen: Observation) -> Iterator[Array]:
         """Masks of the elements that are as it says. They are made one by one, since the first may do."""
@@ -101,7 +101,7 @@ class Symptom:
             if method:
                 masks = method(other, self.gives)
             elif self.gives:
-                masks = (mask for one in self.gives for mask in given_by(other, one, machine_for(other)))
+                masks = (mask for one in self.gives for mask in given_by(other, one, emulator_for(other)))
             else:
                 masks = accepted(other)
             yield from map(reading.in_answer, masks)
