@@ -131,6 +131,8 @@ def _advice(result: Result) -> str:
         return f"Mend the kernel, or pass edges=False if it need not take {result.edge}."
     if failure.kind == "input-changed":
         return 'If it is meant to write there, pass overwrites=["x"] for an input, or ["grad"].'
+    if failure.kind == "shape" and not failure.output.startswith("grad."):
+        return "Return what the formula does. If the result is left in an input, name that in `overwrites`."
     if failure.kind == "dtype":
         return "Return the formula's dtype, or say which the kernel gives with `returns`."
     if result.layout and result.layout not in ROW_MAJOR:

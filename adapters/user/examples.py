@@ -30,6 +30,12 @@ def values_of(tensor: Any) -> Array:
     return values
 
 
+def some_values(tensor: Any) -> Array:
+    """Finite ones, for trials."""
+    values = values_of(tensor.flatten()[:4096])
+    return values[np.isfinite(values)] if np.isfinite(values).any() else np.array([0.5])
+
+
 def dimensions(
     formula: Formula, args: Mapping[str, Any], example: Mapping[str, Any], fixed: Mapping[str, Any]
 ) -> dict[str, list[Dim]]:

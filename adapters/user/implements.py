@@ -195,12 +195,12 @@ def _formula_binder(formula: Callable[..., Any], options: Options, arrays: str) 
         raise DeclarationError("the kernel of a formula takes torch tensors, so leave `arrays` out")
     if not importlib.util.find_spec("torch"):
         raise DeclarationError("a formula is a PyTorch function, and torch is not installed")
-    from opconform.adapters.user import examining, reading
+    from opconform.adapters.user import examining, pairing, reading
 
     reading.read(formula, options)  # for the mistakes that show without running anything
 
     def binder(function: Callable[..., Any], file: str) -> tuple[str, Callable[[], Binding]]:
-        reading.to_kernel(reading.read(formula, options), function)
+        pairing.to_kernel(reading.read(formula, options), function)
         name = reading.name_of(formula, function)
         earlier = [one.formula for one in DECLARED if one.op == name and one.formula is not None]
         origin = reading.origin_of(formula, file, [*earlier, formula].index(formula))

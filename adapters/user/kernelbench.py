@@ -16,7 +16,7 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 from opconform.adapters.contract import Unavailable
 from opconform.adapters.names import unknown
-from opconform.adapters.user import examining, modules, reading
+from opconform.adapters.user import examining, modules, pairing, reading
 from opconform.adapters.user.answers import tensors_in
 from opconform.adapters.user.binding import Binding
 from opconform.adapters.user.implements import DECLARED, Implementation, implements
@@ -121,7 +121,7 @@ def _bound(
     names = [*read.example, *[read.paths[path] for path in modules.state_of(model)]]
     axes = dict(zip(names, _axes(point, shapes_at), strict=False)) if shapes_at(point) else {}
     read.inputs |= {name: Input(written(dims)) for name, dims in axes.items()}
-    pair = examining.paired(read, instance)
+    pair = pairing.paired(read, instance)
     telling = {
         dim.names[0]: (n, i, dim)
         for n in axes

@@ -53,6 +53,10 @@ def buffers_of(module: Any) -> dict[str, Any]:
     return {path: table[key] for path, table, key, is_buffer in _places(module) if is_buffer}
 
 
+def tensors_of(module: Any) -> dict[str, Any]:
+    return parameters_of(module) | buffers_of(module)
+
+
 def state_of(module: Any) -> dict[str, Any]:
     """What counts as input, by path. Counters, masks and buffers that are not saved belong to the code."""
     saved = {path.replace("_orig_mod.", "") for path in module.state_dict()}
@@ -71,8 +75,8 @@ def _is_mask(tensor: Any) -> bool:
 
 def without_state(module: Any, paths: Collection[str]) -> Any:
     """A copy on the CPU, as it is now, with placeholders at these paths."""
-    tensors, memo = parameters_of(module) | buffers_of(module), {}
-    for path, tensor in tensors.items():
+    memo = {}
+    for path, tensor in tensors_of(module).items():
         memo[id(tensor)] = (
             torch.empty(0, dtype=tensor.dtype) if path in paths else tensor.detach().cpu().clone()
         )

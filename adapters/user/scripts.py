@@ -6,6 +6,7 @@ from pathlib import Path
 from opconform.adapters.expressions import literal
 from opconform.adapters.user.calling import source, variable_of
 from opconform.adapters.user.implements import DECLARED, Implementation
+from opconform.adapters.user.reach import reach_of
 from opconform.reference import Call
 
 _SPARSE = ["from collections import namedtuple", "Sparse = namedtuple('Sparse', 'indices values shape')"]
@@ -39,7 +40,9 @@ def kernel_script(chosen: Implementation, call: Call, path: Path, device: str, s
     if chosen.binding.formula and call.result:
         given = [f"**{{name: to_library(arrays[name].copy()).cpu() for name in {list(call.inputs)}}}"]
         given += [f"{name}={literal(value)}" for name, value in call.args.items()]
-        lines += [f"print('The formula gives', *formula({', '.join(given)}))"]
+        if on_gpu := reach_of(chosen.formula).asks_for_gpu:
+            setup += ["from opconform.simulator import simulate"]
+        lines += ["with simulate(): " * on_gpu + f"print('The formula gives', *formula({', '.join(given)}))"]
         body += "\nprint('The kernel gives', outputs)"
     body += "\noutputs = {name: to_numpy(one) for name, one in outputs.items() if one is not None}" * bool(
         call.result

@@ -1,7 +1,6 @@
 """A formula's inputs and arguments as a signature, and sizes at which it runs."""
 
 import itertools
-import math
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
@@ -65,33 +64,18 @@ def described(
 ) -> tuple[Trials, tuple[str, ...], dict[str, int], dict[str, int]]:
     """Trials whose signature lacks only its outputs; the dtypes to judge; small sizes at which the formula
     runs; and the example's sizes, or else those again. `fixed` has the inputs whose shapes a module sets."""
-    tensors, first = {**reading.example, **reading.state}, {arg.name: arg.examples[0] for arg in args}
+    tensors, first = reading.example | reading.state, {arg.name: arg.examples[0] for arg in args}
     known = {name: inputs.declared(name, given) for name, given in reading.inputs.items()}
     for name, dims in _dimensions(reading, formula, first, known, fixed).items():
         known[name] = replace(known[name], dims=dims)
     signature = _with_makers(reading, _signature(tuple(known.values()), args, options))
-    sizes = _measured(signature, reading.example | reading.state, first) if reading.example else {}
-    signature, dtypes = _with_dtypes(reading, signature, options, sizes)
+    sizes = _measured(signature, tensors, first) if reading.example else {}
+    signature, dtypes = _with_dtypes(reading, signature, options)
     open_inputs = [one for one in signature.inputs if one.is_data and one.name in tensors]
-    seen = {
-        one.name: examples.values_of(tensors[one.name].flatten()[:4096])
-        for one in open_inputs
-        if one.name in reading.example
-    }
-    trials = Trials(
-        formula,
-        signature,
-        dtypes[0],
-        first,
-        {name: one[np.isfinite(one)] for name, one in seen.items() if np.isfinite(one).any()},
-    )
-    trials = trials.with_inputs(
-        *[
-            examples.first_guess(one, signature, reading.example)
-            for one in open_inputs
-            if one.name in reading.example
-        ]
-    )
+    shown = [one for one in open_inputs if one.name in reading.example]
+    seen = {one.name: examples.some_values(tensors[one.name]) for one in shown}
+    guesses = [examples.first_guess(one, signature, reading.example) for one in shown]
+    trials = Trials(formula, signature, dtypes[0], first, seen).with_inputs(*guesses)
     hints = sorted({size for one in reading.state.values() for size in one.shape if size > 1})[:8]
     trials, point = _working(trials, dtypes, options, hints, sizes)
     refined = []
@@ -172,7 +156,7 @@ def _measured(signature: Signature, tensors: Mapping[str, Any], args: Mapping[st
 
 
 def _with_dtypes(
-    reading: Reading, signature: Signature, options: Options, sizes: Sizes
+    reading: Reading, signature: Signature, options: Options
 ) -> tuple[Signature, tuple[str, ...]]:
     """The call's dtype is the narrowest float in the example. An input that has it comes first."""
     own = {name: dtype_of(one.dtype) for name, one in (reading.example | reading.state).items()}
@@ -231,7 +215,7 @@ def _working(
                 return one, point
     last = dict(sizes) or candidates[0]
     each[0].explained(last)
-    if sizes and math.prod(last.values()) > 0:
+    if sizes:  # the example is too large for a trial
         return each[0], last
     raise DeclarationError(f"the formula runs on none of the sizes that were tried, such as {last}")
 

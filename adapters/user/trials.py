@@ -15,12 +15,12 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from opconform.adapters.torch_tensors import TORCH_DTYPES, to_numpy
 from opconform.adapters.user.answers import tensors_in
 from opconform.adapters.user.binding import Holding, Passed, called
-from opconform.adapters.user.inputs import axes_of, shape_of, written
+from opconform.adapters.user.inputs import shape_of
 from opconform.adapters.user.options import DeclarationError, dtype_of
-from opconform.adapters.user.ties import fit, primes
+from opconform.adapters.user.ties import primes
 from opconform.reference import Tensor, UndefinedCall
 from opconform.reference.model.call import Shape
-from opconform.reference.model.dimensions import Dim, group_of
+from opconform.reference.model.dimensions import group_of
 from opconform.reference.model.dtypes import FLOATS, Array
 from opconform.reference.model.signature import Input, Signature, Sizes, T
 from opconform.reference.steps import Outline, outline
@@ -199,53 +199,3 @@ def _allowed(signature: Signature, wanted: Sizes) -> dict[str, int]:
         allowed: Any = signature.sizes.get(group_of(name), (size,))
         sizes[name] = next((one for one in allowed if one >= size), allowed[-1])
     return sizes
-
-
-def output_dims(trials: Trials, point: Sizes) -> list[list[Dim] | None]:
-    """The axes of each output, where they can all be written."""
-    # No trial moves a dimension that has one size, so it is known by that size and by its place from the end.
-    first = axes_of(trials.signature.inputs[0], point)[::-1]
-    fixed = {
-        (at, Dim((), dim.size(point))): dim
-        for at, dim in enumerate(first)
-        if len(trials.signature.sizes.get(dim.name or "", ())) == 1
-    }
-    found: list[list[Dim] | None] = []
-    for axes in fit(point, trials.signature.sizes, trials.shapes_at):
-        dims = [fixed.get((at, dim), dim) for at, (dim, _) in enumerate((axes or [])[::-1]) if dim]
-        found.append(dims[::-1] if axes is not None and len(dims) == len(axes) else None)
-    return found
-
-
-def output_text(dims: Sequence[Dim] | None, point: Sizes) -> str | None:
-    """With the axes of each `...` folded into one term, if they are all there and in order."""
-    if dims is None:
-        return None
-    text = f" {written(dims)} "
-    for group in {group_of(name) for name in point if "." in name}:
-        members = [name for name in point if group_of(name) == group]
-        text = text.replace(f" {' '.join(members)} ", f" *{group} ", 1)
-    return None if "." in text or text.count(" *") > 1 else text.strip()
-
-
-def combined_along(trials: Trials, point: Sizes, outputs: Sequence[Sequence[Dim]]) -> list[str]:
-    """The dimensions that the outputs lack, or along which one element of an input reaches others."""
-    before, others = trials.run(trials.tensors(point)), trials.tensors(point, seed=1)
-    along = []
-    for name in [name for name, size in point.items() if size > 1]:
-        tensors, middle = trials.tensors(point), point[name] // 2
-        for one in trials.signature.inputs:
-            for at, dim in enumerate(axes_of(one, point)):
-                if dim.name == name and not one.make:
-                    tensors[one.name].select(at, middle).copy_(others[one.name].select(at, middle))
-        after = trials.run(tensors) or before
-        spreads = [
-            moved.shape != kept.shape
-            or bool((moved != kept).movedim(at, 0)[torch.arange(moved.shape[at]) != middle].any())
-            for kept, moved, dims in zip(before, after, outputs, strict=True)
-            for at, dim in enumerate(dims)
-            if dim.names == (name,) and dim.factor == 1
-        ]
-        if any(spreads) or not any(name in dim.names for dims in outputs for dim in dims):
-            along.append(name)
-    return list(dict.fromkeys(map(group_of, along)))

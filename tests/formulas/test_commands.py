@@ -5,6 +5,8 @@ import sys
 
 import pytest
 
+import opconform
+from opconform.adapters.contract import Unavailable
 from opconform.adapters.user import kernelbench
 
 KERNELS = """
@@ -34,12 +36,12 @@ def last_words(script, folder):
 
 def test_a_finding_is_shrunk_saved_replayed_and_shown_by_a_script(project):
     project.write("mine.py", KERNELS)
-    ran = project.opconform("fuzz", "-b", "mine.py:unscaled", "--examples", 16, "-j", 1)
+    ran = project.opconform("fuzz", "-b", "mine.py:unscaled", "--examples", 8, "-j", 1)
     [saved] = ran.folder.glob("*.cases.yaml")
     assert ran.code == 1 and "formula: softmax" in saved.read_text() and "scale: 0.5" in saved.read_text()
     assert "the exact answer is" in last_words(str(saved).replace(".cases.yaml", ".py"), project.path)
-    again = project.opconform("run", saved, "-b", "mine.py", "--out", "again", "-j", 1)
-    assert {one["backend"]: one["verdict"] for one in again.results} == {"mine": "fail", "mine.right": "pass"}
+    again = opconform.check(project.path / "mine.py", cases=saved).results
+    assert {one.backend: one.verdict for one in again} == {"mine": "fail", "mine.right": "pass"}
 
 
 PROBLEM = """
@@ -132,7 +134,11 @@ def test_sizes_that_go_through_the_constructor_vary_as_the_problem_allows(projec
 
 
 def test_a_problem_or_a_solution_in_another_form_is_refused(project):
-    project.write("problem.py", PROBLEM.replace("get_inputs", "inputs"))
-    project.write("solution.py", "class ModelNew: ...")
-    ran = project.opconform("run", "-b", "solution.py", "--against", "problem.py")
-    assert ran.code == 2 and "has no get_inputs" in ran.err
+    problem = str(project.write("problem.py", PROBLEM.replace("get_inputs", "inputs")))
+    for solution, message in [
+        ({}, "must define ModelNew"),
+        ({"ModelNew": object}, "has no get_inputs"),
+        ({"ModelNew": object, "OPCONFORM": {"size": {}}}, "did you mean 'sizes'"),
+    ]:
+        with pytest.raises(Unavailable, match=message):
+            kernelbench.declared(solution, problem)

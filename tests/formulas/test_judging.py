@@ -94,6 +94,12 @@ def test_each_output_is_judged_and_each_float_one_gets_an_upstream():
     assert changed(lambda y, best, total: (y, best, total.detach())).startswith("grad.")
 
 
+def test_a_formula_may_name_the_gpu():
+    assert not faults(
+        lambda x: x + torch.arange(len(x)), lambda x: x + torch.arange(len(x), device="cuda"), randn(4)
+    )
+
+
 def test_either_of_two_tied_indices_is_right():
     x = torch.tensor([[0.5, 3, 3, 2]])
     assert not faults(lambda x: 3 - x.flip(-1).argmax(-1), lambda x: x.exp().argmax(-1), x)
