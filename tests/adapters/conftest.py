@@ -30,7 +30,8 @@ class Library:
     def probes(self, ops, most):
         """Those of a standard run whose inputs have at most so many elements."""
         for case in Suite(Selection(ops=list(ops), only="probes"), self.session):
-            if not case.spread and all(math.prod(spec.shape) <= most for spec in case.inputs.values()):
+            sizes = [x.written if x.layout == "coo" else math.prod(x.shape) for x in case.inputs.values()]
+            if not case.spread and max(sizes) <= most:
                 yield case
 
 

@@ -24,6 +24,7 @@ UNINITIALISED = {
     "torch-compile-positions-in-bytes",
 }
 
+COMPILERS = ("jax", "torch-compile")
 HARMLESS = ("value", "precision", "nonfinite", "dtype", "unexpected-error")
 
 # What the first call would otherwise import anew in each script's process.
@@ -78,8 +79,8 @@ def test_each_fault_shows_in_its_script(session, tmp_path):
     for name, result in shown.items():
         (tmp_path / f"{name}.py").write_text(result.script)
     runner = [sys.executable, "-P", ROOT / "tests/support/run_scripts.py", LAZY_IMPORTS.get(backend, "numpy")]
-    # A script that may end its process, or damage memory, gets a process of its own.
-    harmless = [name for name, result in shown.items() if result.failure.kind in HARMLESS]
+    # Scripts share a compiler that has warmed up, unless they may end their process or damage memory.
+    harmless = [name for name in shown if backend in COMPILERS and shown[name].failure.kind in HARMLESS]
     groups = [[name] for name in shown if name not in harmless] + [harmless] * bool(harmless)
     listed = [",".join(f"{name}.py" for name in group) for group in groups]
     ran = subprocess.run([*runner, *listed], capture_output=True, text=True, cwd=tmp_path)

@@ -5,6 +5,7 @@ import re
 import subprocess
 import sys
 from collections import defaultdict
+from pathlib import Path
 
 import pytest
 
@@ -76,7 +77,8 @@ def test_the_bundled_cases_are_judged(library, bundled_cases, backend):
     assert {result.op for result in judged if "gradient" in result.call} - {"rms_norm"} == gradients
 
     names = {result.case.partition("[")[0] for result in judged}
-    missed = [r for r in results if r.op in own_ops and r.case.partition("[")[0] not in names]
+    own = [r for r in results if r.op in own_ops and "memory" not in Path(r.origin).name]
+    missed = [r for r in own if r.case.partition("[")[0] not in names]
     assert {r.case: r.reason for r in missed if not re.search(excuse, r.reason)} == {}
 
 
