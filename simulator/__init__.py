@@ -4,6 +4,7 @@ Importing this loads neither torch nor triton.
 """
 
 from opconform.simulator.autotuning import Choice, configurations
+from opconform.simulator.budget import limited
 from opconform.simulator.errors import (
     Deadlock,
     FailedAssertion,
@@ -12,6 +13,7 @@ from opconform.simulator.errors import (
     MaskedLaneUsed,
     OutOfBounds,
     Race,
+    TooLarge,
     UndefinedValue,
     Unsupported,
     WrappedOffset,
@@ -28,11 +30,13 @@ __all__ = [
     "MaskedLaneUsed",
     "OutOfBounds",
     "Race",
+    "TooLarge",
     "UndefinedValue",
     "Unsupported",
     "Usage",
     "WrappedOffset",
     "configurations",
+    "limited",
     "needs_gpu",
     "simulate",
     "usage",

@@ -16,6 +16,10 @@ class Unsupported(Exception):
         return f"the simulator does not run {self.feature}{where}"
 
 
+class TooLarge(Unsupported):
+    """The launch would pass the limit that `limited` set."""
+
+
 class KernelFault(Exception):
     """A fault of the kernel, at `file` and `line`.
 

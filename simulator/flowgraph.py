@@ -21,6 +21,7 @@ class Instruction:
     inputs: Sequence[Variable]
     outputs: Sequence[Variable]
     pure: bool = False  # may be left out if nothing uses its results
+    lanes: int = 1
 
 
 @dataclass(eq=False)
@@ -124,6 +125,7 @@ def assemble(
                 inputs = [0] * instruction.rule.contextual + [number(v) for v in instruction.inputs]
                 live.difference_update(instruction.outputs)
                 live.update(instruction.inputs)
+                block.lanes += instruction.lanes
                 block.steps.append(_step(instruction.rule, inputs, outputs))
         block.steps.reverse()
     return Routine(nodes[0].block, registers, [*map(number, results)], origins)

@@ -104,7 +104,7 @@ class _Lowering:
         ):
             outputs[0].constant = rule.defined(*[variable.constant for variable in inputs])
         else:
-            self.nodes[-1].instructions.append(Instruction(rule, inputs, outputs, pure))
+            self.nodes[-1].instructions.append(Instruction(rule, inputs, outputs, pure, size))
         for output in outputs:
             if output.type.pointee is not None:
                 self.facts.sources[output] += [v for v in inputs if v.type.pointee] or [self.facts.unnamed]

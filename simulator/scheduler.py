@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from opconform.simulator.budget import Budget, current
 from opconform.simulator.errors import Deadlock
 from opconform.simulator.ir import Op
 from opconform.simulator.memory import Memory
@@ -30,6 +31,7 @@ MULTIPROCESSORS = 132  # of an H100
 RESIDENT = 32 * MULTIPROCESSORS  # more programs than this never run at once
 # After so many turns that change no memory, a loop that still counts is taken to wait for later programs.
 _IDLE_TURNS = 64
+_SAMPLE = 128  # once one in so many programs has run, the work of the others is foreseen
 
 Registers = list[Any]  # the first holds the group's `Programs`
 
@@ -59,6 +61,7 @@ class BasicBlock:
 
     number: int = -1
     steps: list[Callable[[Registers], None]] = field(default_factory=list)
+    lanes: int = 0  # that its steps take in one program
     live: Sequence[int] = ()  # the registers that matter on entry
     target: "BasicBlock | None" = None
     otherwise: "BasicBlock | None" = None
@@ -113,7 +116,9 @@ def _merged(groups: list[Registers], live: Sequence[int]) -> Registers:
 Places = dict[BasicBlock, list[Registers]]
 
 
-def _advance(routine: Routine, ready: Places, finished: list[Registers] | None = None) -> Places:
+def _advance(
+    routine: Routine, ready: Places, finished: list[Registers] | None = None, budget: Budget | None = None
+) -> Places:
     """Runs the groups until each has returned or stepped aside, and gives those that stepped aside."""
     waiting: Places = {}
     while ready:
@@ -121,6 +126,8 @@ def _advance(routine: Routine, ready: Places, finished: list[Registers] | None =
         registers = _merged(ready.pop(block), block.live)
         rounds = 0
         while True:
+            if budget:
+                budget.spend(block.lanes * len(registers[0].numbers))
             for step in block.steps:
                 step(registers)
             following = block.target
@@ -175,9 +182,13 @@ def run(routine: Routine, launch: Launch, arguments: Sequence[Value], wave: int)
     total = launch.grid[0] * launch.grid[1] * launch.grid[2]
     starts = iter(range(0, total, wave))
     waiting: Places = {}
+    budget = current()
+    spent_before = budget.spent if budget else 0
 
     def admit() -> bool:
         if (start := next(starts, None)) is not None:
+            if budget and start * _SAMPLE >= total:
+                budget.expect((budget.spent - spent_before) * (total - start) / start)
             numbers = np.arange(start, min(start + wave, total), dtype=np.int32)
             waiting.setdefault(routine.entry, []).append(routine.start(Programs(launch, numbers), arguments))
         return start is not None
@@ -186,7 +197,7 @@ def run(routine: Routine, launch: Launch, arguments: Sequence[Value], wave: int)
     idle = 0
     while waiting or admit():
         changes = launch.memory.changes
-        waiting = _advance(routine, waiting)
+        waiting = _advance(routine, waiting, budget=budget)
         after = _state(waiting)
         idle = idle + 1 if waiting and changes == launch.memory.changes else 0
         stuck = idle > 0 and _unchanged(before, after)

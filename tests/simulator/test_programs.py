@@ -10,7 +10,7 @@ triton = pytest.importorskip("triton")
 import triton.language as tl  # noqa: E402
 from simulated_launches import VERSION, line_of, same, simulated  # noqa: E402, F401
 
-from opconform.simulator.errors import Deadlock, FailedAssertion, InvalidLaunch  # noqa: E402
+from opconform.simulator import Deadlock, FailedAssertion, InvalidLaunch, TooLarge, limited  # noqa: E402
 
 
 def counters(count):
@@ -292,3 +292,24 @@ def test_grids_that_cuda_refuses_or_skips():
     assert out == 2 * 65535
     with pytest.raises(InvalidLaunch):
         count[(1, 65536)](out)
+
+
+@triton.jit
+def _mark(X, rounds, BLOCK: tl.constexpr):
+    at = tl.arange(0, BLOCK)
+    for _ in range(rounds):
+        tl.store(X + tl.program_id(0) + at, tl.load(X + tl.program_id(0) + at, at < 1, other=0) + 1, at < 1)
+
+
+def test_a_launch_beyond_the_limit_is_refused_early_and_a_small_one_never():
+    x = torch.zeros(2**14)
+    with limited(seconds=0.04):
+        _mark[(64,)](x, 1, 4096)
+        with pytest.raises(TooLarge):
+            _mark[(len(x),)](x, 1, 4096)
+    assert 64 < x.count_nonzero() < len(x) // 50
+    with limited(seconds=0.04), pytest.raises(TooLarge):
+        _mark[(64,)](x, 1000, 4096)
+    with limited(seconds=0):
+        _mark[(2,)](x := torch.zeros(2), 100, 1024)
+    assert x.tolist() == [100, 100]
