@@ -58,7 +58,7 @@ implements(sparsemax, **ROWS)(liger.liger_sparsemax)
 
 
 def dyt(x, alpha, gamma, beta):
-    return (alpha * x).tanh() * gamma + beta
+    return ((alpha * x.float()).tanh() * gamma + beta).to(x.dtype)
 
 
 implements(dyt, inputs={"x": "... cols", "alpha": "1", "gamma": "cols", "beta": "cols"})(liger.liger_dyt)

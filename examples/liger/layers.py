@@ -24,8 +24,8 @@ implements(
 
 
 def neighborhood_attention(q, k, v, kernel_size, dilation):
-    gap = torch.arange(q.shape[-2])[:, None] - torch.arange(q.shape[-2])
-    near = (gap.abs() <= kernel_size // 2 * dilation) & (gap % dilation == 0)
+    phase, reach = torch.arange(q.shape[-2]) % dilation, kernel_size // 2 * dilation
+    near = (phase[:, None] == phase).tril(reach).triu(-reach)
     return (q @ k.mT / q.shape[-1] ** 0.5).where(near, -torch.inf).softmax(-1) @ v
 
 

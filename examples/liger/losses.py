@@ -15,7 +15,7 @@ from opconform import Input
 LOGITS = "rows classes"
 TARGET = Input("rows", below="classes", also=-100)
 PROBABILITIES = Input(LOGITS, values="probabilities")
-LOG_PROBABILITIES = Input(LOGITS, values=(None, 0))
+LOG_PROBABILITIES = Input(LOGITS, values="log-probabilities")
 HEAD = {"x": "rows hidden", "weight": "classes hidden"}
 SMOOTHING = {"label_smoothing": [0.0, 0.1]}
 
@@ -120,6 +120,10 @@ implements(
 )(liger.liger_fused_linear_jsd)
 
 
+def token_log_probabilities(shape):
+    return F.logsigmoid(3 * torch.randn(shape))
+
+
 def grpo_loss(logits, old, reference, tokens, advantages):
     own = (logits[:, :-1].float() / 0.9).log_softmax(-1).gather(-1, tokens[..., None])[..., 0]
     ratio, gap = (own - old).exp(), reference - own
@@ -131,8 +135,8 @@ def grpo_loss(logits, old, reference, tokens, advantages):
     grpo_loss,
     inputs={
         "logits": "batch length+1 classes",
-        "old": Input("batch length", dtype="float32", values=(None, 0)),
-        "reference": Input("batch length", dtype="float32", values=(None, 0)),
+        "old": Input("batch length", dtype="float32", make=token_log_probabilities),
+        "reference": Input("batch length", dtype="float32", make=token_log_probabilities),
         "tokens": Input("batch length", below="classes"),
         "advantages": Input("batch", dtype="float32"),
     },
