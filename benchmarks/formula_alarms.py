@@ -4,12 +4,15 @@
 
 Each set of inputs goes to three kernels: eager PyTorch, and the two of formula_methods.py. Where eager
 PyTorch fails in a half dtype, the functions that formula_torch_faults.py shows to be at fault are run in
-float32 instead. If it then passes, the failure is counted as PyTorch's.
+float32 instead. If it then passes, the failure is counted as PyTorch's. It exits with 1 after any other
+failure.
 """
 
 import argparse
 import collections
 import itertools
+import math
+import sys
 import time
 import warnings
 
@@ -35,69 +38,52 @@ def kernels_of(name, expectation):
     }
 
 
+def outcomes(op, dtype, seed):
+    """What to count for one set of inputs. It prints each false alarm."""
+    call, values = random_call(op, dtype, seed)
+    expectation = expect(call)
+    if expectation.undefined:
+        yield "inputs that are undefined"
+        return
+    ordinary = is_ordinary(expectation.call)
+    for label, kernel in kernels_of(op.name, expectation).items():
+        wrong, weak = judged(kernel, expectation)
+        yield from ["calls", *["calls, ordinary"] * ordinary, *["calls, with gradient"] * bool(call.grad)]
+        suspect = wrong and label == "eager" and dtype != "float32"
+        if suspect and (blamed := blamed_function(kernel, lambda one: not judged(one, expectation).wrong)):
+            yield from ["faults of PyTorch", f"faults of PyTorch, in {blamed}"]
+        elif wrong:
+            yield "false alarms"
+            print("ALARM:", label, op.name, dtype, f"seed {seed}", call.sizes, values, wrong, flush=True)
+        elif weak and ordinary and "too wide" in weak:
+            yield from ["ordinary and too wide", f"ordinary and too wide, in {dtype}"]
+        elif weak and ordinary:
+            yield "ordinary and weak for another reason"
+
+
 def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--calls", type=int, default=100_000, help="of kernels, in all")
+    parser.add_argument("--minutes", type=float, default=math.inf, help="stop after this long")
     parser.add_argument("--seed", type=int, default=0, help="the first; each eight share their sizes")
     parser.add_argument("--only", nargs="+", default=list(FORMULAS), choices=FORMULAS, metavar="FORMULA")
-    parser.add_argument("--verbose", action="store_true", help="say why calls are weak")
     options = parser.parse_args()
     torch.set_num_threads(1)
     warnings.simplefilter("ignore")
-    ops = {name: declared(name, FORMULAS[name]) for name in options.only}
-    counts, weak, faults = collections.Counter(), collections.Counter(), collections.Counter()
-    started = time.process_time()
-    for first in itertools.count(options.seed, 8):
-        for name, dtype, seed in itertools.product(ops, DTYPES, range(first, first + 8)):
-            call, values = random_call(ops[name], dtype, seed)
-            described = f"{name} {dtype} seed {seed} {call.sizes} {values}"
-            expectation = expect(call)
-            if expectation.undefined:
-                counts["undefined"] += 1
-                print("undefined:", described, expectation.undefined) if call.grad is None else None
-                continue
-            ordinary = is_ordinary(expectation.call)
-            for label, kernel in kernels_of(name, expectation).items():
-                verdict = judged(kernel, expectation)
-                counts.update(["calls", *["ordinary"] * ordinary, *["with gradient"] * bool(call.grad)])
-                if (
-                    verdict.wrong
-                    and label == "eager"
-                    and dtype != "float32"
-                    and (
-                        blamed := blamed_function(kernel, lambda one, e=expectation: not judged(one, e).wrong)
-                    )
-                ):
-                    counts["PyTorch's faults"] += 1
-                    faults[blamed] += 1
-                elif verdict.wrong:
-                    counts["alarms"] += 1
-                    print(
-                        "ALARM:", label, described, verdict.wrong, "(weak)" * bool(verdict.weak), flush=True
-                    )
-                elif verdict.weak and ordinary:
-                    kind = (
-                        "too wide"
-                        if "too wide" in verdict.weak
-                        else "overflow"
-                        if "overflow" in verdict.weak
-                        else "undefined"
-                    )
-                    counts[f"ordinary, {kind}"] += 1
-                    weak[name] += kind == "too wide"
-                    weak[dtype] += kind == "too wide"
-                    print(
-                        "weak:", label, described, verdict.weak
-                    ) if options.verbose and label == "fused" else None
-        print(f"{time.process_time() - started:.0f} CPU-s", dict(counts), flush=True)
-        if counts["calls"] >= options.calls:
+    ops = [declared(name, FORMULAS[name]) for name in options.only]
+    counts, deadline = collections.Counter({"false alarms": 0}), time.monotonic() + 60 * options.minutes
+    rounds = (itertools.product(ops, DTYPES, range(at, at + 8)) for at in itertools.count(options.seed, 8))
+    for op, dtype, seed in itertools.chain.from_iterable(rounds):
+        counts.update(outcomes(op, dtype, seed))
+        if counts["calls"] >= options.calls or time.monotonic() > deadline:
             break
-    print("PyTorch's faults:", faults.most_common())
-    print("too wide:", weak.most_common(24))
+    print(f"{len(ops)} formulas, {time.process_time():.0f} CPU-seconds")
+    print(*[f"{count:8,} {what}" for what, count in sorted(counts.items())], sep="\n")
+    return bool(counts["false alarms"])
 
 
 if __name__ == "__main__":
     with np.errstate(all="ignore"):
-        main()
+        sys.exit(main())

@@ -22,7 +22,7 @@ class Sequential(torch.autograd.Function):
     @staticmethod
     def forward(context, x):
         context.shape = x.shape
-        return torch.from_numpy(np.cumsum(x.detach().numpy()[..., ::-1], -1)[..., -1:].copy()).squeeze(-1)
+        return torch.from_numpy(np.cumsum(x.detach().numpy()[..., ::-1], -1)[..., -1:].copy()).sum(-1)
 
     @staticmethod
     def backward(context, g):
@@ -222,7 +222,7 @@ class Reordered(TorchFunctionMode):
         }
 
     def operand(self, x):
-        return Rounded.apply(x, self.dtype, torch.float32)
+        return Rounded.apply(x, self.dtype, self.dtype)
 
     def matmul(self, x, y):
         parts = zip(self.operand(x).chunk(3, -1), self.operand(y).chunk(3, max(y.ndim - 2, 0)), strict=True)

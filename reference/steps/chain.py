@@ -15,6 +15,8 @@ from opconform.reference.steps.tape import HALVES, Schedule, Step, Value, same
 
 Perform = Callable[[Step, list[Any]], list[Any]]
 
+_MAKE_WHOLE = frozenset({"floor", "ceil", "round", "trunc", "sign", "float"})
+_KEEP_WHOLE = frozenset({"add", "sub", "rsub", "mul", "narrow"})
 _FILLS = frozenset({"full", "full_like", "new_full", "scalar_tensor", "fill"})
 
 
@@ -37,10 +39,12 @@ class Chain:
         self.program, self.tensors, self.setting, self.followed = program, tensors, setting, followed
         self.errors: dict[Value, Error] = {}
         self.overflows: dict[Value, Overflow] = {}
+        self.terms: dict[Value, float] = {}  # the mean size of each sum's terms
         self.noisy: set[Value] = set()  # the values that differ from run to run
         self.constants: dict[Step, Callable[[float], float]] = {}  # the steps that may round a constant first
         self.undefined_casts: set[Step] = set()
         self.has_mask = False  # an exponential was taken of minus infinity
+        self._whole: set[Value] = set()  # the floats that hold whole numbers in every run
         self._allowances: dict[Value, Any] = {}
         self._wanted = {step.allowance for step in program.exact.steps if step.allowance}
         held = program.exact.run(self.given(torch.float64), self._bounding)
@@ -128,18 +132,18 @@ class Chain:
             self.undefined_casts.add(step)
             noisy = True
         noisy |= self._note_constants(step)
+        if whole := self._is_whole(step, operands):
+            self._whole.update(step.results)
         allowance = self._allowances.pop(step.allowance) if step.allowance else None
         for value, y in zip(step.results, results, strict=True):
             if step.rule.kind in ("moves", "ranks") or not value.is_float:
                 continue
-            # Grids and counts are often exact, and what is decided from them must not be left open.
-            if (
-                not noisy
-                and (step.name == "float" or not value.varies)
-                and torch.equal(y, y.to(value.dtype).to(y.dtype))
-            ):
+            # Grids, counts and quantised values are often exact, and what is decided from them is not open.
+            is_plain = whole or (not noisy and (step.name == "float" or not value.varies))
+            if is_plain and torch.equal(y, y.to(value.dtype).to(y.dtype)):
                 continue
-            error, overflow = bound(step, value, operands, y, allowance, self.setting)
+            self._whole.discard(value)
+            error, overflow, self.terms[value] = bound(step, value, operands, y, allowance, self.setting)
             if error:
                 self.errors[value] = error
                 self.noisy.add(value)
@@ -148,6 +152,20 @@ class Chain:
         if noisy:
             self.noisy.update(step.results)
         return results
+
+    def _is_whole(self, step: Step, operands: list[Any]) -> bool:
+        if step.name in _MAKE_WHOLE:
+            return not step.argument("decimals") and not step.operands[0].dtype.is_complex
+        if self._whole.isdisjoint(step.operands) or not (
+            step.rule.kind == "moves" or step.name in _KEEP_WHOLE
+        ):
+            return False
+        return all(type(one) is not float or one.is_integer() for one in step.args) and all(
+            value in self._whole
+            or not value.is_float
+            or (value not in self.noisy and not (one.real % 1).any())
+            for value, one in zip(step.operands, operands, strict=True)
+        )
 
     def _note_constants(self, step: Step) -> bool:
         """Returns whether rounding a constant adds an error that counts beside the step's own."""

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from opconform.reference.steps.chain import Chain
-from opconform.reference.steps.errors import format_of
+from opconform.reference.steps.errors import format_of, least_nonzero
 from opconform.reference.steps.rules import PRODUCTS
 from opconform.reference.steps.tape import CARRIERS, Step, Value
 
@@ -51,10 +51,9 @@ def edges_of(chain: Chain, masks: set[str]) -> Edges:
             most = float(sizes.nan_to_num(0, 0, 0).max())
         if name in odd or (most > _HUGE ** (8 if x.dtype == torch.float64 else 1) and name not in masks):
             edges.may_not_be_finite = set(chain.exact)
-        tiny = None if least >= form.normal else (sizes < form.normal) & (sizes > 0)
-        if tiny is not None and tiny.any() and chain.setting.flushes(x.dtype):
+        if not least >= form.normal and least_nonzero(sizes) < form.normal and chain.setting.flushes(x.dtype):
             value = chain.program.inputs[name]
-            edges.flushed[value] = x.masked_fill(tiny, 0).to(chain.setting.work)
+            edges.flushed[value] = x.masked_fill(sizes < form.normal, 0).to(chain.setting.work)
             chain.noisy.add(value)
     if odd:
         _after_odd_inputs(chain, odd, edges)

@@ -47,12 +47,19 @@ class Overflow(NamedTuple):
 class Bound(NamedTuple):
     error: Error | None = None
     overflow: Overflow | None = None
+    term: float = 0  # the mean size of a sum's terms
 
 
 class Setting(NamedTuple):
     work: torch.dtype  # of the noisy runs
     flushes: Callable[[torch.dtype], bool]
     upstream: float = 1  # its largest magnitude
+
+
+def least_nonzero(sizes: Any) -> float:
+    """Of magnitudes, among which NaN counts as zero."""
+    least = float(sizes.min())
+    return least if least > 0 else float(torch.threshold(sizes.nan_to_num(0), 0, math.inf).min())
 
 
 def _finite(x: Any) -> Any:
@@ -65,7 +72,7 @@ def bound(
     """For one float result `y` of a step that does arithmetic."""
     fine, form = accumulator_of(value.dtype), format_of(value.dtype)
     rounds = step.roundings if value.dtype in HALVES else 0
-    if not y.numel() or (step.last and step.name == "round" and not rounds):
+    if not y.numel() or (step.last and step.name == "narrow" and not rounds):
         return Bound()
     sizes = y.abs()
     least, most = map(float, sizes.aminmax())
@@ -79,8 +86,9 @@ def bound(
     floor = fine.normal
     if rounds and value.dtype is torch.float16:
         floor = form.normal * form.unit * rounds * (setting.upstream if step.early else 1)
+    term = 0.0
     if step.rule.kind == "accumulates":
-        more, lost = _of_a_sum(step, value, operands, sizes, setting)
+        more, lost, term = _of_a_sum(step, value, operands, sizes, setting)
         overflow = lost or overflow
     else:
         more = _beyond_relative(step, value, operands, y, sizes)
@@ -88,7 +96,7 @@ def bound(
         more = allowance if more is None else more + allowance
 
     if not least and (more is None or value.dtype is torch.float16):
-        least = float(sizes.masked_fill(sizes == 0, math.inf).min())
+        least = least_nonzero(sizes)
     if value.dtype is torch.float16 and rounds and least < form.normal and setting.flushes(value.dtype):
         floor = form.normal
     underflows = least * max(relative, fine.unit) < floor
@@ -98,7 +106,9 @@ def bound(
     if more is not None:
         size = size.add_(more).nan_to_num_(0, 0, 0)
     shifts = step.rule.kind == "adds" and (len(operands) < 2 or any(_is_spread(one, y) for one in operands))
-    return Bound(Error(0, (size if y.is_complex() else size.copysign_(y)).to(setting.work), shifts), overflow)
+    return Bound(
+        Error(0, (size if y.is_complex() else size.copysign_(y)).to(setting.work), shifts), overflow, term
+    )
 
 
 def _is_spread(operand: Any, y: Any) -> bool:
@@ -129,7 +139,7 @@ def _beyond_relative(step: Step, value: Value, operands: Sequence[Any], y: Any, 
 
 def _of_a_sum(
     step: Step, value: Value, operands: Sequence[Any], sizes: Any, setting: Setting
-) -> tuple[Any, Overflow | None]:
+) -> tuple[Any, Overflow | None, float]:
     """The error of a sum of k terms in any order, by an accumulator that rounds or truncates.
 
     It is u * (k * |sum| + min(k, 4 * sqrt(k)) * sum(|terms|)). The first part is the worst case for terms of
@@ -156,6 +166,7 @@ def _of_a_sum(
     if most > _UNBIASED_TERMS and not value.dtype.is_complex:
         factor = factor + summed(torch.sign, torch.float32) * (terms if rule.averages else 1) / 4
     total = magnitude * (terms if rule.averages else 1)
+    term = float(magnitude.mean()) / max(most, 1)
     overflows = not float(total.max()) <= fine.largest * _NEARLY
     # An infinite term is not an overflow.
     lost = Overflow((total > fine.largest * _NEARLY) & (sizes > 0), True) if overflows else None
@@ -168,4 +179,4 @@ def _of_a_sum(
     if rule.resamples:
         longest = max([*value.shape[2:], *step.operands[0].shape[2:]])
         more = more.add_(_finite(operands[0]).abs().max() * (longest * terms * fine.unit))
-    return more, lost
+    return more, lost, term if math.isfinite(term) and not rule.averages else 0

@@ -28,7 +28,7 @@ from opconform.reference.steps import choices
 from opconform.reference.steps.chain import Chain
 from opconform.reference.steps.declaration import Formula
 from opconform.reference.steps.edges import Edges, edges_of
-from opconform.reference.steps.errors import Setting, format_of
+from opconform.reference.steps.errors import Setting, format_of, least_nonzero
 from opconform.reference.steps.programs import program_of, survey, upstreams_of
 from opconform.reference.steps.running import isolated, name_of, to_torch
 from opconform.reference.steps.sampling import Sampler
@@ -130,7 +130,7 @@ class Estimate:
             self.choices = {name: one for name, one in program.choices.items() if self._is_open(one.ranking)}
             self.flushing = {name for name in program.outputs if self._may_flush(name)}
             self.first.run_until(_STAGES[0])
-            self.first_widths = {name: self._width(self.first, self.edges, name) for name in program.outputs}
+            self.first_widths = {name: width_of(self.first, self.edges, name) for name in program.outputs}
             self.first_weakness = self._weakness(self.edges, self.first_widths)
 
     def _flushes(self, dtype: torch.dtype) -> bool:
@@ -140,8 +140,7 @@ class Estimate:
         dtype, exact = self.program.outputs[name].dtype, self.first.centres[name]
         if not (dtype.is_floating_point and exact.numel()):
             return False
-        sizes = exact.abs()
-        return bool(((sizes < 2 * format_of(dtype).normal) & (sizes > 0)).any()) and self._flushes(dtype)
+        return least_nonzero(exact.abs()) < 2 * format_of(dtype).normal and self._flushes(dtype)
 
     def _is_open(self, ranking: Step) -> bool:
         """Whether a sound kernel may choose other indices than the formula does."""
@@ -185,7 +184,7 @@ class Estimate:
                 for name in [name for name in wanted if name not in outputs]:
                     if found := self._settled(sampler, edges, name, answers.get(name)):
                         unchanged = runs == _STAGES[0] and edges is self.edges
-                        width = self.first_widths[name] if unchanged else self._width(sampler, edges, name)
+                        width = self.first_widths[name] if unchanged else width_of(sampler, edges, name)
                         outputs[name], widths[name] = (
                             found,
                             width._replace(branches=found.accepts is _anything),
@@ -260,7 +259,8 @@ class Estimate:
             )
         if (choice := self.choices.get(name)) is None or choice.ranking not in sampler.chain.followed:
             return Expected(dtype, exact.numpy(), low, high)
-        x, radius = sampler.ranked(choice.ranking)
+        assert sampler.watch
+        x, radius = sampler.watch.ranked(choice.ranking)
         exact = self.first.chain.exact[name].numpy()
         return Expected(
             dtype,
@@ -270,9 +270,6 @@ class Estimate:
             None,
             lambda got: choices.valid(choice, _indices(got), x, radius).numpy() | free,
         )
-
-    def _width(self, sampler: Sampler, edges: Edges, name: str) -> Width:
-        return width_of(sampler, edges, name, functools.partial(self.radius, sampler, edges, name))
 
     def _weakness(self, edges: Edges, widths: Mapping[str, Width]) -> str:
         if step := edges.overflow:

@@ -25,7 +25,8 @@ Variant = Callable[[list[Any]], Any]
 Candidate = tuple[Change, Step, str, Mapping[Step, Variant]]
 
 _MOST_RUNS, _MOST_WORK = 200, 3e7
-_MAY_STAY_WRONG = 0.02  # of the wrong elements
+_DISTINCT = 6
+_MAY_STAY_WRONG = 0.05  # of the wrong elements
 _TO_FIT = 8  # elements: a constant can be fitted to fewer by chance
 _BLOCKS = (1, 16, 32, 64, 128, 256)
 
@@ -45,8 +46,10 @@ def explain(call: Call, output: str, answer: Array) -> StepCause | None:
     with isolated(threads=estimate.large):
         search = _Search(estimate, output, answer)
         try:
-            for kind, step, detail, variants in search.candidates() if search.wrong else ():
-                if search.misses(search.run(variants)) <= search.wrong * _MAY_STAY_WRONG:
+            for kind, step, detail, variants in (
+                search.candidates() if search.wrong and search.is_telling else ()
+            ):
+                if search.misses(search.run(variants)).sum() <= search.wrong * _MAY_STAY_WRONG:
                     return StepCause(kind, step.title, step.place.line, detail)
         except _Spent:
             return None
@@ -64,28 +67,27 @@ def _tf32(x: Any, nearest: bool) -> Any:
 class _Search:
     def __init__(self, estimate: Estimate, output: str, answer: Array) -> None:
         sampler, self.value = estimate.first.copy(), estimate.program.outputs[output]
-        sampler.run_until(4 if estimate.large else 12)
+        sampler.run_until(8 if estimate.large else 16)
         self.chain, self.schedule = sampler.chain, Schedule([self.value])
         self.given = self.chain.given(torch.float64)
         self.answer = answer_of(answer, name_of(self.value.dtype)).double()
-        self.radius = torch.maximum(estimate.radius(sampler, estimate.edges, output), sampler.typical(output))
+        self.radius = estimate.radius(sampler, estimate.edges, output)
         self.exact = self.chain.exact[output]
-        self.wrong = self.misses(self.exact)
+        wrong = self.answer[self.misses(self.exact)]
+        self.wrong, self.overflows = len(wrong), not wrong.isfinite().all()
+        # Many changes give a few equal values, as on a constant row.
+        self.is_telling = len(wrong.unique()) >= min(_DISTINCT, self.answer.numel())
         work = sum([one.size for step in self.schedule.steps for one in step.results])
         self.runs_left = max(min(_MOST_RUNS, _MOST_WORK / max(work, 1)), 8)
         halves = [one.dtype for one in estimate.program.inputs.values() if one.dtype in HALVES]
         self.halves = halves[:1] or list(HALVES)
 
-    def misses(self, found: Any) -> int:
-        """How many elements would be wrong if the formula gave these values."""
+    def misses(self, found: Any) -> Any:
+        """Which elements would be wrong if the formula gave these values."""
         form = format_of(self.value.dtype)
         slack = self.radius + form.unit * (found.abs() + form.normal)
         same = (found.to(self.value.dtype) == self.answer) | (found.isnan() & self.answer.isnan())
-        return int(
-            (
-                ~(((found - self.answer).abs() <= slack) & found.isfinite() | same) & self.radius.isfinite()
-            ).sum()
-        )
+        return ~(((found - self.answer).abs() <= slack) & found.isfinite() | same) & self.radius.isfinite()
 
     def run(self, variants: Mapping[Step, Variant]) -> Any:
         self.runs_left -= 1
@@ -107,7 +109,7 @@ class _Search:
         steps = [step for step in steps if step.name not in CARRIERS]
         for step in steps:
             yield from _other_forms(step)
-        for step in steps:
+        for step in () if self.overflows else steps:
             yield from _omissions(step)
         yield from self._roundings([step for step in steps if step.rule.kind not in ("moves", "ranks")])
         if self.wrong >= _TO_FIT and steps:

@@ -31,6 +31,7 @@ _ONCE = ROUND.roundings
 _IN_BACKWARD = 2.0  # roundings for each step, since a backward kernel follows its own formula
 _TF32 = 2.0**-10 * _ONCE
 _VIEWS = frozenset({"view", "copy"})
+_CASTS = CARRIERS - {"view"}
 _LINEAR = CARRIERS | {"neg", "where", "masked_fill", "mul", "div", "add"}
 
 Users = dict[Value, list[Step]]
@@ -47,6 +48,8 @@ class Program:
     exact: Schedule
     noisy: Schedule  # the same, less what serves only to bound errors
     may_use_tf32: bool
+    # The weights of attention, which a backward kernel recomputes, and what was subtracted from their scores.
+    softmaxes: dict[Step, Value]
 
 
 def planned(tape: Tape, tf32: bool) -> Program:
@@ -62,14 +65,24 @@ def planned(tape: Tape, tf32: bool) -> Program:
             users[one].append(step)
     choices = link_rankings(tape, steps)
     _reorder_additions(steps, users)
-    _normalise_by_logarithms(steps)
-    _sum_rows_from_the_output(steps, half, tf32)
+    softmaxes = _softmaxes(steps)
+    is_attention = _sum_rows_from_the_output(steps, half, tf32)
     may_use_tf32 = _round_operands(steps, users, half, tf32)
+    _round_operand_gradients(tape, steps, users, half)
     _read_rounded_outputs(tape, users)
     outputs = _without_last_roundings(tape)
     wanted = [*outputs.values(), *read]
     exact, noisy = Schedule(wanted, allowances=True), Schedule(wanted)
-    return Program(tape.inputs, outputs, tape.readings, choices, exact, noisy, may_use_tf32)
+    return Program(
+        tape.inputs,
+        outputs,
+        tape.readings,
+        choices,
+        exact,
+        noisy,
+        may_use_tf32,
+        softmaxes if is_attention else {},
+    )
 
 
 def _set_roundings(step: Step) -> None:
@@ -77,14 +90,14 @@ def _set_roundings(step: Step) -> None:
         # Autograd asks the result, whose zeros do not show how near the input was to the kink.
         step.read([step.operands[0], relu.operands[0]])
     if step.rule.roundings and any(one.dtype in HALVES for one in step.results):
-        fused = step.name == "round" and step.place.whole
+        fused = step.name == "narrow" and step.place.whole
         step.roundings = max(step.rule.roundings, _IN_BACKWARD if step.place.backward or fused else 0)
 
 
 def _rounded(value: Value, dtype: torch.dtype, reader: Step, **fields: Any) -> Value:
     like = Value(dtype, value.shape, varies=value.varies)
     return derived(
-        "round", same, (value,), like, rule=ROUND, place=reader.place, order=reader.order - 0.5, **fields
+        "narrow", same, (value,), like, rule=ROUND, place=reader.place, order=reader.order - 0.5, **fields
     )
 
 
@@ -156,6 +169,32 @@ def _round_operands(steps: list[Step], users: Users, half: torch.dtype | None, t
     return matters
 
 
+def _round_operand_gradients(tape: Tape, steps: list[Step], users: Users, half: torch.dtype | None) -> None:
+    """Where an operand is cast to a half dtype, autograd rounds its gradient on the way back."""
+    final = {source(one) for one in tape.outputs.values()}
+    for step in steps if half else ():
+        value = step.results[0]
+        if (
+            step.name in PRODUCTS
+            and step.place.backward
+            and value.dtype is torch.float32
+            and value not in final
+        ):
+            _redirect(
+                value,
+                users[value],
+                lambda reader, value=value: _rounded(value, half, reader, roundings=_ONCE),
+            )
+
+
+def _redirect(value: Value, readers: list[Step], stand_in: Callable[..., Value]) -> None:
+    """The backward steps among these read another value, which `stand_in` makes for the first of them."""
+    if readers := [one for one in readers if one.place.backward and value in one.operands]:
+        other = stand_in(readers[0])
+        for step in readers:
+            step.read([other if one is value else one for one in step.operands])
+
+
 def _is_weight(value: Value, depth: int = 10) -> bool:
     """Whether it is an exponential, perhaps normalised."""
     if not (depth and (step := value.step)):
@@ -166,16 +205,25 @@ def _is_weight(value: Value, depth: int = 10) -> bool:
     return step.name in _LINEAR - {"add"} and any(_is_weight(one, depth - 1) for one in factors)
 
 
-def _normalise_by_logarithms(steps: list[Step]) -> None:
-    """A softmax that is written out may be exp(x - logsumexp(x)), which errs by u * abs(max(x))."""
+def _softmaxes(steps: list[Step]) -> dict[Step, Value]:
+    """The step that gives the weights of each softmax, with the maximum or logsumexp that was subtracted.
+
+    One that is written out may be done as exp(x - logsumexp(x)), which errs by u * abs(max(x)).
+    """
+    found = {}
     for step in steps:
-        if step.name != "div" or len(step.operands) < 2 or step.place.backward:
+        divides = step.name == "div" and len(step.operands) == 2 and not step.place.backward
+        exp = source(step.operands[0], _CASTS).step if divides else step
+        shift = source(exp.operands[0], _CASTS).step if exp and exp.name == "exp" else None
+        if not (shift and shift.name == "sub" and len(shift.operands) == 2):
             continue
-        exp = source(step.operands[0], CARRIERS - {"view"}).step
-        shift = source(exp.operands[0], CARRIERS - {"view"}).step if exp and exp.name == "exp" else None
-        if shift and shift.name == "sub" and len(shift.operands) == 2:
+        if divides:
             args = (*step.operands, shift.operands[1], 8 * accumulator_of(step.results[0].dtype).unit)
             step.allowance = derived("size", _of_weights, args, step.results[0], order=step.order - 0.25)
+        is_last = bool(shift.operands[1].step and shift.operands[1].step.name == "add")
+        if divides or (step.place.whole.endswith("softmax") and is_last):
+            found[step] = shift.operands[1]
+    return found
 
 
 def _of_weights(numerator: Any, denominator: Any, top: Any, unit: float) -> Any:
@@ -199,11 +247,12 @@ def _root_of_squares(product: Callable[..., Any]) -> Callable[..., Any]:
     return lambda a, b, found: torch.maximum(product(a * a, b * b).sqrt_(), found.abs())
 
 
-def _sum_rows_from_the_output(steps: list[Step], half: torch.dtype | None, tf32: bool) -> None:
+def _sum_rows_from_the_output(steps: list[Step], half: torch.dtype | None, tf32: bool) -> bool:
     """Flash attention takes sum(P * dP) as sum(dO * O), from the rounded output.
 
     That errs by u * sqrt(sum((dO * O)^2)), which is at most u * sum(P * sqrt(dO^2 @ V^2)). Unlike the errors
-    of dP, it does not cancel in dP - sum(P * dP), and it is the same for each key of a row.
+    of dP, it does not cancel in dP - sum(P * dP), and it is the same for each key of a row. Returns whether
+    there is such a sum.
     """
     for total in steps:
         if (
@@ -231,6 +280,7 @@ def _sum_rows_from_the_output(steps: list[Step], half: torch.dtype | None, tf32:
                 )
         size = derived("size", lambda x, unit=unit: x.abs() * unit, (size,), size, order=at + 2**-8)
         total.allowance = total.like([size], order=at + 2**-7, **fields)
+    return any(step.allowance for step in steps if step.name == "sum")
 
 
 def _read_rounded_outputs(tape: Tape, users: Users) -> None:
@@ -239,15 +289,9 @@ def _read_rounded_outputs(tape: Tape, users: Users) -> None:
     If that was a quotient, as a softmax or a unit vector is, the output also stands for the numerator.
     """
 
-    def redirect(value: Value, stand_in: Callable[[Step], Value]) -> None:
-        if readers := [one for one in users[value] if one.place.backward and value in one.operands]:
-            other = stand_in(readers[0])
-            for step in readers:
-                step.read([other if one is value else one for one in step.operands])
-
     for output in tape.outputs.values():
         cast = source(output, _VIEWS).step
-        if not (cast and cast.name == "round" and cast.roundings) or cast.place.backward:
+        if not (cast and cast.name == "narrow" and cast.roundings) or cast.place.backward:
             continue
         wide = source(cast.operands[0], _VIEWS)
         if not (step := wide.step) or _holds_halves(wide):
@@ -260,9 +304,9 @@ def _read_rounded_outputs(tape: Tape, users: Users) -> None:
             args = (saved(reader), step.operands[1])
             return derived("mul", torch.mul, args, step.operands[0], order=reader.order - 0.25)
 
-        redirect(wide, saved)
+        _redirect(wide, users[wide], saved)
         if step.name == "div" and len(step.operands) == 2 and step.operands[1].size < step.operands[0].size:
-            redirect(step.operands[0], numerator)
+            _redirect(step.operands[0], users[step.operands[0]], numerator)
 
 
 def _without_last_roundings(tape: Tape) -> dict[str, Value]:
@@ -306,8 +350,8 @@ def _split(step: Step, early: bool) -> Value:
     value = step.results[0]
     bare = Value(value.dtype, value.shape, step, value.varies)
     fields: dict[str, Any] = {"rule": ROUND, "place": step.place, "order": step.order + 2**-10}
-    value.step = Step("round", same, (bare,), results=(value,), roundings=step.roundings, **fields)
-    divides = step.name == "round" and step.place.whole == "mean"
+    value.step = Step("narrow", same, (bare,), results=(value,), roundings=step.roundings, **fields)
+    divides = step.name == "narrow" and step.place.whole == "mean"
     step.roundings = max(step.rule.before_last, _ONCE * (early or divides))
     step.results, step.last, step.early = (bare,), True, early
     return bare

@@ -1,10 +1,12 @@
 """A user's function as bytes, which processes without torch or the user's files can pass on."""
 
 import functools
+import io
 import pickle
 import site
 import sys
 import sysconfig
+import types
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,11 +18,20 @@ class Portable:
     """Calls the function that it was made of. Each process unpickles that once, when it is first called."""
 
     pickled: bytes = field(repr=False)
+    instance: int = 0  # each has its own copy of the function's state
 
     @classmethod
     def of(cls, function: Callable[..., Any]) -> "Portable":
         """The user's own modules are held by value, and installed packages by reference."""
         import cloudpickle
+
+        class Pickler(cloudpickle.Pickler):
+            def reducer_override(self, item: Any) -> Any:
+                if not isinstance(item, types.CodeType):
+                    return super().reducer_override(item)
+                # cloudpickle drops the file's name, which failures must show.
+                make, args = self.dispatch_table[types.CodeType](item)
+                return make, tuple([item.co_filename if one == "<dynamic-code>" else one for one in args])
 
         registered = cloudpickle.list_registry_pickle_by_value()
         own = [
@@ -34,16 +45,19 @@ class Portable:
         for module in own:
             cloudpickle.register_pickle_by_value(module)
         try:
-            return cls(cloudpickle.dumps(function))
+            Pickler(buffer := io.BytesIO()).dump(function)
+            return cls(buffer.getvalue())
         finally:
             for module in own:
                 cloudpickle.unregister_pickle_by_value(module)
 
     def __call__(self, *args: Any, **keywords: Any) -> Any:
-        return _loaded(self.pickled)(*args, **keywords)
+        return _loaded(self.pickled, self.instance)(*args, **keywords)
 
 
-_loaded = functools.lru_cache(256)(pickle.loads)
+@functools.lru_cache(256)
+def _loaded(pickled: bytes, instance: int) -> Any:
+    return pickle.loads(pickled)
 
 
 @functools.cache

@@ -91,18 +91,19 @@ def survey(formula: Formula, call: Call, most_work: float = _MOST_WORK) -> Surve
     """One forward run. Raises FormulaError, or TooCostly."""
 
     def attempt(dry: bool) -> tuple[Survey | FormulaError, bool]:
-        runner = Runner(dry, most_work)
+        # A table that the formula keeps for later calls is all zeros after a dry run.
+        runner, function = Runner(dry, most_work), replace(formula.function, instance=int(dry))
         with isolated():
             tensors = {name: runner.given(tensor) for name, tensor in _plausible(call).items()}
             try:
                 with runner.watching():
                     return Survey(
-                        _types(runner.call(formula.function, tensors, call.args)), runner.work
+                        _types(runner.call(function, tensors, call.args)), runner.work
                     ), runner.has_read
             except FormulaError as error:
                 # An index out of range, say, is a matter of values though Python read none.
                 indexed = any(tensor.dtype not in FLOATS for tensor in call.inputs.values())
-                return error, runner.has_read or indexed
+                return error, runner.has_read or runner.has_sketched_integers or indexed
 
     found = _SURVEYS.find(_key(formula, call), attempt)
     assert isinstance(found, Survey)
@@ -127,8 +128,8 @@ def cost(formula: Formula, call: Call) -> float | None:
     scale = (_BACKWARD if call.grad else 1) / WORK_OF_A_PROBE
     try:
         return survey(formula, call, _MOST_COST / scale).work * scale
-    except TooCostly:
-        return _MOST_COST
+    except TooCostly as stop:
+        return float(stop.args[0]) * scale
     except FormulaError:
         return None
 

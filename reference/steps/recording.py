@@ -95,6 +95,10 @@ class Recorder(Runner):
                 self.has_read = True
                 self.tape.readings.append((value, tensor.detach().clone()))
 
+    def may_skip(self, operands: Sequence[Any]) -> bool:
+        """A constant must be real, since the formula may read it, or keep it for later calls."""
+        return any(self._memory_of(one).value.varies for one in operands)
+
     def _memory_of(self, tensor: Any) -> _Memory:
         storage = tensor.untyped_storage()
         if (memory := self._memories.get(storage)) is None:
@@ -243,7 +247,7 @@ class Recorder(Runner):
             return self._add("float", torch.Tensor.to, (value,), like, rule=rules.ROUND, typed=True)
         if source.itemsize < target.itemsize:
             return self._add("convert", same, (value,), like)
-        return self._add("round", same, (value,), like, rule=rules.ROUND)
+        return self._add("narrow", same, (value,), like, rule=rules.ROUND)
 
     def _bitcast(self, value: Value, found: Any) -> Value:
         source, target = value.dtype, found.dtype

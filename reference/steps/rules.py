@@ -189,6 +189,9 @@ def rule_of(step: "Step") -> Rule:
     if name in ("prod", "cumprod"):
         factors = _ratio(step) if name == "prod" else _scanned(step)
         return replace(_MULTIPLY, elementwise=False, relative=4 + 2 * factors)
+    if name == "logcumsumexp":
+        terms = _scanned(step)
+        return replace(_function(lambda y, *_: (12 + 4 * y.abs()) * terms**0.5 + terms), elementwise=False)
     if name in ("abs", "sgn") and step.operands[0].dtype.is_complex:
         return UNKNOWN_FUNCTION
     if name == "pow" and not isinstance(exponent := step.args[1], type(step.results[0])) and exponent < 0:

@@ -29,13 +29,14 @@ from opconform.reference.steps.tape import HALVES
 aten = torch.ops.aten
 
 _LOCK = threading.RLock()  # torch's switches belong to the whole process
+_COMPUTED = 1 / 32  # of the most work: what one op may take if its arithmetic cannot be left out
 _HEAVY = PRODUCTS | {"addmm", "baddbmm"}
 _UNDECLARED_VIEWS = {"_unsafe_view", "unsafe_split", "unsafe_split_with_sizes", "_reshape_alias", "set_"}
 _NOT_THE_USERS = (str(Path(torch.__file__).parent), str(Path(__file__).parents[2]))
 
 
 class TooCostly(BaseException):
-    """Stops a run. A formula's own `except Exception` must not catch it."""
+    """Stops a run, with its work so far. A formula's own `except Exception` must not catch it."""
 
 
 class Facts(NamedTuple):
@@ -178,6 +179,7 @@ class Runner(TorchDispatchMode):
         super().__init__()
         self.dry, self.most_work = dry, most_work
         self.work = 0.0
+        self.has_sketched_integers = False
         self.has_read = False  # what the formula does may then depend on the values
 
     @classmethod
@@ -224,10 +226,13 @@ class Runner(TorchDispatchMode):
     def read(self, tensor: Any, leaves_torch: bool = False) -> None:
         self.has_read = True
 
+    def may_skip(self, operands: Sequence[Any]) -> bool:
+        return True
+
     def spend(self, work: float) -> None:
         self.work += work
         if self.work > self.most_work:
-            raise TooCostly
+            raise TooCostly(self.work)
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), keywords: Any = None) -> Any:
         facts, keywords = facts_of(op), keywords or {}
@@ -243,9 +248,12 @@ class Runner(TorchDispatchMode):
         self.spend(work)
         if facts.may_draw:
             return _undrawn(op, args, keywords)
-        skips = self.dry and work > SKETCHED_FROM and not facts.writes
+        skips = self.dry and work > SKETCHED_FROM and not facts.writes and self.may_skip(operands)
         if skips and (found := sketched(op, facts.name, facts.is_pointwise, args, keywords)) is not None:
+            self.has_sketched_integers |= any(not one.is_floating_point() for one in tensors_in([found]))
             return found
+        if work > self.most_work * _COMPUTED:
+            raise TooCostly(self.work)
         # Half matrix products are slow on most CPUs, and some other ops exist only on a GPU.
         if facts.name not in _HEAVY:
             with contextlib.suppress(NotImplementedError):

@@ -85,7 +85,7 @@ def sketched(op: Any, name: str, pointwise: bool, args: Sequence[Any], keywords:
         operands = [one for one in args if isinstance(one, torch.Tensor)]
         shape = np.broadcast_shapes(*[tuple(one.shape) for one in operands])
         corner = op(*map(_corner, args), **keywords)
-        if not isinstance(corner, torch.Tensor) or corner.dtype == torch.int64:  # indices must stay valid
+        if not isinstance(corner, torch.Tensor):
             return None
         kept = keywords.get("memory_format") in (None, torch.preserve_format)
         return sketch(shape, corner.dtype, max(operands, key=torch.numel) if kept else None)
@@ -101,7 +101,9 @@ def sketched(op: Any, name: str, pointwise: bool, args: Sequence[Any], keywords:
         return (*[sketch(one.shape, one.dtype) for one in args[1:3]], None)
     if name in _REDUCTIONS:
         return op(_corner(first, args[1] or None if len(args) > 1 else None, 2), *args[1:], **keywords)
-    if name in _SAME_TYPE and first.is_floating_point():
+    if name in _FACTORIES - {"empty_strided"}:
+        return sketch(first, op([], *args[1:], **keywords).dtype)
+    if name in _SAME_TYPE:
         return sketch(first.shape, first.dtype)
     if name in _NORMS:
         return sketch(first.shape, first.dtype), first.new_empty(0), first.new_empty(0)

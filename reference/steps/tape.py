@@ -14,7 +14,7 @@ from opconform.reference.steps.rules import MOVE, Rule
 
 HALVES = (torch.float16, torch.bfloat16)
 # Steps that pass their one operand on: as another view, in other memory, in a wider dtype, or in a narrower.
-CARRIERS = frozenset({"view", "copy", "convert", "round"})
+CARRIERS = frozenset({"view", "copy", "convert", "narrow"})
 
 
 @dataclass(eq=False, slots=True)
@@ -73,7 +73,7 @@ class Step:
     @property
     def title(self) -> str:
         """As a user would know it."""
-        name = "the cast" if self.name in ("round", "float") else self.name.removesuffix("_backward")
+        name = "the cast" if self.name in ("narrow", "float") else self.name.removesuffix("_backward")
         whole = self.place.whole.partition("_backward")[0]
         title = f"{whole}'s {name.removeprefix('the ')}" if whole and whole != name else name
         return f"{title} in the backward pass" if self.place.backward else title

@@ -1,7 +1,7 @@
 """Whether a call's intervals are too wide to tell a right answer from a wrong one."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from opconform.reference.steps.edges import Edges
 from opconform.reference.steps.errors import format_of
 from opconform.reference.steps.sampling import Sampler
+from opconform.reference.steps.tape import source
 
 _TIGHT = 0.25  # a radius, as a share of the element's size or of the output's mean size
 _FEWEST = 0.25  # the share of an output's elements that must be tight
@@ -29,7 +30,7 @@ def _sample(x: Any, like: Any) -> Any:
     return np.broadcast_to(np.asarray(x), like.shape).flat[:: like.numel() // _SAMPLE | 1]
 
 
-def width_of(sampler: Sampler, edges: Edges, name: str, radius_of: Callable[[], Any]) -> Width:
+def width_of(sampler: Sampler, edges: Edges, name: str) -> Width:
     exact, dtype = sampler.chain.exact[name], sampler.chain.program.outputs[name].dtype
     if not exact.numel():
         return Width()
@@ -43,7 +44,9 @@ def width_of(sampler: Sampler, edges: Edges, name: str, radius_of: Callable[[], 
     finite = np.isfinite(sizes)
     radius = np.where(free | ~finite | np.isnan(radius), np.inf, radius)
     size, form = float(sizes[finite].mean()) if finite.any() else 0, format_of(dtype)
-    tight = radius <= _TIGHT * np.maximum(sizes, size)
+    # A sum that cancels is still judged if one term more or less would show.
+    term = sampler.chain.terms.get(source(sampler.chain.program.outputs[name]), 0)
+    tight = radius <= _TIGHT * np.maximum(sizes, max(size, term))
     if not name.startswith("grad."):
         tight |= (np.isinf(sizes) & ~free) | _sample(edges.must_be_nan.get(name, False), exact)
     middle = float(np.partition(radius, radius.size // 2)[radius.size // 2])
