@@ -18,7 +18,7 @@ from opconform.reference.model.call import Call, Destination, InvalidCall, Tenso
 from opconform.reference.model.dialects import DESTINATION_DTYPE, WRONG_DESTINATION, Dialect
 from opconform.reference.model.dtypes import FLOATS, FORMATS, INTS, NUMPY, convert, dtype_name
 from opconform.reference.model.layouts import allocated_shape
-from opconform.reference.model.placement import check_layouts, check_result_layouts
+from opconform.reference.model.placement import check_layouts, check_result_layouts, strides_problem
 from opconform.reference.model.signature import T
 from opconform.reference.op import Op
 from opconform.reference.spreading import check_spread
@@ -54,7 +54,10 @@ def expect(
             if call.spread:
                 check_spread(expectation, lambda other: expect(other, dialect, returns=returns))
     except InvalidCall as error:
-        return Expectation(completed(call, _guess_result(op, call), None, answers), error=error)
+        invalid = completed(call, _guess_result(op, call), None, answers)
+        if (out := invalid.out) and (problem := strides_problem(out.shape, out.layout, out.strides)):
+            return Expectation(replace(call, dialect=answers.asked), undefined=f"the destination: {problem}")
+        return Expectation(invalid, error=error)
     except UndefinedCall as reason:
         return Expectation(replace(call, dialect=answers.asked), undefined=str(reason))
     return expectation

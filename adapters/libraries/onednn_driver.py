@@ -3,11 +3,12 @@
 A tensor is a NumPy array with (dtype, dims, layout). A blocked one is the array [n, blocks, h, w, block].
 """
 
+import contextlib
 import ctypes
 import functools
 import math
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from ctypes import byref, c_char_p, c_float, c_int, c_int64, c_void_p
 from typing import Any
 
@@ -75,6 +76,16 @@ class Library:
         handle = c_void_p()
         self.call(function, byref(handle), *arguments)
         return handle
+
+    @contextlib.contextmanager
+    def without_cache(self) -> Iterator[None]:
+        capacity = c_int()
+        self.call("get_primitive_cache_capacity", byref(capacity))
+        self.call("set_primitive_cache_capacity", 0)
+        try:
+            yield
+        finally:
+            self.call("set_primitive_cache_capacity", capacity)
 
 
 load = functools.cache(Library)
@@ -279,8 +290,13 @@ def execute(
     `allocate` makes each tensor that is not in `arrays`. `layouts` is filled with what the library reports.
     """
     run = Run(load(library), arrays, tensors, allocate)
+    # The cache of primitives ignores the stride of an axis of size 1, but a primitive may keep it.
+    odd = any(
+        1 in one.shape and one.strides != np.empty_like(one, order="C").strides for one in arrays.values()
+    )
     try:
-        getattr(run, primitive)(**options)
+        with run.library.without_cache() if odd else contextlib.nullcontext():
+            getattr(run, primitive)(**options)
     finally:
         run.close()
     if allocate is poisoned:

@@ -1,5 +1,5 @@
 # oneDNN on a CPU. Each was reproduced through the C API alone, with 3.2.0 or 3.13.4, and with both unless
-# its versions say otherwise. A lower bound of 3.3 or 3.7 follows the last release seen without the fault:
+# its versions or `checked` say otherwise. A lower bound of 3.3 or 3.7 follows the last release seen without the fault:
 # 3.3 to 3.5 and 3.7 to 3.10 were not tried.
 backend: onednn
 checked: "3.13.4"
@@ -229,7 +229,7 @@ faults:
     title: Integers along the last axes are accumulated in float32
     when:
       # A partial sum passes 2^24 only if the terms are large or many.
-      - {op: [sum, mean], dtype: int32, along_last: true, magnitude: {min: 4096}, layout: &dense [contiguous, offset, nchw]}
+      - {op: [sum, mean], dtype: int32, along_last: true, magnitude: {min: 4096}, layout: &dense [contiguous, offset, nchw, sliced, custom]}
       - {op: [sum, mean], dtype: int32, along_last: true, length: {min: 4096}, layout: *dense}
       - {op: sum, dtype: [int8, uint8], result.dtype: int32, along_last: true, length: {min: 65536}, layout: *dense}
       - {op: prod, dtype: int32, along_last: true, result.magnitude: {min: 16777217}, layout: *dense}
@@ -270,7 +270,7 @@ faults:
       - op: [sum, prod]
         dtype: int32
         result.magnitude: {min: 2147483647}
-        out.layout: [transposed, strided, nhwc, nChw8c, nChw16c]
+        out.layout: [transposed, strided, sliced, far, custom, nhwc, nChw8c, nChw16c]
       - {op: prod, dtype: int32, result.dtype: [int8, uint8], result.magnitude: [127, 128, 255]}
     fails:
       - {dialect: {int_overflow: wrap, int_accumulator: result}}
@@ -293,7 +293,7 @@ faults:
       - {op: mean, dtype: int32, magnitude: {min: 32768}, adjacent_axes: false}
       - {op: mean, dtype: int32, magnitude: {min: 32768}, axis_sizes: 1}
       - {op: mean, dtype: int32, magnitude: {min: 32768}, layout: {not: [contiguous, offset, nchw]}}
-      - {op: mean, dtype: int32, magnitude: {min: 32768}, out.layout: [transposed, strided, nhwc, nChw8c, nChw16c]}
+      - {op: mean, dtype: int32, magnitude: {min: 32768}, out.layout: [transposed, strided, sliced, far, custom, nhwc, nChw8c, nChw16c]}
     fails: {gives: float32(float32(int32(sum(x))) / n)}
     why: >-
       The general implementation overflows an int32 before it divides, so a column of 2^30 and 2^30 has the mean
@@ -385,11 +385,13 @@ faults:
 
   - id: onednn-norm-source-strides
     title: Layer normalization ignores the distance between its source's rows
+    checked: "3.2.0"
     when: {op: [layer_norm, rms_norm], layout: [sliced, far, custom], rows: {min: 2}}
     fails:
       - {instead: reads in another layout}
       - {instead: reads and writes in another layout}
       - {when: {in_place: true}, kind: out-of-bounds}
+      - {when: {in_place: true}, gives: x} # the rows that it never reaches
     why: >-
       The fast implementation asks only that the last stride is 1, and then reads the rows one after another. Given
       the left half of a matrix, it takes the right half of the first row for the second row.
@@ -401,6 +403,7 @@ faults:
 
   - id: onednn-int8-matmul-saturates
     title: An 8-bit matmul adds each two neighbouring products in 16 bits, which saturate
+    checked: "3.2.0"
     depends_on: a CPU with AVX2 or AVX-512 but no VNNI
     when: {op: matmul, dtype: [int8, uint8], y.dtype: int8, y.magnitude: {min: 65}, length: {min: 2}}
     fails: {instead: saturates pairs of products in int16}
@@ -414,3 +417,21 @@ faults:
       inputs:
         x: {dtype: int8, values: [[120, 125, 120, 125]]}
         y: {dtype: int8, values: [[110], [115], [-110], [-114]]}
+
+  - id: onednn-matmul-unit-axis-stride
+    title: matmul fails on some strides of an axis of size 1
+    checked: "3.2.0"
+    depends_on: a CPU on which oneDNN multiplies through its GEMM, such as one with AVX2 only
+    when:
+      - {op: matmul, any.odd_unit_stride: true}
+      - {op: matmul, out.odd_unit_stride: true}
+      - {op: matmul, out.layout: [transposed, nhwc], out.dimensions: 1}
+    fails: {kind: unexpected-error, message: "dnnl_primitive_execute: invalid_arguments"}
+    why: >-
+      That stride goes to the GEMM as a leading dimension, which may then be too short. The primitive is created
+      without complaint. The cache of primitives ignores such strides, so later calls of that shape fail too.
+    case:
+      op: matmul
+      inputs:
+        x: {shape: [1, 8], fill: 1}
+        y: {shape: [8, 1], fill: 1, strides: [1, 3]}

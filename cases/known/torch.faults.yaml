@@ -480,3 +480,16 @@ faults:
         index: {dtype: int64, values: [0]}
         source: {values: [[1, 2]]}
       expect: {error: argument}
+
+  - id: torch-layer-norm-float32-bias-alone
+    title: The gradient of a half-precision layer_norm fails with a float32 bias and no weight
+    device: cpu
+    when: {op: layer_norm, dtype: halves, weight: false, bias.dtype: float32, grad: true}
+    fails: {kind: unexpected-error, message: but found Float}
+    why: The forward pass takes the call, and so does the backward pass once there is a float32 weight too.
+    case:
+      op: layer_norm
+      inputs:
+        x: {dtype: float16, values: [1, 3]}
+        bias: {values: [0, 0]}
+      grad: true

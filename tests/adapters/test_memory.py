@@ -99,6 +99,12 @@ def test_strides_that_cannot_be_laid_out(shape, layout, strides, words):
     assert words in expected("sum", normal(shape, layout, strides=strides)).undefined
 
 
+def test_an_invalid_call_is_not_made_with_a_destination_that_cannot_be_laid_out():
+    x, args = normal((2, 3, 4, 0)), {"axis": -1}
+    assert expected("argmin", x, args, out=Destination(layout="strided")).error
+    assert "needs 4 dimensions" in expected("argmin", x, args, out=Destination(layout="nhwc")).undefined
+
+
 def test_torch_gets_the_strides_of_unit_axes_and_one_tensor_in_place():
     tensors = pytest.importorskip("opconform.adapters.torch_tensors")
     for x in normal((2, 1, 4), strides=(4, 7, 1)), normal((5, 1, 4), "far", "bfloat16"):

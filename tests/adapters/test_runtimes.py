@@ -180,6 +180,19 @@ def test_onednn_is_judged_where_a_cast_of_the_input_changes_nothing(project, lib
     ]
 
 
+def test_odd_strides_leave_nothing_in_onednns_cache(project, library):
+    cases = project.write(
+        "a.cases.yaml",
+        """
+        op: matmul
+        inputs: {x: {shape: [1, 5], fill: 1}, y: {shape: [5, 9], fill: 1}}
+        cases: [{name: odd, out: {shape: [1, 9], strides: [2, 1]}}, {name: plain, out: {}}]
+        """,
+    )
+    odd, plain = library("onednn").judge_file(cases)
+    assert odd.verdict in ("known", "pass") and plain.verdict == "pass"
+
+
 @pytest.mark.parametrize(("name", "words"), [("missing.so", "OPCONFORM_DNNL"), ("text.so", "failed to load")])
 def test_a_onednn_that_does_not_load_is_an_error(project, name, words):
     project.write("text.so", "not a library")
