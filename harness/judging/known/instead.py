@@ -159,6 +159,9 @@ def _layouts_mixed_up(seen: Observation, reads: bool, writes: bool) -> Iterator[
     tensors = {name: one for name, one in data_tensors(call).items() if one.layout != "coo"}
     own = [(one.layout, one.strides) for one in (*tensors.values(), call.out) if one and one.layout != "any"]
     layouts: list[_Layout] = list(dict.fromkeys([("contiguous", None), *own]))
+    # The layout that an output truly has is open only where the library made it.
+    supplied = call.out and call.out.layout != "any" and seen.name == call.declaration.outputs[0]
+    trues = own[-1:] if supplied else layouts
     for taken in layouts:
         misread = {
             name: read_at(one, call, places)
@@ -173,7 +176,7 @@ def _layouts_mixed_up(seen: Observation, reads: bool, writes: bool) -> Iterator[
                     seen.of(with_tensors(call, {name: misread[name] for name in names})) if names else seen
                 )
                 yield Misreading(other)
-                for true in layouts * writes:
+                for true in trues * writes:
                     written, read = _places(seen.got.shape, taken), _places(seen.got.shape, true)
                     if true != taken and written is not None and read is not None:
                         yield _written_as(other, written.reshape(-1), read)
