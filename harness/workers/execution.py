@@ -17,7 +17,7 @@ from opconform.reference.model.dtypes import NUMPY, dtype_name
 from opconform.reference.model.layouts import BLOCKS, from_blocks
 from opconform.reference.spreading import is_spread, sampled_rows, widened
 from opconform.simulator import errors as simulator
-from opconform.simulator import simulate
+from opconform.simulator import limited, simulate
 from opconform.workers.headroom import Timeout, is_huge, one_at_a_time, too_slow, within_available_memory
 from opconform.workers.wire import LARGE, Reply
 
@@ -28,6 +28,7 @@ _SURVIVABLE: Mapping[type[simulator.KernelFault], str] = {
     simulator.UndefinedValue: "undefined-value",
 }
 _USUAL_TIMEOUT = Timeout()
+_SIMULATED_SHARE = 1 / 20  # of the timeout, for the simulated launches of one call in all its variants
 
 
 def execute(adapter: Adapter, call: Call, timeout: Timeout = _USUAL_TIMEOUT) -> Reply:
@@ -37,7 +38,8 @@ def execute(adapter: Adapter, call: Call, timeout: Timeout = _USUAL_TIMEOUT) -> 
             return _execute_spread(adapter, call, timeout)
         if reason := adapter.lacks(call):
             return Reply("unsupported", reason)
-        return _in_each_variant(adapter, call)
+        with limited(timeout.seconds * _SIMULATED_SHARE):
+            return _in_each_variant(adapter, call)
     except Exception as error:
         return _reply_to(error, adapter)
 
@@ -56,6 +58,7 @@ def _in_each_variant(adapter: Adapter, call: Call) -> Reply:
     outcomes = adapter.each_way(call, functools.partial(_attempt, adapter, call))
     if len(outcomes) == 1 and not outcomes[0][0]:
         return outcomes[0][1]
+    outcomes = [(way, one) for way, one in outcomes if one.kind != "not-run"] or outcomes
     first, *others = {_essence(one): replace(one, variant=way) for way, one in reversed(outcomes)}.values()
     return replace(first, others=others, spent=any(one.spent for _, one in outcomes))
 

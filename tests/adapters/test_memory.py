@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from opconform.adapters.contract import Adapter, Answer, Refusal
+from opconform.adapters.contract import Adapter, Answer, CannotRun, Refusal, Variant
 from opconform.adapters.memory import place, place_input
 from opconform.case import Case, TensorSpec
 from opconform.generation.inputs import build_call, build_tensor
@@ -236,6 +236,24 @@ def test_a_spread_call_that_would_be_slow_is_left_out(monkeypatch):
 def test_only_rows_that_stand_alone_are_spread(op, args, more, words):
     undefined = expected(op, normal((4, 3)), args, spread=1000, **more).undefined
     assert words in undefined and bool(words) == bool(undefined)
+
+
+def test_a_variant_that_cannot_be_run_does_not_cost_the_others_answers():
+    class Tuned(Kernel):
+        def each_way(self, call, attempt):
+            return [(Variant(name, "", ""), attempt()) for name in ("small", "large")]
+
+    def until(calls):
+        def kernel(x):
+            if not next(calls):
+                raise CannotRun("too large")
+            return x.stored
+
+        return execute(Tuned(kernel), expected("softmax", normal((2, 3))).call)
+
+    reply = until(iter([True, False]))
+    assert (reply.kind, reply.variant.name, reply.others) == ("answer", "small", [])
+    assert until(iter([False, False])).kind == "not-run"
 
 
 KERNELS = """
