@@ -9,6 +9,8 @@ from liger_kernel.transformers import functional as liger
 
 from opconform import Input
 
+TF32 = {"float32_matmul": "tf32"}  # `tl.dot` documents that as its default, and Liger leaves it so
+
 
 def attn_res(blocks, query, weight):
     keys = rms(blocks.float()).to(blocks.dtype) * weight
@@ -33,6 +35,7 @@ implements(
     neighborhood_attention,
     inputs=dict.fromkeys("qkv", "batch heads length width"),
     args={"kernel_size": [7], "dilation": [1, 2]},
+    dialect=TF32,
 )(liger.liger_fused_neighborhood_attention)
 
 
@@ -58,9 +61,14 @@ def mlp(x, gate, up, down):
     # It refuses a stride that is no multiple of 16 bytes.
     sizes=dict.fromkeys(["cols", "hidden"], range(8, 2**20, 8)),
     layouts=["contiguous"],
+    dialect=TF32,
 )
 def liger_mlp(x, gate, up, down):
     return LigerMLPFunction.apply(x, gate, up, down)
+
+
+def routes(tokens, experts, top):
+    return torch.rand(tokens, experts).topk(top).indices.int()
 
 
 def fused_moe(x, gate_up, down, chosen, weights):
@@ -75,12 +83,10 @@ def fused_moe(x, gate_up, down, chosen, weights):
         "x": "tokens cols",
         "gate_up": "experts 2*hidden cols",
         "down": "experts cols hidden",
-        "chosen": Input(
-            "tokens top",
-            make=lambda tokens, experts, top: torch.rand(tokens, experts).topk(top).indices.int(),
-        ),
+        "chosen": Input("tokens top", make=routes),
         "weights": Input("tokens top", values="probabilities"),
     },
+    dialect=TF32,
 )
 def liger_fused_moe(x, gate_up, down, chosen, weights):
     return LigerFusedMoEFunction.apply(x, gate_up, down, chosen, weights)
@@ -107,6 +113,7 @@ implements(
     inputs={"x": "rows 4 cols", "phi": "4*cols 24", "bias": float32("24")}
     | dict.fromkeys(["pre", "post", "res"], float32("")),
     args={"tmax": [3], "allow_fp32": [True]},
+    dialect=TF32,
 )(liger.liger_mhc_coeffs)
 
 

@@ -45,8 +45,9 @@ def liger_vocab_parallel_cross_entropy(x, target, label_smoothing):
     return LigerVocabParallelCrossEntropy(label_smoothing=label_smoothing)(x, target)
 
 
-def kl_div(x, target, reduction):
-    return F.kl_div(x.float(), target.float(), reduction=reduction)
+def kl_div(x, target, reduction, eps=1e-10):
+    terms = target * (target.float().clamp(min=eps).log() - x)
+    return terms if reduction == "none" else terms.sum() / len(x)
 
 
 implements(
