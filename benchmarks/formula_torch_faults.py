@@ -26,9 +26,9 @@ def first_is_far_ahead():
 
 # Each function, with inputs on which its fault is plain.
 FAULTY = {
-    "conv1d": (F.conv1d, lambda: (ones(3000, 1, 1), ones(1, 1, 1))),
-    "conv2d": (F.conv2d, lambda: (ones(3000, 1, 1, 1), ones(1, 1, 1, 1))),
-    "conv3d": (F.conv3d, lambda: (ones(3000, 1, 1, 1, 1), ones(1, 1, 1, 1, 1))),
+    "conv1d": (F.conv1d, lambda: (ones(6000, 1, 1), ones(1, 1, 1))),
+    "conv2d": (F.conv2d, lambda: (ones(6000, 1, 1, 1), ones(1, 1, 1, 1))),
+    "conv3d": (F.conv3d, lambda: (ones(6000, 1, 1, 1, 1), ones(1, 1, 1, 1, 1))),
     "conv_transpose1d": (F.conv_transpose1d, lambda: (ones(1, 1, 3000), ones(1, 1, 3000))),
     "conv_transpose2d": (F.conv_transpose2d, lambda: (ones(1, 1, 55, 55), ones(1, 1, 55, 55))),
     "layer_norm": (lambda x, w: F.layer_norm(x, w.shape, w), lambda: (shifted(8, 64), ones(64))),

@@ -21,7 +21,7 @@ from opconform.reference.steps.watching import Watch
 _WATCHING = 8  # the run from which intermediates are watched, and every third run recomputes them
 _PUSHING = 16  # and the one from which every third run pushes them to the ends of their reach
 _DOUBTING = (32, 64)
-_LEAST = 8  # u: the radius of any result of arithmetic, relative to it
+_LEAST = 8  # u: the radius of any result of arithmetic, relative to it or to the smallest normals
 
 
 class Sampler:
@@ -57,7 +57,8 @@ class Sampler:
         if self.large:  # too many elements for each to meet its worst case in a few runs
             found = torch.maximum(found, self.typical(name))
         if value in self.chain.noisy:
-            found = torch.maximum(found, centre.abs().mul_(_LEAST * accumulator_of(value.dtype).unit))
+            fine = accumulator_of(value.dtype)
+            found = torch.maximum(found, centre.abs().add_(4 * fine.normal).mul_(_LEAST * fine.unit))
         return found.expand(centre.shape)
 
     def typical(self, name: str) -> Any:
