@@ -23,7 +23,8 @@ def tensors_in(returned: Any, keys: Sequence[Any] = ()) -> list[Any]:
 def sparse_parts(returned: Any) -> tuple[Any, ...]:
     """The values, the indices and whether it is coalesced. A tuple has the indices first."""
     if getattr(returned, "is_sparse", False):
-        return returned._values(), returned._indices(), returned.is_coalesced()
+        coalesced = returned.is_coalesced()  # only then do its values have a gradient
+        return returned.values() if coalesced else returned._values(), returned._indices(), coalesced
     parts = returned if isinstance(returned, tuple) else (returned,)
     return (*parts, None)[1], parts[0], *parts[2:]
 

@@ -248,3 +248,24 @@ def test_an_entry_whose_minimal_case_passes_excuses_nothing(project):
 
     assert report(3).ok
     assert "long-rows does not excuse this" in str(later := report(100)) and not later.ok
+
+
+def test_args_names_the_only_values_of_an_argument_that_are_tried():
+    @opconform.implements("var", **ROWS, args={"correction": [0, 3]}, edges=False)
+    def kernel(x, correction):
+        return x.var(-1, np.float64, ddof=min(correction, 1)).astype(np.float32)
+
+    results = opconform.check(kernel, depth="quick").results
+    assert {"correction=3" in one.call for one in results if one.failure} == {True}
+    assert not any("correction=1" in one.call for one in results if one.verdict != "unsupported")
+
+
+def test_a_kernel_that_returns_nothing_is_judged_by_what_it_overwrites():
+    def report(scale):
+        @opconform.implements("cumsum", **ROWS, overwrites=["x"], edges=False)
+        def kernel(x):
+            x[...] = scale * x.cumsum(-1, np.float64)
+
+        return opconform.check(kernel, depth="quick")
+
+    assert report(1).ok and kinds(report(2)) == {("value", "values")}
