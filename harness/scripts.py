@@ -240,7 +240,7 @@ def _checked(body: str, failure: Failure, expectation: Expectation, scope: Scope
             condition = "got != got"
         else:
             condition = f"{_typed(worst.low, number)} <= got <= {_typed(worst.high, number)}"
-        where = f"{name}{worst.index or ''}"
+        where = f"{name}{sample}{worst.index or ''}"
         lines += [f'assert {condition}, f"{where} is {{got}}; the exact answer is {worst.exact}"']
     return "\n".join([body, "", *lines])
 
