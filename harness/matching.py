@@ -46,10 +46,10 @@ def assert_matches(
     with _declared(kernel, formula, options) as declared:
         report = check(declared.function, shrink=_SHRINKING, **running)
     unjudged = _unjudged_example(report) if declared.binding.example else ""
-    if unjudged or not report.ok:
+    if not report.ok or (unjudged and not _was_unlucky(report)):
         raise AssertionError(_account(declared, report, unjudged))
-    if any(result.not_run for result in report.results):
-        warnings.warn(str(report), stacklevel=2)
+    if unjudged or any(result.not_run for result in report.results):
+        warnings.warn(unjudged or str(report), stacklevel=2)
 
 
 @contextmanager
@@ -79,6 +79,12 @@ def _name(kernel: Any) -> str:
 
 def _is_example(result: Result) -> bool:
     return result.case == f"{result.op}/example"
+
+
+def _was_unlucky(report: Report) -> bool:
+    """A random example can cancel to nearly nothing. A formula that loses its answer does so often."""
+    weak = [result.weak for result in report.results if result.verdict == "pass" and not result.trivial]
+    return next(filter(_is_example, report.results)).weak and 3 * sum(weak) < len(weak)
 
 
 def _unjudged_example(report: Report) -> str:

@@ -73,6 +73,15 @@ def test_an_example_that_was_not_judged_is_no_success():
         opconform.assert_matches(lambda x: x, lambda x: x + 4096 - 4096, randn(9).half(), **QUICK)
 
 
+def test_an_example_that_happens_to_cancel_gets_a_warning():
+    def formula(a, b):
+        return a * b - 1
+
+    with pytest.warns(UserWarning, match="proves too little"):
+        example = torch.full([9], 3.0).bfloat16(), torch.full([9], 1 / 3).bfloat16()
+        opconform.assert_matches(formula, formula, *example, **QUICK)
+
+
 def add_and_norm(x, residual):
     total = x + residual
     return F.rms_norm(total, total.shape[-1:], eps=1e-6), total.argmax(-1), total
