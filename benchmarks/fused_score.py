@@ -24,8 +24,9 @@ import fused
 import torch
 from fused import calls
 from fused.records import F32, declare
+from mutation_score import probe_failures
 
-import opconform
+from opconform.adapters.user.implements import DECLARED
 
 
 def kernelbench_calls(problem):
@@ -78,27 +79,14 @@ def by_rule(make_calls, accepts, problem, kernels, options):
 
 
 def by_opconform(problem, kernels, options):
-    """For each kernel's name: "fail", "pass" or "not judged"."""
-    verdicts = dict.fromkeys((kernel.name for kernel in kernels), "not judged")
-    for group in [[kernel] for kernel in kernels] if options.each else [kernels]:
-        try:
-            report = opconform.check(
-                *map(declare, group), depth=options.depth, seed=options.seed, device="cpu"
-            )
-        except (opconform.UsageError, ValueError) as refusal:  # a refused declaration is a ValueError
-            print(f"opconform refused {problem.name}: {refusal}", flush=True)
-            continue
-        passed = {result.backend for result in report.results if result.verdict == "pass" and not result.weak}
-        failed = {result.backend: result for result in reversed(report.failures)}
-        for kernel in group:
-            if kernel.name in failed:
-                verdicts[kernel.name] = "fail"
-                if options.verbose:
-                    first = failed[kernel.name]
-                    print(f"{kernel.name}: {first.verdict} on {first.call}", flush=True)
-            elif kernel.name in passed:
-                verdicts[kernel.name] = "pass"
-    return verdicts
+    """For each kernel's name: "fail" or "pass". Probes go from small to large, up to the first failure."""
+    for kernel in kernels:
+        declare(kernel)
+    declared = DECLARED[-len(kernels) :]
+    failures = probe_failures(declared[0].scope.op, declared, options.depth, options.seed)
+    for name, first in failures.items() if options.verbose else ():
+        print(f"{name}: {first.failure.kind} on {first.case}: {first.failure.message[:200]}", flush=True)
+    return {kernel.name: "fail" if kernel.name in failures else "pass" for kernel in kernels}
 
 
 METHODS = {
@@ -124,15 +112,12 @@ class Score:
             self.share(lambda kernel: kernel.faulty),
             self.share(lambda kernel: kernel.variant.kind == "precision"),
             self.share(lambda kernel: not kernel.faulty),
-            sum(verdict == "not judged" for _, verdict in self.verdicts),
             f"{self.seconds:.1f}",
         ]
 
     def mistakes(self):
         for kernel, verdict in self.verdicts:
-            if verdict == "not judged":
-                yield f"not judged   {kernel.name}"
-            elif kernel.faulty and verdict == "pass":
+            if kernel.faulty and verdict == "pass":
                 yield f"missed       {kernel.name} ({kernel.variant.kind})"
             elif not kernel.faulty and verdict == "fail":
                 yield f"false alarm  {kernel.name}"
@@ -149,7 +134,6 @@ def main():
     parser.add_argument("-k", action="append", help="only kernels whose names contain this")
     parser.add_argument("--family", action="append", choices=fused.FAMILIES, help="by default, all")
     parser.add_argument("--list", action="store_true", help="list the misses and the false alarms")
-    parser.add_argument("--each", action="store_true", help="one opconform.check a kernel, not a formula")
     parser.add_argument("--depth", default="standard", choices=["quick", "standard", "deep"])
     parser.add_argument("--seed", type=int, default=0, help="opconform's")
     parser.add_argument("--verbose", action="store_true", help="print opconform's first failure of a kernel")
@@ -165,8 +149,8 @@ def main():
             score.verdicts += [(kernel, verdicts[kernel.name]) for kernel in kernels]
     for method, score in scores.items() if options.list else ():
         print(method, *sorted(score.mistakes()), sep="\n  ")
-    print("| Method | Faulty caught | Of precision | Correct blamed | Not judged | CPU seconds |")
-    print("|---" * 6 + "|")
+    print("| Method | Faulty caught | Of precision | Correct blamed | CPU seconds |")
+    print("|---" * 5 + "|")
     for method, score in scores.items():
         print("|", " | ".join(map(str, [method, *score.row()])), "|")
 
