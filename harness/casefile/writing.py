@@ -32,21 +32,20 @@ def case_document(case: Case, error: InvalidCall | None = None) -> dict[str, Any
     written = claims.written if claims else {}
     inputs = {name: _tensor(spec, "float32", written.get(name)) for name, spec in case.inputs.items()}
     upstream = grad and _tensor(grad, "", None)
-    ones = grad and upstream == {"dtype": grad.dtype, "shape": (), "fill": 1}
+    ones = grad and upstream == {"dtype": grad.dtype, "shape": [], "fill": 1}
     keys = vars(case) | {
         "name": case.id.removeprefix(f"{case.op}/"),
         "op": None if op.origin else case.op,
         "formula": case.op if op.origin else None,
         "inputs": gather_lists(inputs),
-        "args": arguments_table(op.signature).write(case.args) or None,
-        "out": out and (out.input or DESTINATION_TABLE.write(vars(out))),
+        "args": plain(arguments_table(op.signature).write(case.args)) or None,
+        "out": out and (out.input or plain(DESTINATION_TABLE.write(vars(out)))),
         "grad": ones or upstream,
-        "tolerance": case.tolerance and case.tolerance.written(),
+        "tolerance": case.tolerance and plain(case.tolerance.written()),
         "dialect": dict(case.dialect),
-        "expect": claims and _expect(claims, case.inputs),
+        "expect": claims and plain(_expect(claims, case.inputs)),
     }
-    document: dict[str, Any] = plain(CASE.write(keys))
-    return document
+    return CASE.write(keys)
 
 
 def _tensor(spec: TensorSpec, default_dtype: str, written: list[Number] | None) -> dict[str, Any]:
@@ -61,8 +60,9 @@ def _tensor(spec: TensorSpec, default_dtype: str, written: list[Number] | None) 
             del keys["shape"]
     if spec.indices is not None:
         keys["indices"], keys["index_dtype"] = spec.indices.tolist(), spec.indices.dtype.name
-    keys["set"] = tuple([{"at": index, "value": value} for index, value in spec.set])
-    return TENSOR_TABLE.write(keys)
+    if spec.set:
+        keys["set"] = [{"at": index, "value": value} for index, value in spec.set]
+    return {key: one if type(one) is str else plain(one) for key, one in TENSOR_TABLE.write(keys).items()}
 
 
 def _numbers(flat: Array, dtype: str) -> list[Any]:
