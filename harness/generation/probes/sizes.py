@@ -148,7 +148,8 @@ def thresholds(prober: Prober) -> Iterator[Draft]:
     spreads = [(2**23 + 3, 2), (2051, 4099)] if prober.tailored else []
     spreads += [(2**21 + 2**10, 1024)] if prober.extra and prober.thorough else []
     for geometry, (rows, length) in itertools.product(usual[:1], spreads):
-        sizes = geometry.sizes(1, length) | {geometry.dimensions[0]: 12}
+        row = {name: size for name, size in geometry.sizes(1, length).items() if name in geometry.row}
+        sizes = dict.fromkeys(geometry.dimensions, 1) | row | {geometry.dimensions[0]: 12}
         draft = prober.draft(prober.values.sensitive[-1], narrowest, geometry, sizes, grad=False)
         # Its values do not follow the seed, so that the passes of `deep` make it only once.
         yield replace(draft.plain(), spread=rows, seed="", args={**draft.args} if not prober.extra else {})
