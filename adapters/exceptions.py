@@ -4,10 +4,12 @@ Its type decides. Wording is read in two places, where it can only count against
 call unsupported, nor a refusal.
 """
 
+import dis
 import re
 import sys
 import traceback
 from pathlib import Path
+from types import FrameType
 
 # Mistakes in the code, whatever it was called with.
 _MISTAKES = (NameError, AttributeError, ImportError, SyntaxError, RecursionError, SystemError, OSError)
@@ -75,10 +77,24 @@ def is_simulator_bug(error: BaseException) -> bool:
     return "opconform.simulator.scheduler" in homes and not isinstance(error, MemoryError)
 
 
+def is_deliberate(error: BaseException) -> bool:
+    """Whether it comes from a `raise` or an `assert` outside Python and the frameworks."""
+    last = error.__traceback__
+    while last and last.tb_next:
+        last = last.tb_next
+    if last is None or _is_framework(last.tb_frame):
+        return False
+    return last.tb_frame.f_code.co_code[last.tb_lasti] == dis.opmap["RAISE_VARARGS"]
+
+
+def _is_framework(frame: FrameType) -> bool:
+    return str(frame.f_globals.get("__name__")).partition(".")[0] in FRAMEWORKS
+
+
 def place_of(error: BaseException) -> str:
     """The last line on its way that is not of Python or a framework, as "file.py:12"; "" if there is none."""
     place = ""
     for frame, line in traceback.walk_tb(error.__traceback__):
-        if str(frame.f_globals.get("__name__")).partition(".")[0] not in FRAMEWORKS:
+        if not _is_framework(frame):
             place = f"{Path(frame.f_code.co_filename).name}:{line}"
     return place

@@ -21,7 +21,14 @@ from opconform.adapters.contract import (
     Unsupported,
     Variant,
 )
-from opconform.adapters.exceptions import is_out_of_memory, is_refusal, is_simulator_bug, place_of, said
+from opconform.adapters.exceptions import (
+    is_deliberate,
+    is_out_of_memory,
+    is_refusal,
+    is_simulator_bug,
+    place_of,
+    said,
+)
 from opconform.adapters.memory import Placed
 from opconform.adapters.scope import Scope
 from opconform.adapters.user import calling
@@ -34,9 +41,12 @@ from opconform.reference import Call, InvalidCall, UndefinedCall
 from opconform.reference.engine import result_type
 from opconform.reference.model.call import Shape
 from opconform.reference.model.dialects import Dialect
+from opconform.reference.model.dimensions import group_of
 from opconform.reference.model.dtypes import HALVES, Array
 from opconform.reference.model.placement import lines_up
 from opconform.simulator import usage, watched
+
+_USUAL_SIZE = 16384
 
 
 class Sparse(NamedTuple):
@@ -138,7 +148,7 @@ class UserKernels(Adapter):
     def _answer(self, chosen: Implementation, call: Call, memory: dict[str, Placed]) -> Answer:
         arrays = _TorchArrays(self._device) if chosen.arrays == "torch" else _NumpyArrays()
         with arrays.tensors(call, memory) as tensors:
-            with _users_code(call):
+            with _users_code(call, chosen.scope):
                 parts = calling.run(chosen, call, tensors)
             outputs = {name: arrays.to_numpy(part) for name, part in parts.items() if part is not None}
             return Answer(outputs, overwritten=list(filter(chosen.scope.may_write, memory)))
@@ -184,7 +194,7 @@ class _TorchArrays:
 
 
 @contextmanager
-def _users_code(call: Call) -> Iterator[None]:
+def _users_code(call: Call, scope: Scope) -> Iterator[None]:
     """Turns an exception into what it means. Those of one type and one line are one finding."""
     try:
         with watched():  # a wrapper that catches every exception must not hide what the simulator finds
@@ -199,4 +209,15 @@ def _users_code(call: Call) -> Iterator[None]:
             raise CannotRun(f"the simulator has a bug: {said(error)}") from error
         if is_out_of_memory(error) or (isinstance(error, NotImplementedError) and call.result):
             raise CannotRun(f"it {cause}") from error
+        if is_refusal(error) and is_deliberate(error) and _is_unusually_large(call, scope):
+            raise CannotRun(f"it {cause}, on a dimension of over {_USUAL_SIZE:,}") from error
         raise (Refusal if is_refusal(error) else Fault)(message, cause) from error
+
+
+def _is_unusually_large(call: Call, scope: Scope) -> bool:
+    """Whether a formula's call has a huge dimension, of a size that its declaration never named."""
+    signature = call.declaration.signature
+    return bool(call.declaration.estimate and call.result) and any(
+        size > max(_USUAL_SIZE, scope.example_sizes.get(name, 0)) and group_of(name) not in signature.sizes
+        for name, size in call.sizes.items()
+    )

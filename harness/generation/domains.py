@@ -41,7 +41,7 @@ def variants_of(declared: Input) -> tuple[str, ...]:
     if declared.below:
         return ("any", "any", "crowded", "any", "distinct", "sorted")
     if declared.values == "probabilities":
-        return ("probabilities", "probabilities", "peaked")
+        return ("probabilities", "probabilities", "peaked", "probabilities", "filtered")
     if declared.values == "mask":
         return ("mask", "padding")
     return ("uniform", "uniform", "fractions")

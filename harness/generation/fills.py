@@ -20,6 +20,7 @@ DOMAIN_FILLS = (
     "fractions",
     "probabilities",
     "peaked",
+    "filtered",
     "mask",
     "padding",
 )  # for inputs with a role
@@ -445,6 +446,15 @@ def _probabilities(grid: Grid) -> Array:
 def _peaked(grid: Grid) -> Array:
     """Probabilities, most of which are at one place that moves from row to row."""
     return _normalised(grid.plant(_normal(grid), 4 + math.log(grid.length)), grid)
+
+
+@_float_fill
+def _filtered(grid: Grid) -> Array:
+    """Probabilities of which most are zero, as after a top-k filter. In some rows one is left."""
+    weights = np.exp(_normal(grid), dtype=np.float64)
+    weights = grid.plant(weights * (_uniform(grid) < grid.by_row([0.1, 0, 0.5])), 1)
+    weights[:, 0] += ~weights.any(1)
+    return weights / weights.sum(1, keepdims=True)
 
 
 def _as_mask(kept: Array, grid: Grid) -> Array:

@@ -11,6 +11,7 @@ from torch import nn, randn
 import opconform
 from opconform.adapters.user.implements import DECLARED
 from opconform.adapters.user.kernels import UserKernels
+from opconform.case import Case, TensorSpec
 from opconform.generation.inputs import case_of
 from opconform.running.inline import InlineBackend
 from opconform.running.runner import BatchOptions
@@ -219,3 +220,27 @@ def test_the_weight_of_a_named_ops_module_is_probed():
     )
     report = opconform.check(declare(nn.RMSNorm(24, 1e-6)), depth="quick")
     assert report.ok and opconform.check(declare(Forgetful(24, 1e-6)), depth="quick").failures
+
+
+def limited(a, b):
+    if a.shape[1] > 16384:
+        raise RuntimeError("a row must fit one block")
+    return swiglu(a, b)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "sizes", "verdict"),
+    [
+        (limited, {}, "unsupported"),
+        (limited, {"cols": range(1, 20001)}, "fail"),
+        (lambda a, b: swiglu(a[:, :16384], b), {}, "fail"),
+    ],
+    ids=["its own limit", "a declared size", "a mistake"],
+)
+def test_a_kernel_may_refuse_a_huge_size_that_nobody_asked_for(kernel, sizes, verdict):
+    opconform.implements(swiglu, inputs={"a": "rows cols", "b": "rows cols"}, sizes=sizes)(kernel)
+    declared = DECLARED.pop()
+    row = TensorSpec("float32", (1, 20000), fill="normal")
+    case = Case("long", "swiglu", {"a": row, "b": row}, {}, declaration=declared.scope.declaration)
+    [result] = InlineBackend(UserKernels("cpu", [declared], "tests")).judge([case], BatchOptions())
+    assert (result.verdict, result.not_run) == (verdict, verdict == "unsupported")

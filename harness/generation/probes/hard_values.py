@@ -85,7 +85,16 @@ _BY_ALGEBRA = {
         ("normal", "summit", "seams", ("uniform", "uniform")),
         "summit",
         ("strong", "faint", "wide", "loud", "negative", "far_above", "far_below", "constant", "many_zeros"),
-        ("tiny", "slope", "spike", "positive", "signs", "alternating", ("constant", "constant")),
+        (
+            "tiny",
+            "slope",
+            "spike",
+            "positive",
+            "signs",
+            "alternating",
+            ("constant", "constant"),
+            ("tiny", "tiny"),
+        ),
     ),
 }
 # A sum of products. Against signs, values that sum exactly still do. Against a spike, any value is exact.

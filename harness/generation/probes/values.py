@@ -63,7 +63,8 @@ def values(prober: Prober) -> Iterator[Draft]:
         for theme, dtype in itertools.product(hard, dtypes):
             yield from prober.rows(theme, dtype, prober.next(str(theme), (16, 35, 300, 4107)))
         for theme in prober.values.also:
-            yield from prober.rows(theme, prober.dtype(FLOATS), prober.next("length", (16, 35, 1035)))
+            for dtype in dtypes if prober.tailored else [prober.dtype(FLOATS)]:
+                yield from prober.rows(theme, dtype, prober.next("length", (16, 35, 1035)))
         return
     for theme in (*hard, *prober.values.also):
         for lengths in (*_SHORT, *_MIDDLE) if theme in hard else (*_SHORT[:2], _SHORT[3], _MIDDLE[0]):
