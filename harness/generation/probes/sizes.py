@@ -15,7 +15,7 @@ from opconform.generation.geometry import (
     pinned_axes,
     ranks,
 )
-from opconform.generation.limits import allowed_sizes
+from opconform.generation.limits import allowed_sizes, within_limits
 from opconform.generation.probes.prober import Prober
 from opconform.reference.model.dtypes import FLOATS, HALVES, NUMPY
 
@@ -31,6 +31,7 @@ _MORE_LENGTHS = (
     *(50257, 65535, 65536, 65664, 100000, 131072, 262144),
     2**20 + 1031,  # past 1,024 blocks of 1,024
 )
+_MOST_SPREAD = 2**25  # elements, below `deep`
 _TILE_EDGES = (
     ((1, 2, 7, 15, 17, 31, 33, 63, 65, 100, 129), 14),
     ((16, 32, 48, 80, 96, 144, 272), 5),
@@ -145,12 +146,14 @@ def thresholds(prober: Prober) -> Iterator[Draft]:
     """Over 2^23 rows, two large dimensions at once, and offsets past 2^31. A sample of the rows is judged."""
     usual = [one for one in prober.paths_with_rows if not one.runs_down_columns]
     narrowest = min(prober.main_dtypes() or ["float32"], key=lambda dtype: NUMPY[dtype].itemsize)
-    spreads = [(2**23 + 3, 2), (2051, 4099)] if prober.tailored else []
+    spreads = [(2**23 + 3, 2), (2051, 4099)] if prober.thorough else []
     spreads += [(2**21 + 2**10, 1024)] if prober.extra and prober.thorough else []
     for geometry, (rows, length) in itertools.product(usual[:1], spreads):
         row = {name: size for name, size in geometry.sizes(1, length).items() if name in geometry.row}
         sizes = dict.fromkeys(geometry.dimensions, 1) | row | {geometry.dimensions[0]: 12}
         draft = prober.draft(prober.values.sensitive[-1], narrowest, geometry, sizes, grad=False)
+        if not prober.extra and within_limits(draft).elements * rows > 12 * _MOST_SPREAD:
+            continue
         # Its values do not follow the seed, so that the passes of `deep` make it only once.
         yield replace(draft.plain(), spread=rows, seed="", args={**draft.args} if not prober.extra else {})
 
