@@ -86,6 +86,7 @@ def fused_moe(x, gate_up, down, chosen, weights):
         "chosen": Input("tokens top", make=routes),
         "weights": Input("tokens top", values="probabilities"),
     },
+    sizes={"experts": range(1, 33)},  # for speed alone: Triton unrolls its loop over them
     dialect=TF32,
 )
 def liger_fused_moe(x, gate_up, down, chosen, weights):
@@ -112,6 +113,7 @@ implements(
     mhc_coeffs,
     inputs={"x": "rows 4 cols", "phi": "4*cols 24", "bias": float32("24")}
     | dict.fromkeys(["pre", "post", "res"], float32("")),
+    sizes={"cols": range(257)},  # for speed alone: Triton unrolls its loop over them
     args={"tmax": [3], "allow_fp32": [True]},
     dialect=TF32,
 )(liger.liger_mhc_coeffs)
