@@ -7,7 +7,16 @@ import triton
 import triton.language as tl
 
 from opconform.kernels.arguments import Axes, check_float, real
-from opconform.kernels.numerics import constant, divide, is_rescaled, rescaling, root, row_sum, unit_of
+from opconform.kernels.numerics import (
+    constant,
+    divide,
+    inverse,
+    is_rescaled,
+    rescaling,
+    root,
+    row_sum,
+    unit_of,
+)
 from opconform.kernels.results import Reduction
 from opconform.kernels.templates import ACCUMULATOR, Fold
 
@@ -19,10 +28,17 @@ def _lift(values: tl.tuple, parameter: tl.tensor) -> tl.tuple:
 
 
 @triton.jit
+def _add_pairs(a: tl.tensor, b: tl.tensor, other_a: tl.tensor, other_b: tl.tensor) -> tl.tuple:
+    return a + other_a, b + other_b
+
+
+@triton.jit
 def _merge(state: tl.tuple, mask: tl.tensor, parameter: tl.tensor) -> tl.tuple:
     squares, units, means, sizes = state
-    size = row_sum(sizes, mask)
-    mean = divide(row_sum(sizes * means, mask), size)
+    # Summed alone, sizes that come from no load may get a layout in which each thread holds the whole row.
+    terms = tl.where(mask, sizes, 0), tl.where(mask, sizes * means, 0)
+    size, weighted = tl.reduce(terms, 1, _add_pairs, keep_dims=True)
+    mean = divide(weighted, size)
     deviation = means - mean
     total = row_sum(squares * units * units + sizes * deviation * deviation, mask)
     scale = rescaling(total)
@@ -32,7 +48,7 @@ def _merge(state: tl.tuple, mask: tl.tensor, parameter: tl.tensor) -> tl.tuple:
         mean = divide(row_sum(sizes * (means * down), mask), size)
         deviation = (means * down - mean) * up
         total = row_sum(squares * (units * scale) * (units * scale) + sizes * deviation * deviation, mask)
-        mean = divide(mean, down)
+        mean *= inverse(down)
     return total, unit_of(total, scale), mean, size
 
 
@@ -73,7 +89,7 @@ def _std_gradient(values: tl.tuple, state: tl.tuple, count: tl.tensor, parameter
     squares, unit, mean, _ = state
     spread = root(squares) * root(_freedom(count, parameter).to(x.dtype))
     scale = tl.where(_finish_std(state, count, parameter)[0] == 0, 0, divide(constant(1, x), spread))
-    in_units = divide(constant(1, x), unit)
+    in_units = inverse(unit)
     return ((x * in_units - mean * in_units) * scale * upstream,)
 
 

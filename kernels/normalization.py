@@ -9,7 +9,7 @@ import triton.language as tl
 from opconform.kernels.arguments import check_float, check_tensors, real
 from opconform.kernels.moments import MOMENTS
 from opconform.kernels.norms import SQUARES
-from opconform.kernels.numerics import accumulator, constant, divide, rescaling, root
+from opconform.kernels.numerics import accumulator, constant, divide, inverse, rescaling, root
 from opconform.kernels.results import Backward, produce
 from opconform.kernels.space import Input, PerColumn, PerRow
 from opconform.kernels.sums import SUM, add_up
@@ -22,7 +22,7 @@ def _statistics(state: tl.tuple, count: tl.tensor, parameter: tl.tensor) -> tl.t
     squares, unit = state[0], state[1]
     one, eps = constant(1, unit), parameter.to(unit.dtype)
     # In the unit of tiny squares, an eps that is not tiny too would overflow.
-    factor = tl.where((unit < 1) & (rescaling(eps) <= 1), 1, divide(one, unit))
+    factor = tl.where((unit < 1) & (rescaling(eps) <= 1), 1, inverse(unit))
     variance = divide(squares, count) * (unit * factor) * (unit * factor)
     scale = divide(one, root(variance + (parameter * factor * factor).to(unit.dtype)))
     return factor, constant(0, unit) if len(state) == 2 else state[2] * factor, scale

@@ -11,6 +11,7 @@ from opconform.kernels.extrema import finish_largest, merge_largest, merge_ties,
 from opconform.kernels.numerics import (
     constant,
     divide,
+    inverse,
     is_rescaled,
     rescaling,
     root,
@@ -74,7 +75,7 @@ def _length_gradient(values: tl.tuple, state: tl.tuple, count: tl.tensor, parame
     x, upstream = values
     squares, unit = state
     scale = tl.where(squares == 0, 0, divide(constant(1, x), root(squares)))
-    return (x * divide(constant(1, x), unit) * scale * upstream,)
+    return (x * inverse(unit) * scale * upstream,)
 
 
 @triton.jit

@@ -110,20 +110,26 @@ def row_sum(x: tl.tensor, mask: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def _step(like: tl.tensor, SIGN: tl.constexpr) -> tl.tensor:
+    return constant(2.0 ** (SIGN * (600 if like.dtype == tl.float64 else 90)), like)
+
+
+@triton.jit
 def rescaling(squares: tl.tensor) -> tl.tensor:
     """A power of two by which to scale the terms of a sum of squares that came to `squares`, or 1.
 
     After it, no square overflows, and none that matters underflows. NaN may be an overflow too.
     """
-    if squares.dtype == tl.float64:
-        least, up, down = (
-            constant(2.0**-700, squares),
-            constant(2.0**600, squares),
-            constant(2.0**-600, squares),
-        )
-    else:
-        least, up, down = constant(2.0**-70, squares), constant(2.0**90, squares), constant(2.0**-90, squares)
-    return tl.where(squares < least, up, tl.where(squares < float("inf"), 1, down))
+    least = constant(2.0 ** (-700 if squares.dtype == tl.float64 else -70), squares)
+    return tl.where(
+        squares < least, _step(squares, 1), tl.where(squares < float("inf"), 1, _step(squares, -1))
+    )
+
+
+@triton.jit
+def inverse(scale: tl.tensor) -> tl.tensor:
+    """Of a result of `rescaling`. A division in float64 would be a call, around which registers spill."""
+    return tl.where(scale > 1, _step(scale, -1), tl.where(scale < 1, _step(scale, 1), 1))
 
 
 @triton.jit
@@ -135,7 +141,7 @@ def is_rescaled(scale: tl.tensor) -> tl.tensor:
 @triton.jit
 def unit_of(squares: tl.tensor, scale: tl.tensor) -> tl.tensor:
     """The unit of `squares` that were scaled: the true sum is squares * unit ** 2. That of 0 is 1."""
-    return tl.where(squares == 0, 1, divide(constant(1, scale), scale))
+    return tl.where(squares == 0, 1, inverse(scale))
 
 
 @triton.jit

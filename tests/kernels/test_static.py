@@ -40,6 +40,10 @@ def test_each_stage_dtype_and_tile_compiles_without_spills(target):
     assert launches and list(problems(launches, [target])) == []
 
 
+def test_the_sizes_of_partial_moments_are_not_summed_by_each_thread_alone():
+    assert list(problems(launches_of("std", torch.float64, (8191, 8191), 1)[:1], ["sm_90"])) == []
+
+
 def test_the_shapes_of_the_sweep_reach_every_tile():
     def tiles(shapes):
         launches = [one for shape, axis in shapes for one in launches_of("sum", torch.float32, shape, axis)]
