@@ -72,7 +72,8 @@ def routes(tokens, experts, top):
 
 
 def fused_moe(x, gate_up, down, chosen, weights):
-    gate, up = torch.einsum("tc,tkhc->tkh", x, gate_up[chosen]).chunk(2, -1)
+    copies = x[:, None].repeat(1, chosen.shape[1], 1)  # as in a loop over the experts
+    gate, up = torch.einsum("tkc,tkhc->tkh", copies, gate_up[chosen]).chunk(2, -1)
     outputs = torch.einsum("tkh,tkch->tkc", F.silu(gate) * up, down[chosen])
     return (outputs * weights[..., None]).sum(1)
 
