@@ -43,7 +43,7 @@ def variants_of(declared: Input) -> tuple[str, ...]:
     if declared.values == "probabilities":
         return ("probabilities", "probabilities", "peaked", "probabilities", "filtered")
     if declared.values == "mask":
-        return ("mask", "padding")
+        return ("mask", "padding", "mask", "padding", "blank_rows")
     return ("uniform", "uniform", "fractions")
 
 

@@ -23,6 +23,7 @@ DOMAIN_FILLS = (
     "filtered",
     "mask",
     "padding",
+    "blank_rows",
 )  # for inputs with a role
 
 # Where a cast to a narrower type, or a trip through a float, first loses an integer.
@@ -477,3 +478,9 @@ def _padding(grid: Grid) -> Array:
     seam = np.maximum(grid.position_by_row(grid.variants), 1)[:, None]
     before = np.arange(grid.length) < seam
     return _as_mask(before ^ (grid.by_row([0, 0, 1], bool) & (grid.length > 1)), grid)
+
+
+@_fill
+def _blank_rows(grid: Grid) -> Array:
+    """A mask of which some rows are true throughout and some false, as a sequence of padding alone is."""
+    return _as_mask(grid.random.random(grid.shape, np.float32) < grid.by_row([0.5, 0, 1, 0.5], float), grid)

@@ -9,7 +9,17 @@ from opconform.generation.fills import FILLS
 from opconform.generation.inputs import build_tensor
 from opconform.reference.model.dtypes import DTYPES, FLOATS, NUMPY
 
-NOT_FINITE = {"mask", "padding", "one_nan", "many_nans", "one_inf", "masked", "specials", "no_numbers"}
+NOT_FINITE = {
+    "mask",
+    "padding",
+    "blank_rows",
+    "one_nan",
+    "many_nans",
+    "one_inf",
+    "masked",
+    "specials",
+    "no_numbers",
+}
 
 
 def filled(fill, dtype, rows, length, **more):
