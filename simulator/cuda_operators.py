@@ -9,6 +9,7 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import torch
+from torch.utils._pytree import tree_map_only
 
 from opconform.simulator import cuda_tensors
 from opconform.simulator.patching import wrapped
@@ -84,6 +85,20 @@ def _widened(name: str, tensors: int) -> Any:
     return product
 
 
+def _accumulating(name: str) -> Any:
+    """The CPU's convolutions accumulate halves in their own dtype, and a GPU's in float32."""
+    kernel = torch._C._dispatch_get_computed_kernel_for_dispatch_key(name, "CPU")
+
+    def convolve(keys: Any, *arguments: Any) -> Any:
+        dtypes = {one.dtype for one in arguments if isinstance(one, torch.Tensor)}
+        if dtypes not in ({torch.float16}, {torch.bfloat16}):
+            return kernel.call_boxed(keys, *arguments)
+        found = kernel.call_boxed(keys, *tree_map_only(torch.Tensor, torch.Tensor.float, arguments))
+        return tree_map_only(torch.Tensor, lambda one: one.to(*dtypes), found)
+
+    return convolve
+
+
 def _allocation(op: Any) -> Any:
     def allocate(*arguments: Any, **keywords: Any) -> Any:
         counts["requests"] += 1
@@ -104,6 +119,8 @@ def _aten_kernels() -> Iterator[None]:
             for op in f"aten::{name}.dtype", f"aten::{name}.dtype_out":
                 if not torch._C._dispatch_has_kernel_for_dispatch_key(op, "CPU"):
                     library.impl(op, "CPU", _widened(name, tensors), False)
+        for op in "aten::convolution", "aten::convolution_backward":
+            library.impl(op, "CPU", _accumulating(op), True)
         # A request for "cuda" that met no stand-in, such as one through `torch.ops`, ends in one of these.
         with warnings.catch_warnings(action="ignore"):  # that a CUDA build's kernel is overridden
             for factory in (

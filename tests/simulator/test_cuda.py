@@ -329,3 +329,13 @@ with simulate():
 assert os.environ["TRITON_INTERPRET"] == "1"
 """)
     subprocess.run([sys.executable, script], env={**os.environ, "TRITON_INTERPRET": "1"}, check=True)
+
+
+def test_a_convolution_of_halves_accumulates_in_float32():
+    generator = torch.Generator().manual_seed(0)
+    x, weight = (
+        torch.randn(shape, generator=generator).bfloat16() for shape in [(16, 64, 8, 8), (64, 5, 3, 3)]
+    )
+    wanted = torch.conv_transpose2d(x.float(), weight.float()).bfloat16()
+    with simulate():
+        assert torch.equal(torch.conv_transpose2d(x, weight), wanted)
