@@ -21,7 +21,7 @@ from triton.runtime.errors import OutOfResources
 from triton.runtime.jit import JITFunction
 
 from opconform.simulator import descriptors, frontend, linking
-from opconform.simulator.errors import KernelFault, Unsupported
+from opconform.simulator.errors import KernelFault, TooLarge, Unsupported
 from opconform.simulator.launching import Translation, flattened, launch, pointer_names
 from opconform.simulator.usage import counts, noted
 
@@ -53,6 +53,11 @@ def ir_text(source: Any, backend: Any, options: Any) -> str:
             _THREAD.helpers[str(options), os.environ.get("TRITON_F32_DEFAULT")],
         )
     except Exception as error:
+        cause: BaseException | None = error
+        while cause and not isinstance(cause, TooLarge):  # Triton wraps what a helper's generator raises
+            cause = cause.__cause__
+        if cause:
+            raise cause from None
         filter_traceback(error)
         raise
     try:

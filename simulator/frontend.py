@@ -12,7 +12,11 @@ from typing import Any
 from triton.compiler.code_generator import CodeGenerator
 from triton.compiler.errors import CompilationError
 
+from opconform.simulator import budget
+from opconform.simulator.errors import TooLarge
+
 _NO_OPS = (ast.Name, ast.Constant, ast.Load, ast.Store, ast.arg)  # visiting these emits nothing
+_NODE = 10_000  # the lanes that take as long to run as a node of the source takes to compile
 
 # The generator reads a tree and never changes it, so each specialisation of a function can have the same.
 parse = functools.lru_cache(1024)(ast.parse)
@@ -22,6 +26,7 @@ class LineGenerator(CodeGenerator):
     """An op's location is the line on which its expression starts."""
 
     cur_node: Any
+    _visited = 0
     _line = 1  # of the node that is being visited, counted from the function's `def`
 
     def visit(self, node: Any) -> Any:
@@ -30,11 +35,15 @@ class LineGenerator(CodeGenerator):
         kind: Any = type(node)
         outer_node, outer_line = self.cur_node, self._line
         self.cur_node = node
+        self._visited += 1
+        # Apart from the launches' work, so that what is refused does not depend on what was compiled before.
+        if not self._visited % 1024 and (limit := budget.current()) and self._visited * _NODE > limit.lanes:
+            raise TooLarge("a kernel that unrolls so far within the time limit")
         if located := kind not in _NO_OPS:
             self._locate(getattr(node, "lineno", outer_line))
         try:
             result = _visitor(kind)(self, node)
-        except CompilationError:
+        except (CompilationError, TooLarge):
             raise
         except Exception as error:
             raise CompilationError(self.jit_fn.src, self.cur_node, repr(error)) from None

@@ -10,7 +10,7 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 
 from opconform import kernels
 from opconform.kernels.machine import GPU, tracing
-from opconform.simulator import OutOfBounds, Unsupported, compiling, linking, simulate
+from opconform.simulator import OutOfBounds, TooLarge, Unsupported, compiling, limited, linking, simulate
 
 
 @pytest.fixture(autouse=True)
@@ -142,6 +142,26 @@ def test_a_mistake_in_a_kernel_is_reported_as_triton_reports_it():
             compile_it()
         messages.append(str(raised.value))
     assert messages[0] == messages[1]
+
+
+@triton.jit
+def _count_up(x, ROUNDS: tl.constexpr):
+    for _ in tl.static_range(ROUNDS):
+        x += 1
+    return x
+
+
+@triton.jit
+def _unrolled(X, ROUNDS: tl.constexpr):
+    tl.store(X, _count_up(tl.load(X), ROUNDS))
+
+
+def test_a_kernel_that_unrolls_beyond_the_limit_is_refused():
+    with limited(seconds=0.01):
+        with pytest.raises(TooLarge, match="unrolls"):
+            _unrolled[(1,)](torch.zeros(1), 2000)
+        _unrolled[(1,)](x := torch.zeros(1), 3)
+    assert x.item() == 3
 
 
 def test_a_descriptors_maximum_of_halves_is_unsupported_and_not_the_kernels_fault():
