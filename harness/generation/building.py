@@ -108,7 +108,7 @@ def _input(draft: Draft, name: str, recipe: Recipe) -> TensorSpec:
         return _tensor(draft, name, recipe, dtype, shape, _along(draft, draft.axes[declared.name]) or last)
     if declared.make and recipe.layout == "broadcast":  # repeating its first slice would undo its structure
         recipe = replace(recipe, layout="contiguous")
-    return _in_domain(draft, declared, _tensor(draft, name, recipe, dtype, shape, last))
+    return _in_domain(draft, declared, _tensor(draft, name, recipe, dtype, shape, last), recipe.reach)
 
 
 def _along(draft: Draft, dims: tuple[Dim, ...]) -> tuple[int, ...]:
@@ -159,7 +159,7 @@ def _holding(spec: TensorSpec, values: Array) -> TensorSpec:
     return TensorSpec(spec.dtype, values.shape, spec.layout, values, strides=strides)
 
 
-def _in_domain(draft: Draft, declared: Input, spec: TensorSpec) -> TensorSpec:
+def _in_domain(draft: Draft, declared: Input, spec: TensorSpec, reach: float) -> TensorSpec:
     """`spec.fill` is one of `domains.variants_of`."""
     assert isinstance(spec.fill, str)
     if declared.make:
@@ -171,7 +171,10 @@ def _in_domain(draft: Draft, declared: Input, spec: TensorSpec) -> TensorSpec:
     if isinstance(declared.values, str):
         return spec
     if declared.values and spec.dtype in FLOATS:
-        fill, scale, offset = domains.within(*declared.values, spec.dtype, spec.fill)
+        low, high = declared.values
+        if reach < 1 and low <= 0 <= high:
+            low, high = max(low, -reach), min(high, reach)
+        fill, scale, offset = domains.within(low, high, spec.dtype, spec.fill)
         spec = replace(spec, fill=fill, scale=scale, offset=offset)
         if not declared.also:
             return spec

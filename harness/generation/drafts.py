@@ -25,6 +25,7 @@ class Recipe:
     dtype: str = T
     scale: float = 1
     offset: float = 0
+    reach: float = 1  # under 1, a range that holds zero is cut to the values this near to it
     variant: int = 0  # of the fill, for the first row
     row: tuple[Number, ...] = ()  # in place of the fill: these values, repeated along each row
     written: tuple[Number, ...] = ()  # the same, repeated over the whole tensor

@@ -27,6 +27,8 @@ INTEGER = ("huge", "large", "extremes", "nearly_equal", "equal")
 SCALED = {
     "faint": Recipe("normal", scale=2.0**-9),
     "tiny": Recipe("normal", scale=2.0**-14),
+    "minute": Recipe("normal", scale=2.0**-22),
+    "towering": Recipe("uniform", scale=500, offset=500),
     "strong": Recipe("normal", scale=6),
     "loud": Recipe("normal", scale=160),
     "negative": Recipe("uniform", scale=-3, offset=-1),
@@ -94,6 +96,8 @@ _BY_ALGEBRA = {
             "alternating",
             ("constant", "constant"),
             ("tiny", "tiny"),
+            ("minute", "minute"),
+            "towering",
         ),
     ),
 }

@@ -107,6 +107,9 @@ class Prober(Sampler):
                 recipe = Recipe(beside, own or self.layout(), variant=place)
             if not declared.is_data:
                 recipe = replace(recipe, fill=self.next(f"{name} values", variants_of(declared)))
+                # Where all else is small, so is an input with a range. It may be a sum of squares.
+                if fill == beside and fill in SCALED and not SCALED[fill].offset:
+                    recipe = replace(recipe, reach=min(SCALED[fill].scale, 1) ** 2)
             elif name == subject:
                 recipe = replace(recipe, fill=fill, variant=variant)
             recipes[name] = self._scaled(replace(recipe, dtype=dtypes[declared.dtypes]), dtype)
