@@ -3,7 +3,7 @@
     python benchmarks/formula_alarms.py --calls 100000
 
 Each set of inputs goes to three kernels: eager PyTorch, and the two of formula_methods.py. Where eager
-PyTorch fails in a half dtype, the functions that formula_torch_faults.py shows to be at fault are run in
+PyTorch fails, the functions that formula_torch_faults.py shows to be at fault are run in
 float32 instead. If it then passes, the failure is counted as PyTorch's. It exits with 1 after any other
 failure.
 """
@@ -49,7 +49,7 @@ def outcomes(op, dtype, seed):
     for label, kernel in kernels_of(op.name, expectation).items():
         wrong, weak = judged(kernel, expectation)
         yield from ["calls", *["calls, ordinary"] * ordinary, *["calls, with gradient"] * bool(call.grad)]
-        suspect = wrong and label == "eager" and dtype != "float32"
+        suspect = wrong and label == "eager"
         if suspect and (blamed := blamed_function(kernel, lambda one: not judged(one, expectation).wrong)):
             yield from ["faults of PyTorch", f"faults of PyTorch, in {blamed}"]
         elif wrong:

@@ -1,4 +1,4 @@
-"""PyTorch's own losses of precision in half dtypes on a CPU, each shown with no part of opconform.
+"""PyTorch's own faults on a CPU, nearly all in half dtypes, each shown with no part of opconform.
 
     python benchmarks/formula_torch_faults.py
 
@@ -9,6 +9,7 @@ at most about 0.5. Which functions are at fault depends on the CPU's instruction
 
 import torch
 import torch.nn.functional as F
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
 
 
@@ -51,6 +52,10 @@ class InFloat32(TorchFunctionMode):
 
     def __torch_function__(self, function, types, args=(), keywords=None):
         name, keywords = getattr(function, "__name__", ""), keywords or {}
+        if name == "scaled_dot_product_attention" and any(one.isnan().any() for one in args[:3]):
+            self.seen.add(name)
+            with sdpa_kernel(SDPBackend.MATH):
+                return function(*args, **keywords)
         if name not in self.names:
             return function(*args, **keywords)
         self.seen.add(name)
@@ -86,6 +91,8 @@ def spacings(found, exact, dtype):
 
 
 def main():
+    q, k = torch.full((1, 1, 1, 1), torch.nan), ones(1, 1, 2, 1)
+    print("attention with a NaN query:", F.scaled_dot_product_attention(q, k, k).item(), "for nan")
     print(f"{'':18}{'':10}{'as it is':>10}{'in float32':>12}")
     for name, (function, make) in FAULTY.items():
         for dtype in (torch.float16, torch.bfloat16):

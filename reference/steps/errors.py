@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 
 from opconform.reference.steps.rules import PRODUCTS
-from opconform.reference.steps.tape import HALVES, Step, Value
+from opconform.reference.steps.tape import HALVES, Step, Value, source
 
 _OPERAND_ERROR = 4  # u, for each side of an addition and each operand of an op that has no rule
 _UNBIASED_TERMS = 256  # up to here, the bound for random errors also holds if they all go one way
@@ -111,6 +111,15 @@ def bound(
     )
 
 
+def _terms_before(addition: Step) -> float:
+    """A product's accumulator may start from the bias, and then rounds at its size for each term."""
+    for one in addition.operands:
+        if (product := source(one).step) and product.name in PRODUCTS and product.rule.terms:
+            terms = product.rule.terms(product)
+            return float(min(terms, max(4 * terms**0.5, terms / 4)))
+    return 0
+
+
 def _is_spread(operand: Any, y: Any) -> bool:
     return bool(operand.numel() < y.numel() or 0 in operand.stride())
 
@@ -121,6 +130,7 @@ def _beyond_relative(step: Step, value: Value, operands: Sequence[Any], y: Any, 
         # Each side errs apart: a kernel may have distributed a factor over them, or recomputed one.
         first, second = (*step.filled(operands)[0], 0)[:2]
         unit = unit * _OPERAND_ERROR + step.chained * 1.1 * format_of(value.dtype).unit
+        unit += accumulator_of(value.dtype).unit * _terms_before(step)
         return (abs(first) + abs(second) * abs(step.keywords.get("alpha", 1))) * unit
     if rule.absolute:
         more = rule.absolute(y, *step.filled(operands)[0])
@@ -167,9 +177,10 @@ def _of_a_sum(
         factor = factor + summed(torch.sign, torch.float32) * (terms if rule.averages else 1) / 4
     total = magnitude * (terms if rule.averages else 1)
     term = float(magnitude.mean()) / max(most, 1)
-    overflows = not float(total.max()) <= fine.largest * _NEARLY
+    limit = (format_of(value.dtype) if rule.narrow else fine).largest * _NEARLY
+    overflows = not float(total.max()) <= limit
     # An infinite term is not an overflow.
-    lost = Overflow((total > fine.largest * _NEARLY) & (sizes > 0), True) if overflows else None
+    lost = Overflow((total > limit) & (sizes > 0), True) if overflows else None
     factor = factor * fine.unit
     if rule.narrow and value.dtype in HALVES:
         factor = factor + format_of(value.dtype).unit * terms**0.5
