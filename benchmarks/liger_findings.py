@@ -98,9 +98,9 @@ def losses():
         gradient_of=0,
     )
     x, weight, target = (
-        torch.ones(256, 1, dtype=BF16),
-        torch.zeros(300, 1, dtype=BF16),
-        torch.zeros(256).long(),
+        torch.ones(512, 1, dtype=BF16),
+        torch.zeros(512, 1, dtype=BF16),
+        torch.zeros(512).long(),
     )
     for accumulator in (None, torch.float32):
         show(
@@ -128,6 +128,19 @@ def norms():
         torch.tensor([1, 0, 0], dtype=HALF),
         torch.zeros((), dtype=HALF),
     )
+
+
+def softmax_gradient():
+    x, upstream = torch.randn(2, 256, 4).bfloat16().cuda()
+
+    def gradient(function, x):
+        return torch.autograd.grad(function(x.requires_grad_()), x, upstream.to(x.dtype))[0]
+
+    wanted = gradient(lambda x: x.softmax(-1), x.double())
+    for name, function in {"Liger's": liger.liger_softmax, "PyTorch's": lambda x: x.softmax(-1)}.items():
+        print(
+            f"softmax, bfloat16: {name} gradient is off by {(gradient(function, x) - wanted).abs().mean():.2g}"
+        )
 
 
 def others():
@@ -185,4 +198,5 @@ if __name__ == "__main__":
     with simulate(allow=[Race]):  # to see what a race does to the values
         losses()
         norms()
+        softmax_gradient()
         others()

@@ -102,7 +102,8 @@ def float32(dims):
 
 
 def mhc_coeffs(x, phi, bias, pre, post, res, tmax):
-    mixed = (rms(x.float().flatten(-2)) @ phi.float()).split([4, 4, 16], -1)
+    flat = x.float().flatten(-2)
+    mixed = (flat @ phi.float() * (flat.square().mean(-1, keepdim=True) + EPS).rsqrt()).split([4, 4, 16], -1)
     before, after, across = map(torch.addcmul, bias.split([4, 4, 16]), mixed, (pre, post, res))
     matrix = across.unflatten(-1, (4, 4)).softmax(-1) + EPS
     for axis in [-2] + [-1, -2] * (tmax - 1):  # Sinkhorn's scaling
