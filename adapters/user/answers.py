@@ -29,6 +29,14 @@ def sparse_parts(returned: Any) -> tuple[Any, ...]:
     return (*parts, None)[1], parts[0], *parts[2:]
 
 
+def is_same(first: Any, second: Any) -> bool:
+    return bool(first.nan_to_num().equal(second.nan_to_num()))
+
+
+def without_unchanged(outputs: Mapping[str, Any], originals: Mapping[str, Any]) -> dict[str, Any]:
+    return {n: one for n, one in outputs.items() if n not in originals or not is_same(one, originals[n])}
+
+
 def autograd(
     outputs: Mapping[str, Any], upstreams: Mapping[str, Any], leaves: Mapping[str, Any], zeros: bool = False
 ) -> dict[str, Any]:

@@ -19,7 +19,7 @@ from opconform.reference.model.signature import T
 # The variables of the source, and of the script around it. An input of such a name gets another.
 _TAKEN = frozenset(
     """answers arrays backward before declared expected formula got gpu holding kept kernel lent np objects
-    outputs real returned to_library to_numpy torch""".split()  # noqa: SIM905
+    originals outputs real returned to_library to_numpy torch""".split()  # noqa: SIM905
 )
 
 
@@ -68,6 +68,9 @@ def source(chosen: Implementation, call: Call) -> str:
     for name in differentiated(call) if chosen.arrays == "torch" else ():
         leaves[name], prepared = _leaf(chosen, call, name)
         lines = [*prepared, *lines]
+    if optional := _optional(binding):
+        copies = {output: _Source(f"{given[name]}.detach().clone()") for output, name in optional.items()}
+        lines += [f"originals = {copies}"]
     body = [f"returned = {'lent' if binding.holding else 'kernel'}({_arguments(binding.passed, given)})"]
     if call.result:
         body += _outputs(binding, call, given)
@@ -117,6 +120,11 @@ def _leaf(chosen: Implementation, call: Call, name: str) -> tuple[_Source, list[
     return _Source(tensor), []
 
 
+def _optional(binding: Binding) -> dict[str, str]:
+    """The outputs that count only if the kernel changes the input that holds them."""
+    return {output: name for output, name in binding.stored.items() if not binding.scope.owes(output)}
+
+
 def _outputs(binding: Binding, call: Call, given: Mapping[str, Any]) -> list[str]:
     names = tuple([name for name in call.declaration.outputs if name not in binding.stored])
     lines = []
@@ -131,7 +139,8 @@ def _outputs(binding: Binding, call: Call, given: Mapping[str, Any]) -> list[str
         parts = "returned if isinstance(returned, tuple) else [returned]"
     lines += [f"outputs = dict(zip({names}, {parts}))"]
     stored = {**binding.stored, **({call.declaration.outputs[0]: "out"} if call.out else {})}
-    return lines + [f"outputs[{output!r}] = {given[tensor]}" for output, tensor in stored.items()]
+    lines += [f"outputs[{output!r}] = {given[tensor]}" for output, tensor in stored.items()]
+    return lines + ["outputs = answers.without_unchanged(outputs, originals)"] * bool(_optional(binding))
 
 
 def _gradients(
@@ -140,6 +149,7 @@ def _gradients(
     op = call.declaration
     first = next(one.name for one in op.signature.outputs if one.dtype in (T, *FLOATS))
     upstreams = {first: given["grad"]} | {name: given[f"upstream.{name}"] for name in call.later_grads}
+    upstreams = {name: one for name, one in upstreams.items() if name not in _optional(chosen.binding)}
     if not chosen.backward:
         zeros = ", zeros=True" * bool(chosen.binding.formula)
         return f"outputs |= answers.autograd(outputs, {upstreams}, { {n: leaves[n] for n in owed} }{zeros})"

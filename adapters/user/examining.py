@@ -59,15 +59,14 @@ def examined(name: str, origin: str, pair: Pair, options: Options) -> Binding:
     overwrites += ("grad",) * ("grad" in options.overwrites)  # an optimizer's input may have that name too
     writes = list({one: None for variant, at in variants for one in outputs.writes(variant, at)})
     returned = trials.formula.returned({**trials.tensors(point), **trials.args})
-    stored = outputs.stored(
-        trials, point, writes, {*overwrites, *(reading.state if pair.judges_buffers else ())}
-    )
-    formula = replace(trials.formula, stored=stored)
+    judged = [one for one in writes if pair.judges_buffers or one in overwrites or one not in reading.state]
+    formula = outputs.storing(trials, point, judged, {*overwrites, *reading.state})
     variants = [(replace(one, formula=formula), at) for one, at in variants]
     signature, trials = outputs.with_outputs(variants), variants[0][0]
     gradients = _gradients(pair, trials, point, options, aliases)
     op = _op(name, origin, formula, signature, gradients, reading.same_form)
     has_out = Passed(None, "out") in pair.passed or Passed("out", "out") in pair.passed
+    kept = dict(zip(op.outputs[len(op.outputs) - len(formula.stored) :], formula.stored, strict=True))
     scope = Scope(
         name,
         dtypes,
@@ -77,13 +76,13 @@ def examined(name: str, origin: str, pair: Pair, options: Options) -> Binding:
         gradients=gradients,
         out=has_out,
         needs_out=has_out and pair.needs_out,
+        outputs=tuple([output for output in op.outputs if kept.get(output) not in formula.optional]),
         overwrites=tuple(dict.fromkeys([*overwrites, *writes])),
         conditional=True,  # so that probes are made beside the formula, and the run itself needs no torch
         example_sizes={n: size for n, size in sizes.items() if group_of(n) in signature.dimensions},
         declaration=op,
         **options.common,
     )
-    kept = dict(zip(op.outputs[len(op.outputs) - len(stored) :], stored, strict=True))
     keys = list(returned) if isinstance(returned, Mapping) else []
     example = _example(reading, scope, formula, trials.args)
     return Binding(

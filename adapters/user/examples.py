@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from opconform.adapters.user import structures
+from opconform.adapters.user.answers import is_same
 from opconform.adapters.user.inputs import axes_of, written
 from opconform.adapters.user.options import DeclarationError
 from opconform.adapters.user.ties import find_ties
@@ -226,17 +227,11 @@ def _whole_numbers(
             return _without_repeats(index, values, trials, point)
     for limit in limits:
         inside, at, beyond = (filled(limit.size(point) + step) for step in (-1, 0, 1))
-        if inside and at and not _same(inside, at) and (beyond is None or _same(at, beyond)):
+        if inside and at and not all(map(is_same, inside, at)) and all(map(is_same, at, beyond or at)):
             if least > 0 or most == limit.size(sizes):
                 return structures.made(one, structures.lengths, limit, min(max(least, 0), 1))
             return replace(one, values=None, below=written([limit]), also=also)
     return replace(one, values=(least, most))
-
-
-def _same(first: Any, second: Any) -> bool:
-    return all(
-        torch.equal(one.nan_to_num(), other.nan_to_num()) for one, other in zip(first, second, strict=True)
-    )
 
 
 class _Watching(torch.overrides.TorchFunctionMode):

@@ -6,10 +6,11 @@ from dataclasses import replace
 
 import torch
 
+from opconform.adapters.user.answers import is_same
 from opconform.adapters.user.inputs import axes_of, written
 from opconform.adapters.user.options import DeclarationError, Options
 from opconform.adapters.user.ties import fit
-from opconform.adapters.user.trials import Trials, points
+from opconform.adapters.user.trials import Formula, Trials, points
 from opconform.reference.model.dimensions import Dim, group_of
 from opconform.reference.model.signature import Output, Signature, Sizes, T
 
@@ -38,19 +39,20 @@ def writes(trials: Trials, point: Sizes) -> list[str]:
     versions = {name: one._version for name, one in tensors.items()}
     trials.run(tensors)
     # A norm changes its running statistics without counting that as a version.
-    return [
-        name
-        for name, one in tensors.items()
-        if one._version != versions[name] or not torch.equal(one.nan_to_num(), before[name].nan_to_num())
-    ]
+    return [n for n, one in tensors.items() if one._version != versions[n] or not is_same(one, before[n])]
 
 
-def stored(trials: Trials, point: Sizes, changed: list[str], meant: Collection[str]) -> list[str]:
-    """The changed inputs that count as outputs. A formula that returns its result may write by the way."""
+def storing(trials: Trials, point: Sizes, changed: list[str], meant: Collection[str]) -> Formula:
+    """With the changed inputs as outputs, unless they are the result.
+
+    A formula that returns its result may write by the way, as `x.float().mul_(2)` does in float32. So of the
+    inputs that are not `meant`, a kernel owes only those that it changes too.
+    """
     tensors = trials.tensors(point)
-    if not (returned := trials.run(tensors)):
-        return changed
-    return [name for name in changed if name in meant and not any(one is tensors[name] for one in returned)]
+    returned = trials.run(tensors) or ()
+    stored = [name for name in changed if not any(one is tensors[name] for one in returned)]
+    optional = [name for name in stored if returned and name not in meant]
+    return replace(trials.formula, stored=stored, optional=optional)
 
 
 def with_outputs(tried: Sequence[tuple[Trials, Sizes]]) -> Signature:

@@ -37,9 +37,11 @@ class Formula:
     objects: Mapping[str, Mapping[Any, Any]]  # as in a `Binding`
     holding: Holding | None = None
     stored: Sequence[str] = ()  # the inputs whose new values are outputs too
+    optional: Collection[str] = ()  # those of them that a kernel may leave alone, which get no upstream
 
     def __call__(self, /, **given: Any) -> tuple[Any, ...]:
-        return (*tensors_in(self.returned(given)), *[given[name] for name in self.stored])
+        returned = tensors_in(self.returned(given))
+        return (*returned, *[given[n].detach() if n in self.optional else given[n] for n in self.stored])
 
     def returned(self, given: Mapping[str, Any]) -> Any:
         values = {**given, **{name: own.get(given[name], given[name]) for name, own in self.objects.items()}}

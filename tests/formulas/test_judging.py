@@ -134,6 +134,25 @@ def test_a_formula_may_update_its_input_and_call_another_grad():
     assert faults(lambda w, g, rate: w - rate * g, step, *example) == "new_weight"
 
 
+def test_a_state_that_both_update_is_judged_beside_the_result():
+    def updating(decay):
+        def step(state, x):
+            result = (state / 2 + x).sum(-1)
+            state.copy_(state * decay + x)
+            return result
+
+        return step
+
+    def untouched(state, x):
+        return updating(0.5)(state.clone(), x)
+
+    example = randn(3, 8), randn(3, 8)
+    assert not faults(updating(0.5), updating(0.5), *example, grad=True)
+    assert faults(updating(0.4), updating(0.5), *example) == "new_state"
+    assert not faults(untouched, updating(0.5), *example, grad=True)
+    assert faults(untouched, updating(0.5), *example, overwrites=["state"]) == "new_state"
+
+
 def test_a_backward_function_takes_the_inputs_in_the_formulas_order():
     example = torch.tensor([2, 0, 2]), randn(3), randn(4)
 
