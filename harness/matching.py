@@ -3,13 +3,15 @@
 import functools
 import inspect
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
+from opconform.adapters.user.binding import is_required, mapped, named_parameters
 from opconform.adapters.user.implements import DECLARED, Implementation, implements
 from opconform.adapters.user.options import DeclarationError, Example
+from opconform.adapters.user.reach import named_by
 from opconform.api import Report, check
 from opconform.errors import UsageError
 from opconform.reference.model.layouts import ROW_MAJOR
@@ -35,12 +37,13 @@ def assert_matches(
     Raises AssertionError, or UsageError if the formula or an option cannot be used.
     """
     __tracebackhide__ = True
-    running = {name: keywords.pop(name) for name in _OF_CHECK if name in keywords}
-    options = {name: keywords.pop(name) for name in _OF_IMPLEMENTS if name in keywords}
     if not (callable(kernel) and callable(formula)):
         raise UsageError(
             "assert_matches takes the kernel and the formula themselves, and then their arguments"
         )
+    ours = keywords.keys() - _owed(formula, len(example), keywords)
+    running = {name: keywords.pop(name) for name in _OF_CHECK if name in ours}
+    options = {name: keywords.pop(name) for name in _OF_IMPLEMENTS if name in ours}
     if example or keywords or "inputs" not in options:
         options["example"] = Example(example, keywords)
     with _declared(kernel, formula, options) as declared:
@@ -50,6 +53,35 @@ def assert_matches(
         raise AssertionError(_account(declared, report, unjudged))
     if unjudged or any(result.not_run for result in report.results):
         warnings.warn(unjudged or str(report), stacklevel=2)
+    if options.get("grad") is True and (held := _trainable_constants(formula, example, keywords)):
+        warnings.warn(
+            f"No gradient was judged for {plural(held, 'tensor')} that the formula holds but does not take. "
+            "Pass each as an argument, or the module itself as the formula; or name the inputs in `grad`.",
+            stacklevel=2,
+        )
+
+
+def _owed(formula: Any, given: int, keywords: Mapping[str, Any]) -> set[str]:
+    """The parameters that the formula would lack if keywords of their names were taken for options."""
+    described = [keywords.get(option) for option in ("inputs", "args", "fixed")]
+    if not given and described[0] is not None and not hasattr(described[0], "shape"):
+        return set()  # there is no example
+    required = {one.name for one in named_parameters(formula)[given:] if is_required(one)}
+    return required.difference(*[one for one in described if isinstance(one, Mapping)])
+
+
+def _trainable_constants(formula: Any, *arguments: Any) -> int:
+    """How many tensors require a gradient, and are neither inputs nor parameters of the formula itself."""
+    import torch
+
+    from opconform.adapters.user.modules import module_of
+
+    given: list[Any] = []
+    mapped(arguments, given.append)
+    objects = [one for one in given if not torch.is_tensor(one)]
+    reached = named_by([objects, formula if module_of(formula) is None else None])
+    leaves = [one for one in reached if torch.is_tensor(one) and one.requires_grad and one.is_leaf]
+    return len({*map(id, leaves)} - {*map(id, given)})
 
 
 @contextmanager
@@ -133,12 +165,16 @@ def _advice(result: Result) -> str:
     """How to declare the behaviour, in case it is meant."""
     failure = result.failure
     assert failure
+    if failure.kind == "adapter-error":
+        return "If that line is in `supports`, mend it. The dimensions in `call.sizes` are named below."
     if result.edge:
         return f"Mend the kernel, or pass edges=False if it need not take {result.edge}."
     if failure.kind == "input-changed":
         return 'If it is meant to write there, pass overwrites=["x"] for an input, or ["grad"].'
     if failure.kind == "shape" and not failure.output.startswith("grad."):
         return "Return what the formula does. If the result is left in an input, name that in `overwrites`."
+    if failure.kind == "dtype" and failure.output != "values":  # `returns` is for the first output
+        return "Return the formula's dtype, or let the formula convert to the kernel's."
     if failure.kind == "dtype":
         return "Return the formula's dtype, or say which the kernel gives with `returns`."
     if result.layout and result.layout not in ROW_MAJOR:

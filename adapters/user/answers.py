@@ -12,12 +12,16 @@ def dtype(name: str, arrays: str) -> Any:
 
 
 def tensors_in(returned: Any, keys: Sequence[Any] = ()) -> list[Any]:
+    return [part for part in parts_of(returned, keys) if hasattr(part, "requires_grad")]
+
+
+def parts_of(returned: Any, keys: Sequence[Any] = ()) -> list[Any]:
     """In order, through tuples, lists and mappings. Of a mapping that has all `keys`, just those."""
     if isinstance(returned, Mapping):
         returned = [returned[key] for key in (keys if keys and set(keys) <= set(returned) else returned)]
     if isinstance(returned, tuple | list):
-        return [tensor for part in returned for tensor in tensors_in(part)]
-    return [returned] if hasattr(returned, "requires_grad") else []
+        return [inner for part in returned for inner in parts_of(part)]
+    return [] if returned is None else [returned]
 
 
 def sparse_parts(returned: Any) -> tuple[Any, ...]:

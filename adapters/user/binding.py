@@ -1,5 +1,6 @@
 """How a user's function is tied to its op: which calls it takes, and what each parameter gets."""
 
+import functools
 import hashlib
 import inspect
 import sys
@@ -7,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
+from types import FunctionType
 from typing import Any, NamedTuple
 
 from opconform.adapters.scope import Scope
@@ -62,6 +64,28 @@ def mark_of(*files: str) -> str:
     return hashlib.sha256(
         b"".join([Path(one).read_bytes() for one in files if Path(one).is_file()])
     ).hexdigest()[:8]
+
+
+def fingerprint(value: Any, depth: int = 4) -> Any:
+    """Tells apart the functions that one file makes, as far as that can be done alike in every process."""
+    if value is None or isinstance(value, int | float | str | bytes):
+        return value
+    if not depth:
+        return None
+    if isinstance(value, functools.partial):
+        value = value.func, value.args, [*value.keywords.items()]
+    elif isinstance(value, FunctionType):
+        held = [cell.cell_contents for cell in value.__closure__ or ()]
+        value = (
+            value.__code__.co_code,
+            value.__code__.co_consts,
+            value.__code__.co_names,
+            value.__defaults__,
+            held,
+        )
+    if isinstance(value, tuple | list):
+        return [fingerprint(one, depth - 1) for one in value]
+    return type(value).__name__
 
 
 def is_module(value: Any) -> bool:

@@ -15,7 +15,8 @@ from opconform.adapters.exceptions import said
 from opconform.adapters.scope import Scope
 from opconform.adapters.torch_tensors import TORCH_DTYPES
 from opconform.adapters.user import modules, outputs, signatures, structures
-from opconform.adapters.user.binding import Binding, Passed
+from opconform.adapters.user.answers import parts_of
+from opconform.adapters.user.binding import Binding, Passed, fingerprint
 from opconform.adapters.user.options import DeclarationError, Options, dtype_of, inputs_named, layouts_of
 from opconform.adapters.user.pairing import Pair, paired
 from opconform.adapters.user.reach import reach_of
@@ -42,8 +43,8 @@ _LARGEST_EXAMPLE = 1 << 22  # elements, beyond which `implements` takes only the
 def bind(name: str, origin: str, reading: Reading, kernel: Callable[..., Any], options: Options) -> Binding:
     # No trial may move the caller's random numbers on, or be turned into an error by a filter for warnings.
     with torch.random.fork_rng([]), warnings.catch_warnings(action="ignore"), torch.inference_mode(False):
-        pair = paired(reading, kernel)
-        with simulate() if reach_of(reading.function).asks_for_gpu else nullcontext():
+        pair, on_gpu = paired(reading, kernel), reach_of(reading.function).asks_for_gpu
+        with simulate() if on_gpu else nullcontext(), modules.keeping_buffers(reading.function):
             return examined(name, origin, pair, options)
 
 
@@ -63,6 +64,10 @@ def examined(name: str, origin: str, pair: Pair, options: Options) -> Binding:
     formula = outputs.storing(trials, point, judged, {*overwrites, *reading.state})
     variants = [(replace(one, formula=formula), at) for one, at in variants]
     signature, trials = outputs.with_outputs(variants), variants[0][0]
+    if other := [type(one).__name__ for one in parts_of(returned) if not torch.is_tensor(one)]:
+        raise DeclarationError(
+            f"the formula returns a {other[0]}, which would go unjudged. Make it a tensor, or leave it out."
+        )
     gradients = _gradients(pair, trials, point, options, aliases)
     op = _op(name, origin, formula, signature, gradients, reading.same_form)
     has_out = Passed(None, "out") in pair.passed or Passed("out", "out") in pair.passed
@@ -152,18 +157,15 @@ def _op(
             "Let it use only functions, modules, tensors and plain values."
         ) from error
     inputs = [
-        (replace(one, make=None), getattr(one.make, "origin", bool(one.make))) for one in signature.inputs
+        (replace(one, make=None), fingerprint(getattr(one.make, "origin", one.make)))
+        for one in signature.inputs
     ]
     modes = (
         [one.training for one in formula.function.modules()]
         if modules.module_of(formula.function) is not None
         else []
     )
-    objects = [
-        getattr(value, "__code__", None) and value.__code__.co_firstlineno
-        for own in formula.objects.values()
-        for value in own.values()
-    ]
+    objects = [fingerprint(value) for own in formula.objects.values() for value in own.values()]
     facts = (
         inputs,
         signature.outputs,

@@ -155,9 +155,10 @@ def first_guess(one: Input, signature: Signature, example: Mapping[str, Any]) ->
     if total := _total_of(one.name, example):
         limit = axis_dims(signature, example, total[0])[total[1]]
         return structures.made(one, structures.offsets, limit, bool(np.diff(values).all()))
-    if found := structures.recognised(
-        one, values, torch.finfo(tensor.dtype).eps if tensor.is_floating_point() else 0
-    ):
+    eps = torch.finfo(tensor.dtype).eps if tensor.is_floating_point() else 0
+    found = structures.recognised(one, values, eps)
+    # What requires a gradient is no mask or label, though it may begin as one, as an identity matrix does.
+    if found and not (tensor.requires_grad and structures.is_discrete(found)):
         return found
     return one if tensor.is_floating_point() else replace(one, values=(_filler(tensor),) * 2)
 
@@ -248,7 +249,7 @@ class _Watching(torch.overrides.TorchFunctionMode):
         self.odd |= isinstance(found, torch.Tensor) and 0 in found.shape
         if name == "chunk":
             self.odd |= found[0].shape != found[-1].shape
-        if name == "__getitem__" and found.ndim == args[0].ndim:
+        if name == "__getitem__" and found.ndim == args[0].ndim and found._is_view():
             halves = zip(args[0].shape, found.shape, strict=True)
             self.odd |= any(whole > 3 and whole == 2 * part + 1 for whole, part in halves)
         return found

@@ -11,7 +11,7 @@ import numpy as np
 
 from opconform.adapters.exceptions import place_of, said
 from opconform.adapters.names import unknown
-from opconform.adapters.user.binding import all_parameters, is_required
+from opconform.adapters.user.binding import all_parameters, fingerprint, is_required
 from opconform.adapters.user.options import DeclarationError, checked, dtypes_of, listed
 from opconform.reference import UndefinedCall
 from opconform.reference.model import signature
@@ -34,7 +34,8 @@ class Input:
         axis; or "mask".
     below: it holds indices below this dimension or number.
     also: other values that it may hold, such as -100 for a target that is ignored.
-    make: a function that makes it. It may name dimensions, `sizes`, `shape`, `generator` and `rng`.
+    make: a function that makes it. It may name dimensions, `sizes`, `shape`, `generator`, `rng`, `dtype`
+        and `device`.
     """
 
     dims: str | None = None
@@ -121,16 +122,18 @@ class Maker:
     parameters: Mapping[str, str]  # what each gets
     declared: signature.Input
     constants: Sizes  # those of `sizes` that may be no input's dimension
-    origin: str
+    origin: Any  # the function's fingerprint
 
     def __call__(self, sizes: Sizes, rng: "np.random.Generator") -> Array:
         import torch
 
-        from opconform.adapters.torch_tensors import to_numpy
+        from opconform.adapters.torch_tensors import TORCH_DTYPES, to_numpy
 
         sizes, seed = {**self.constants, **sizes}, int(rng.integers(2**31))
         shape, states = shape_of(self.declared, sizes), (random.getstate(), np.random.get_state())
         known = {"sizes": sizes, "shape": shape, "generator": torch.Generator().manual_seed(seed), "rng": rng}
+        own = next((one for one in self.declared.dtypes if one != signature.T), "float32")
+        known |= {"dtype": TORCH_DTYPES[own], "device": "cpu"}
         for term in self.declared.terms:
             if term.variadic:
                 known[term.dim.names[0]] = shape_of(replace(self.declared, dims=f"*{term.dim.name}"), sizes)
@@ -144,7 +147,7 @@ class Maker:
         except Exception as error:
             where = f" ({place_of(error)})" * bool(place_of(error))
             raise UndefinedCall(
-                f"making {self.declared.name} for {sizes} raises {said(error)}{where}"
+                f"making {self.declared.name} for {sizes} raises {said(error)}{where}{self._guesses()}"
             ) from error
         finally:
             random.setstate(states[0])
@@ -153,23 +156,38 @@ class Maker:
         if values.shape != shape:
             raise UndefinedCall(
                 f"for {sizes}, make gives {self.declared.name} the shape {list(values.shape)}, "
-                f"but [{self.declared.dims}] is {list(shape)}"
+                f"but [{self.declared.dims}] is {list(shape)}{self._guesses()}"
             )
         return values
+
+    def _guesses(self) -> str:
+        meant = {"sizes": "the dict of sizes", "rng": "NumPy's generator"}
+        given = [
+            f"{name} got {meant[what]}"
+            for name, what in self.parameters.items()
+            if what in meant and name != "sizes"
+        ]
+        valid = "make may name a dimension, sizes, shape, generator (torch's), rng, dtype and device"
+        return f". Its parameter {', and '.join(given)}; {valid}" * bool(given)
 
 
 def maker(
     function: Callable[..., Any], one: signature.Input, dimensions: Collection[str], constants: Sizes
 ) -> Maker:
     """One or two parameters of other names get the sizes and NumPy's generator."""
-    valid = [*dimensions, *constants, "sizes", "shape", "generator", "rng"]
+    valid = [*dimensions, *constants, "sizes", "shape", "generator", "rng", "dtype", "device"]
+    meanings = {"size": "shape", "gen": "generator"} | {name: name for name in valid}
     own = [part for part in all_parameters(function) if part.kind is not part.VAR_POSITIONAL]
     parameters = {
-        part.name: part.name for part in own if part.name in valid and part.kind is not part.VAR_KEYWORD
+        part.name: meanings[part.name]
+        for part in own
+        if part.name in meanings
+        and part.kind is not part.VAR_KEYWORD
+        and (is_required(part) or part.name not in ("size", "dtype", "device"))
     }
     spare = (
         []
-        if parameters.keys() & {*dimensions, "shape"}
+        if {*parameters.values()} & {*dimensions, "shape"}
         else [n for n in ("sizes", "rng") if n not in parameters]
     )
     for part in own:
@@ -179,5 +197,6 @@ def maker(
             if not spare:
                 raise DeclarationError(f"make for {one.name} has an {unknown('parameter', part.name, valid)}")
             parameters[part.name] = spare.pop(0)
-    code = getattr(function, "__code__", None)
-    return Maker(Portable.of(function), parameters, one, constants, code.co_code.hex() if code else "")
+    if not all_parameters(function) and inspect.isbuiltin(function):  # such as `torch.rand`
+        parameters = {"size": "shape"}
+    return Maker(Portable.of(function), parameters, one, constants, fingerprint(function))

@@ -86,6 +86,18 @@ def without_state(module: Any, paths: Collection[str]) -> Any:
         raise DeclarationError(f"the formula's module cannot be copied, which is {said(error)}") from error
 
 
+@contextmanager
+def keeping_buffers(function: Any) -> Iterator[None]:
+    """A function may call a module in training, whose running statistics no trial may move."""
+    found = [] if module_of(function) is not None else filter(is_module, named_by(function))
+    buffers = [(one, one.clone()) for module in found for one in module.buffers(recurse=False)]
+    try:
+        yield
+    finally:
+        for one, before in buffers:
+            one.data.copy_(before)
+
+
 @dataclass(frozen=True)
 class Lender:
     """Puts a call's tensors in the modules for the time of the call, the backward pass included."""

@@ -83,6 +83,17 @@ def test_an_example_that_happens_to_cancel_gets_a_warning():
         opconform.assert_matches(formula, formula, *example, **QUICK)
 
 
+def test_a_required_keyword_is_no_option_and_a_gradient_that_is_left_out_is_named():
+    weight = randn(3, requires_grad=True)
+
+    def formula(x, edges):
+        return x[edges] * weight
+
+    with pytest.warns(UserWarning, match="No gradient was judged for 1 tensor"):
+        options = {"depth": "quick", "grad": True, "layouts": ["contiguous"], "sizes": {"x_0": 5}}
+        opconform.assert_matches(formula, formula, randn(5), edges=torch.tensor([4, 0, 2]), **options)
+
+
 def add_and_norm(x, residual):
     total = x + residual
     return F.rms_norm(total, total.shape[-1:], eps=1e-6), total.argmax(-1), total

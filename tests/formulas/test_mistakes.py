@@ -76,6 +76,7 @@ def locked(a, b, lock=threading.Lock()):  # noqa: B008
         (noisy, {}, rf"test_mistakes.py:{noisy.__code__.co_firstlineno + 1}: .*random.* as an input"),
         (lambda a, b: a @ b, {}, r"(?s)test_mistakes.py:\d+: .*raises RuntimeError.*float32\[3, 5\]"),
         (lambda a, b: a.sum().item(), {}, "returns no tensor"),
+        (lambda a, b: (a, b.sum().item()), {}, "returns a float, which would go unjudged"),
         (lambda a, b: a > b, {"grad": True}, "no gradient"),
         (lambda a, b, last: (a, b)[:last], {"args": {"last": [1, 2]}}, "once for each"),
         (lambda a, b, how: F.l1_loss(a, b, reduction=how), {"args": {"how": ["sum", "meen"]}}, "meen"),
@@ -86,6 +87,7 @@ def locked(a, b, lock=threading.Lock()):  # noqa: B008
         (product, {"inputs": {"a": "n", "b": Input("n", below="m")}}, "below has an unknown dimension 'm'"),
         (product, {"inputs": {"a": "n", "b": Input("n", make=lambda n, m: 0)}}, "unknown parameter 'm'"),
         (product, {"inputs": {"a": "n", "b": Input("n", make=lambda: randn(1, 1))}}, r"shape \[1, 1\]"),
+        (product, {"inputs": {"a": "n", "b": Input("n", make=lambda a: a.abs())}}, "a got the dict of sizes"),
         (product, {"inputs": {"a": "n", "b": Input("n", make=lambda: 1 / 0)}}, "ZeroDivisionError"),
     ],
 )

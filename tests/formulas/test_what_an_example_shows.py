@@ -163,6 +163,7 @@ def test_a_modules_tensors_are_inputs_that_stay_usable():
         lambda shape, generator: torch.randperm(shape[0], generator=generator),
         lambda given: np.random.permutation(given["n"]),
         lambda given, source: source.permutation(given["n"]).tolist(),
+        lambda size, gen, device: torch.randperm(*size, generator=gen, device=device),
         lambda **sizes: torch.randperm(sizes["n"]),
     ],
 )
@@ -173,3 +174,34 @@ def test_make_is_called_as_it_asks_and_is_seeded(make):
     first, again, other = (order.make({"n": 30}, np.random.default_rng(seed)).tolist() for seed in (1, 1, 2))
     assert order.dtypes == ("int64",) and sorted(first) == list(range(30)) and first == again != other
     assert torch.equal(before, torch.get_rng_state())
+
+
+def test_make_may_be_a_factory_or_ask_for_its_dtype():
+    inputs = {
+        "x": Input("n", make=torch.rand),
+        "y": Input("n", "int8", make=lambda n, dtype: torch.ones(n, dtype=dtype)),
+    }
+    x, y = (
+        one.make({"n": 9}, np.random.default_rng(0))
+        for one in scope_of(torch.mul, inputs=inputs).declaration.inputs
+    )
+    assert 0 <= x.min() < x.max() < 1 and y.dtype == np.int8
+
+
+def test_declarations_that_make_other_values_are_other_ops():
+    def op(value):
+        inputs = {"x": "n", "y": Input("n", make=lambda n: torch.full([n], value))}
+        return scope_of(torch.mul, inputs=inputs).declaration
+
+    assert op(1.0) == op(1.0) != op(2.0)
+
+
+def test_an_identity_matrix_that_requires_a_gradient_is_a_weight():
+    scope = scope_of(torch.matmul, example=(randn(4, 3), torch.eye(3, requires_grad=True)), grad=True)
+    assert scope.gradients == ("x", "y")
+
+
+def test_trials_leave_a_module_that_the_formula_calls_as_it_was():
+    norm = nn.BatchNorm1d(4)
+    scope_of(lambda x: norm(x), example=randn(6, 4))
+    assert not norm.running_mean.any() and not norm.num_batches_tracked
