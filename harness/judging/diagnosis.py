@@ -341,10 +341,10 @@ def _rows(evidence: _Evidence) -> _Guesses:
 
 
 def _arguments(evidence: _Evidence) -> _Guesses:
-    call = evidence.call
-    for arg in call.declaration.args:
+    call, op = evidence.call, evidence.call.declaration
+    for arg in op.args:
         value = call.args[arg.name]
-        if arg.name == "correction" and arg.kind == "number":
+        if arg.kind == "number" and op.algebra == "moment" and op.signature.reduces:  # taken from the count
             for other in (value + 1, value - 1):
                 if evidence.would_be_right(replace(call, args={**call.args, arg.name: other})):
                     yield Diagnosis("divisor", "less" if other > value else "more")

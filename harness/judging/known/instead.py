@@ -72,8 +72,10 @@ def _without_nan(call: Call) -> Iterator[Call]:
     """Each NaN becomes the value that changes no result."""
     if call.x.dtype not in FLOATS:
         return
-    neutral = {"add": 0, "multiply": 1, "norm": 0}.get(call.declaration.algebra, -math.inf)
-    if call.declaration.stray == "small" or call.args.get("ord", 0) < 0:
+    op = call.declaration
+    neutral = {"add": 0, "multiply": 1, "norm": 0}.get(op.algebra, -math.inf)
+    orders = [call.args[arg.name] or 0 for arg in op.args if arg.kind == "number" and op.algebra == "norm"]
+    if op.stray == "small" or min(orders, default=0) < 0:
         neutral = math.inf
     values = call.x.values
     yield _with_first(call, values=np.where(values != values, values.dtype.type(neutral), values))
