@@ -4,13 +4,15 @@ Probes, fitting, fuzzing, shrinking and validation all follow from it.
 """
 
 import functools
+import itertools
+import math
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
 
-from opconform.reference.model.call import InvalidCall, Shape, list_name
+from opconform.reference.model.call import InvalidCall, Shape, UndefinedCall, list_name
 from opconform.reference.model.dimensions import Dim, Term, group_of, parse, place
 from opconform.reference.model.dtypes import DTYPES, Array
 
@@ -18,6 +20,7 @@ REQUIRED: Any = ...
 T = "T"  # the dtype variable of a call: that of its first input
 INDEX_DTYPES = ("int64", "int32")
 ENTRIES = "entries"  # the dimension that counts a sparse tensor's stored entries
+_MOST_FACTORS = 64  # sizes of a dimension that are tried, where the shapes give only a product of it
 
 Sizes = Mapping[str, int]
 Axes = Mapping[str, tuple[Dim, ...]]  # for each tensor of a call, the dimension of each axis
@@ -89,6 +92,16 @@ class Signature:
         for one in self.inputs:
             if one.below and not set(one.limit.names) <= {*self.dimensions, *self.sizes}:
                 raise ValueError(f"{one.name} is below {one.below}, which is no input's dimension")
+            if (one.many or one.sparse) and self.inputs[1:]:
+                raise ValueError(f"{one.name} is a list or is sparse, so it must be the only input")
+        named = {term.argument for one in self.inputs for term in one.terms} - {""}
+        if len(named) > 1 or not named <= {arg.name for arg in self.args}:
+            raise ValueError(f"`@` may name one of the op's arguments, not {' and '.join(sorted(named))}")
+        used = [term.dim for one in self.outputs for term in parse(one.dims or "", "") if not term.variadic]
+        known = {*self.dimensions, *self.sizes, ENTRIES, self.inputs[0].many}
+        for name in [*self.along, *[name for dim in used for name in dim.names]]:
+            if group_of(name) not in known:
+                raise ValueError(f"`along` or an output names {name}, which is no input's dimension")
 
     def __str__(self) -> str:
         """Such as "(x, [weight], eps=1e-05)", where brackets mark an optional input."""
@@ -108,6 +121,12 @@ class Signature:
     def dimensions(self) -> tuple[str, ...]:
         """As they are written, so "batch" stands for all of `*batch`."""
         return tuple({name: None for one in self.inputs for term in one.terms for name in term.dim.names})
+
+    @functools.cached_property
+    def _constants(self) -> dict[str, int]:
+        """The dimensions that take one size only. The name of a `*batch` is not itself a dimension."""
+        groups = {term.dim.name for one in self.inputs for term in one.terms if term.variadic}
+        return {name: min(only) for name, only in self.sizes.items() if len(only) == 1 and name not in groups}
 
     @functools.cached_property
     def axis(self) -> Arg | None:
@@ -154,14 +173,17 @@ class Signature:
     def measure(self, shapes: Mapping[str, Shape], args: Mapping[str, Any]) -> dict[str, int]:
         """The size of each dimension. Raises InvalidCall if the shapes contradict one another."""
         axes = self.axes(shapes, args)
-        sizes = {name: next(iter(only)) for name, only in self.sizes.items() if len(only) == 1}
+        sizes = dict(self._constants)
         seen = [pair for name, dims in axes.items() for pair in zip(dims, shapes[name], strict=True)]
         # A product is solved last, and a size of 1 that may be broadcast counts only if nothing else does.
         seen.sort(key=lambda pair: (pair[0].broadcasts and pair[1] == 1, len(pair[0].names)))
-        for dim, size in seen:
-            if unknown := [name for name in dim.names if name not in sizes]:
-                sizes |= dict.fromkeys(unknown, 1)
-                sizes[unknown[-1]] = (size - dim.offset) // max(dim._replace(offset=0).size(sizes), 1)
+        for at, (dim, size) in enumerate(seen):
+            unknown = [name for name in dim.names if name not in sizes]
+            if unknown[1:] and any(len({*other.names} - sizes.keys()) == 1 for other, _ in seen[at + 1 :]):
+                seen.append((dim, size))  # another axis may yet give one of its factors
+            elif unknown:
+                known = dim._replace(offset=0).size(sizes | dict.fromkeys(unknown, 1))
+                sizes |= self._factors(unknown, (size - dim.offset) // max(known, 1))
         for name, dims in axes.items():
             if not self._agrees(name, dims, shapes[name], sizes):
                 described = " and ".join(f"{one} {list(shape)}" for one, shape in shapes.items())
@@ -170,6 +192,17 @@ class Signature:
         if counted := self.inputs[0].many:
             sizes[counted] = len(shapes)
         return sizes
+
+    def _factors(self, names: list[str], product: int) -> dict[str, int]:
+        """Sizes with this product, among those that the dimensions take if there are such."""
+        if len(names) > 1:
+            *others, last = sorted(names, key=lambda name: name not in self.sizes)
+            tried = [itertools.islice(self.sizes.get(name, (1,)), _MOST_FACTORS) for name in others]
+            for chosen in filter(all, itertools.product(*tried)):
+                size, rest = divmod(product, math.prod(chosen))
+                if not rest and size in self.sizes.get(last, (size,)):
+                    return dict(zip([*others, last], [*chosen, size], strict=True))
+        return dict.fromkeys(names, 1) | {names[-1]: product}
 
     def _agrees(self, tensor: str, dims: tuple[Dim, ...], shape: Shape, sizes: Sizes) -> bool:
         own = {name for dim in dims for name in dim.names}
@@ -196,8 +229,10 @@ class Signature:
         return tuple(found)
 
     def output_shape(self, shapes: Mapping[str, Shape], args: Mapping[str, Any]) -> Shape:
-        """That of the first output. Raises InvalidCall."""
+        """That of the first output. Raises InvalidCall or UndefinedCall."""
         sizes = self.measure(shapes, args)
         dims = self.output_axes(self.outputs[0], self.axes(shapes, args), args)
         assert dims is not None, "an op whose first output has no dimensions needs `infer`"
+        if any(dim.offset and dim.size(sizes) < 0 for dim in dims):
+            raise UndefinedCall(f"the inputs are too short for a result of [{self.outputs[0].dims}]")
         return tuple([dim.size(sizes) for dim in dims])
