@@ -13,7 +13,7 @@ from opconform.generation import domains
 from opconform.generation.drafts import Draft, Recipe, tensor_names
 from opconform.generation.grid import VARIANTS
 from opconform.generation.inputs import build_tensor
-from opconform.reference import Call, InvalidCall, Tensor, TensorType
+from opconform.reference import Call, InvalidCall, MalformedCall, Tensor, TensorType
 from opconform.reference.engine import result_type
 from opconform.reference.model.axes import from_rows, rows_shape
 from opconform.reference.model.call import Shape
@@ -72,6 +72,8 @@ def sketch(draft: Draft) -> Call:
 
 
 def _recipes(draft: Draft) -> Iterable[tuple[str, Recipe]]:
+    if draft.has_negative_size:
+        raise MalformedCall("a size such as `length-1` is negative")
     if not draft.signature.inputs[0].many:
         return draft.recipes.items()
     return zip(tensor_names(draft.signature, draft.sizes), itertools.cycle(draft.recipes.values()))
@@ -106,7 +108,9 @@ def _input(draft: Draft, name: str, recipe: Recipe) -> TensorSpec:
         return _sparse(draft, replace(spec, shape=shape))
     if declared.is_data:
         return _tensor(draft, name, recipe, dtype, shape, _along(draft, draft.axes[declared.name]) or last)
-    if declared.make and recipe.layout == "broadcast":  # repeating its first slice would undo its structure
+    # Repeating the first slice would undo a structure, or the sum of a single row.
+    single_row = declared.values == "probabilities" and len(shape) == 1
+    if recipe.layout == "broadcast" and (declared.make or single_row):
         recipe = replace(recipe, layout="contiguous")
     return _in_domain(draft, declared, _tensor(draft, name, recipe, dtype, shape, last), recipe.reach)
 

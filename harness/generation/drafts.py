@@ -80,6 +80,11 @@ class Draft:
     def shape(self, tensor: str) -> Shape:
         return self._shapes[list_name(tensor)]
 
+    @property
+    def has_negative_size(self) -> bool:
+        """As `length-1` is where `length` is 0."""
+        return any(size < 0 for shape in self._shapes.values() for size in shape)
+
     def stored_shape(self, tensor: str) -> Shape:
         """That of the values, which for a sparse tensor is [entries, *dense]."""
         shape = self.shape(tensor)
@@ -106,9 +111,6 @@ class Draft:
 
     def with_upstream(self, **changes: Any) -> "Draft":
         return replace(self, upstream=replace(self.upstream or Recipe(), **changes))
-
-    def with_args(self, **args: Any) -> "Draft":
-        return replace(self, args={**self.args, **args})
 
 
 def tensor_names(signature: Signature, sizes: Sizes, absent: Collection[str] = ()) -> list[str]:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from opconform.adapters.scope import Scope
 from opconform.reference.model.call import Shape
 from opconform.reference.model.dimensions import Dim, group_of
+from opconform.reference.model.layouts import FOUR_DIMENSIONAL
 from opconform.reference.model.signature import ENTRIES, Axes, Input, Signature
 
 Axis = int | tuple[int, ...] | None
@@ -183,8 +184,9 @@ def geometries_of_rank(scope: Scope, ndim: int) -> list[Geometry]:
 
 def ranks(scope: Scope, usual: Sequence[int]) -> list[int]:
     """Those of the usual ranks that the scope and its signature take, or failing that some that they do."""
-    for tried in (usual, sorted(scope.ndim or ()), *[[ndim] for ndim in range(1, 33)]):
-        if found := [n for n in tried if n in (scope.ndim or [n]) and geometries_of_rank(scope, n)]:
+    taken = [4] if set(scope.layouts) <= set(FOUR_DIMENSIONAL) else scope.ndim
+    for tried in (usual, sorted(taken or ()), *[[ndim] for ndim in (*range(1, 33), 0)]):
+        if found := [n for n in tried if n in (taken or [n]) and geometries_of_rank(scope, n)]:
             return found
     return []
 

@@ -79,7 +79,8 @@ def _reduced(allowed: Sequence[int], size: int, factor: float) -> int:
 
 def _learned(draft: Draft) -> dict[str, Sequence[int]]:
     """A formula does not declare that its window needs 5 rows, or its halves an even width: try it."""
-    key = (draft.scope.declaration, tuple(draft.axes.items()), repr(draft.args))
+    scope = draft.scope  # what one kernel's example shows must not change the probes of another
+    key = (scope.declaration, tuple(draft.axes.items()), repr((draft.args, scope.fixed, scope.example_sizes)))
     if key not in _LEARNED:
         if len(_LEARNED) > 1024:
             _LEARNED.clear()

@@ -98,6 +98,8 @@ class Generator:
         draft = Draft(
             self.scope, axes, sizes, geometry.row, dtype, {}, args, seed=str(choices.below("seed", 1 << 20))
         )
+        if draft.has_negative_size:
+            return None
         if self.signature.sparse:
             draft = replace(draft, sparsity=_sparsity(choices, geometry))
             draft = draft.at({ENTRIES: 0}) if 0 in draft.shape(names[0])[: ndim - geometry.dense] else draft
@@ -116,19 +118,14 @@ class Generator:
         if self._pinned:
             return choices.pick("axis", self._pinned)
         assert self.signature.axis
-        several, form = (
-            self.signature.axis.kind == "axes",
-            choices.pick("axis form", ("one", "one", "one", "all", "some", "one", "some")),
-        )
-        if (
-            (form == "all" or not ndim)
-            and self.signature.reduces
-            and is_valid_axis(self.signature, ndim, None)
-        ):
+        several = self.signature.axis.kind == "axes"
+        extent = choices.pick("axis form", ("one", "one", "one", "all", "some", "one", "some"))
+        takes_none = self.signature.reduces and is_valid_axis(self.signature, ndim, None)
+        if takes_none and (extent == "all" or not ndim):
             return choices.pick(
                 "all axes", (None, None, None, None, () if several else None, None if ndim else 0)
             )
-        if form == "some" and several:
+        if extent == "some" and several:
             axes = [axis for axis in range(ndim) if not choices.one_in(f"keeps {axis}", 3)] or [0]
             named = tuple([axis - ndim * choices.one_in(f"negative {axis}", 3) for axis in axes])
             return named[:: choices.pick("axis order", (1, 1, -1))]
@@ -171,11 +168,8 @@ class Generator:
 
     def _recipe(self, choices: Choices, name: str, dtype: str, shape: Shape) -> Recipe:
         """Values by one of the probes' fills, with a few notable ones put in; or, if few, one by one."""
-        layout, size, notable = (
-            _layout(choices, name, self._layouts, shape),
-            math.prod(shape),
-            _notable(dtype),
-        )
+        layout = _layout(choices, name, self._layouts, shape)
+        size, notable = math.prod(shape), _notable(dtype)
         odd = choices.pick(f"{name} unit stride", (None, None, 7, 1)) if 1 in shape else None
         recipe = Recipe(layout=layout, unit_stride=odd)
         if layout == "sliced":
@@ -197,10 +191,8 @@ class Generator:
             anywhere = choices.below(f"{name} at {number}", size)
             place = choices.pick(f"{name} end {number}", (anywhere, -1, anywhere, 0))
             planted.append((place, choices.pick(f"{name} value {number}", notable)))
-        fill, variant = (
-            choices.pick(f"{name} fill", _FILLS[dtype in FLOATS]),
-            choices.below(f"{name} variant", VARIANTS),
-        )
+        fill = choices.pick(f"{name} fill", _FILLS[dtype in FLOATS])
+        variant = choices.below(f"{name} variant", VARIANTS)
         return replace(recipe, fill=fill, variant=variant, planted=tuple(planted))
 
     def _destination(self, choices: Choices, draft: Draft) -> Destination:

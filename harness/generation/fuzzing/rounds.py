@@ -19,19 +19,10 @@ from opconform.generation.ids import digest
 VARIANTS = 32  # cases for each draw, the drawn one included
 _SHORTEST_ROUND, _LONGEST_ROUND = 8, 128  # draws
 # The parts of a scope that decide its cases.
-_DRAWN: tuple[str, ...] = (
-    "dtypes",
-    "ndim",
-    "layouts",
-    "fixed",
-    "defaults",
-    "needs",
-    "without",
-    "grad",
-    "out",
-    "errors",
+_DRAWN = (
+    *("dtypes", "ndim", "layouts", "fixed", "defaults", "needs", "without"),
+    *("grad", "out", "errors", "dialect", "edges", "choices"),
 )
-_DRAWN += ("dialect", "edges", "choices")
 
 
 @dataclass(frozen=True)
@@ -44,8 +35,10 @@ class Stream:
 
     @functools.cached_property
     def prefix(self) -> str:
-        declared = digest([getattr(self.scope, name) for name in _DRAWN], self.scope.declaration.origin)
-        return f"{self.scope.op}/fuzz-{declared}-{self.seed}-"
+        scope = self.scope
+        example = [scope.example_sizes, scope.conditional] if scope.example_sizes else []
+        declared = digest([getattr(scope, name) for name in _DRAWN], scope.declaration.origin, *example)
+        return f"{scope.op}/fuzz-{declared}-{self.seed}-"
 
     def draws(self, first: int = 0) -> Iterator["Draw"]:
         while True:

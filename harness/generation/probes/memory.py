@@ -77,13 +77,14 @@ def _small(prober: Prober, geometry: Geometry, shape: tuple[int, ...]) -> Draft:
 
 def views(prober: Prober) -> Iterator[Draft]:
     """Slices of a wider buffer along each axis, odd strides, and rows so far apart that an offset wraps."""
-    for ndim in filter(None, ranks(prober.scope, (2, 3, *[1, 4] * prober.thorough))):
+    for ndim in ranks(prober.scope, (2, 3, *[1, 4] * prober.thorough)):
         options = geometries_of_rank(prober.scope, ndim)
-        for layout in prober.each_layout(("sliced", "far", "custom")):
-            for axis in range(-min(ndim, 4), 0) if layout == "sliced" else [-1]:
+        # Beside a 0-d first input, the others may still have axes.
+        for layout in prober.each_layout(("sliced", "far", "custom")) if ndim or options[0].row else ():
+            for axis in range(-min(ndim or 2, 4), 0) if layout == "sliced" else [-1]:
                 for length in prober.some("length", (16, 35, 1024)):
                     shape = (*[1] * ndim, 5, length) if layout == "far" else (*[2] * ndim, 3, length)
-                    draft = _small(prober, prober.next("form", options), shape[-ndim:] if ndim > 1 else (5,))
+                    draft = _small(prober, prober.next("form", options), shape[2:] if ndim != 1 else (5,))
                     yield from _everywhere(prober, draft, layout=layout, sliced_axis=axis)
 
 

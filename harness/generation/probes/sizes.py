@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 from opconform.generation.drafts import Draft
 from opconform.generation.geometry import (
@@ -18,6 +19,7 @@ from opconform.generation.geometry import (
 from opconform.generation.limits import allowed_sizes, within_limits
 from opconform.generation.probes.prober import Prober
 from opconform.reference.model.dtypes import FLOATS, HALVES, NUMPY
+from opconform.reference.model.signature import REQUIRED
 
 # Around each likely vector, block and counter size.
 _LENGTHS = (1, 2, 3, 5, 8, 9, 15, 16, 17, 31, 33, 64, 65, 100, 127, 129, 255, 256, 257, 513, 1000, 1024)
@@ -154,14 +156,26 @@ def thresholds(prober: Prober) -> Iterator[Draft]:
         draft = prober.draft(prober.values.sensitive[-1], narrowest, geometry, sizes, grad=False)
         if not prober.extra and within_limits(draft).elements * rows > 12 * _MOST_SPREAD:
             continue
-        # Its values do not follow the seed, so that the passes of `deep` make it only once.
-        yield replace(draft.plain(), spread=rows, seed="", args={**draft.args} if not prober.extra else {})
+        # Its values and arguments do not follow the seed, so that the passes of `deep` make it only once.
+        args = _first_arguments(prober, geometry) if prober.extra else draft.args
+        yield replace(draft.plain(), spread=rows, seed="", args=args)
+
+
+def _first_arguments(prober: Prober, geometry: Geometry) -> dict[str, Any]:
+    """For the arguments of a kernel whose defaults would put the call outside its scope, or across rows."""
+    if not prober.scope.thorough:
+        return {}
+    needed = [arg for arg in prober.op.args if arg.name in prober.scope.choices or arg.default is REQUIRED]
+    args = {arg.name: value for arg in needed if arg.kind != "numbers" for value in prober.examples(arg)[:1]}
+    return args | ({prober.signature.axis.name: geometry.axis} if prober.signature.axis else {})
 
 
 def axes(prober: Prober) -> Iterator[Draft]:
     """Each way to name axes, on sizes that differ, that are all equal, and that are 1."""
     shapes = [(2, 3, 7, 5, 4, 2, 2, 2), (4, 4, 4, 4, 4, 2, 2, 2), (3, 1, 2, 1, 16, 1, 2, 1)]
-    for ndim in filter(None, ranks(prober.scope, (1, 2, 3, 4, 5))):
+    # A kernel that names a higher rank is likely to have code for it.
+    higher = sorted(ndim for ndim in prober.scope.ndim or () if ndim > 5 and prober.scope.thorough)
+    for ndim in filter(None, ranks(prober.scope, sorted({1, 2, 3, 4, 5, *higher[:3], *higher[-1:]}))):
         options = geometries_of_rank(prober.scope, ndim)
         count = (len(options) if ndim < 5 else 8) if prober.thorough else (1, 2, 5, 3, 1)[min(ndim, 5) - 1]
         for _ in range(min(count, len(options))):

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import replace
 
+from opconform.case import Number
 from opconform.generation.drafts import Draft, Recipe
 from opconform.generation.probes.hard_values import (
     INTEGER,
@@ -153,8 +154,9 @@ def saved_statistics(prober: Prober) -> Iterator[Draft]:
     # Far from zero a mean or a logarithm loses its last digits. Near zero a scale leaves float16's range.
     spreads = [(100, 1), *prober.more([], [(-1000, 8), (0, 1e-5)])]
     # The least example of a number is the epsilon that hides least.
-    least = {arg.name: min(prober.examples(arg), default=arg.default) for arg in prober.free_args("number")}
-    least = {name: value for name, value in least.items() if value and 0 < value < 1e-6}
+    tried = {arg.name: prober.examples(arg) or [arg.default] for arg in prober.free_args("number")}
+    least = {name: min([one for one in tried[name] if isinstance(one, Number)], default=0) for name in tried}
+    least = {name: value for name, value in least.items() if 0 < value < 1e-6}
     for dtype, (mean, deviation) in itertools.product(prober.each_dtype(HALVES), spreads):
         for length in prober.more([16], [8, 128, 1024]):
             args = least if deviation < 1 else {}

@@ -58,6 +58,12 @@ def with_tensors(case: Case, changed: Mapping[str, TensorSpec]) -> Case:
     return replace(case, inputs=inputs, grad=changed.get(UPSTREAM, case.grad))
 
 
+def is_structured(case: Case, tensor: str) -> bool:
+    """Whether its values are in their domain only together."""
+    declared = case.declaration.signature.input(tensor) if tensor in case.inputs else None
+    return bool(declared and (declared.make or declared.values == "probabilities"))
+
+
 def refitted(case: Case) -> Case:
     """With an upstream of the result's shape."""
     if case.grad and case.grad.values is not None:
@@ -163,7 +169,9 @@ class Dimensions:
             inside = (values >= 0) & (values < declared.limit.size(self.sizes))
             return np.where(inside, np.minimum(places, declared.limit.size(sizes) - 1), values)
         if declared.values == "probabilities" and values.ndim:
-            return values / values.sum(-1, np.float64, keepdims=True)
+            if not (totals := values.sum(-1, np.float64, keepdims=True)).all():
+                raise UndefinedCall("a row of probabilities is left with nothing but zeros")
+            return values / totals
         return values
 
     def lower_ranks(self) -> Iterator[Case]:
@@ -182,6 +190,11 @@ class Dimensions:
             places = {name: dims.index(gone) for name, dims in self.axes.items() if gone in dims}
             specs = {name: tensors_of(case)[name] for name in places}
             if any(one.shape[places[name]] != 1 or one.layout in _RANKED for name, one in specs.items()):
+                continue
+            # The axis before would become the row, which need not sum to 1 or have the structure.
+            if any(
+                is_structured(case, name) and at == len(specs[name].shape) - 1 for name, at in places.items()
+            ):
                 continue
             changed = {
                 name: holding(one, values_of(one).squeeze(places[name])) for name, one in specs.items()

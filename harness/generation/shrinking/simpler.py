@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from opconform.case import UPSTREAM_OF_ONES, Case, TensorSpec
-from opconform.generation.shrinking.cutting import rebound, tensors_of, values_of, with_tensors
-from opconform.reference.model.dtypes import FLOATS, Array, convert
+from opconform.generation.shrinking.cutting import is_structured, rebound, tensors_of, values_of, with_tensors
+from opconform.reference.model.dtypes import FLOATS, HALVES, Array, convert
 from opconform.reference.model.signature import REQUIRED, T
 
 
@@ -28,17 +28,16 @@ def fewer_features(case: Case) -> Iterator[Case]:
         if name in case.inputs and signature.input(name).optional and not (case.out and case.out.input):
             yield replace(case, inputs={other: one for other, one in case.inputs.items() if other != name})
     if signature.inputs[0].many and len(case.inputs) > 1:
-        specs, numbers = (
-            list(case.inputs.values()),
-            [arg.name for arg in signature.args if arg.kind == "numbers"],
-        )
+        specs = list(case.inputs.values())
+        numbers = [arg.name for arg in signature.args if arg.kind == "numbers"]
         for at in range(len(specs)):
             inputs = dict(zip(case.inputs, specs[:at] + specs[at + 1 :], strict=False))
             args = {name: case.args[name][:at] + case.args[name][at + 1 :] for name in numbers}
             yield replace(case, inputs=inputs, args={**case.args, **args})
     for arg in signature.args:
         plain = (1,) * len(case.args[arg.name]) if arg.kind == "numbers" else arg.default
-        simpler = rebound(case, {**case.args, arg.name: arg.examples[0] if plain is REQUIRED else plain})
+        plain = (*arg.examples, case.args[arg.name])[0] if plain is REQUIRED else plain
+        simpler = rebound(case, {**case.args, arg.name: plain})
         if simpler and simpler.args != case.args:
             yield simpler
     dtype = next(iter(case.inputs.values())).dtype
@@ -50,7 +49,9 @@ def fewer_features(case: Case) -> Iterator[Case]:
             n: replace(one, dtype=plainest, values=convert(values_of(one), plainest))
             for n, one in alike.items()
         }
-        yield with_tensors(case, cast)
+        # Halves that sum to 1, or have some structure, do not as exactly as a kernel may expect of float32.
+        if not (dtype in HALVES and any(is_structured(case, name) for name in alike)):
+            yield with_tensors(case, cast)
 
 
 def plainer_values(dtype: str) -> list[Callable[[Array], Array]]:
