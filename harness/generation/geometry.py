@@ -28,6 +28,7 @@ class Geometry:
     row: tuple[str, ...]
     signature: Signature = field(compare=False)
     axes: Axes = field(compare=False)
+    extra: int = 1  # axes in each `*batch` that the first input lacks
 
     @functools.cached_property
     def dimensions(self) -> tuple[str, ...]:
@@ -111,16 +112,22 @@ def split(total: int, parts: int) -> Shape:
 @functools.lru_cache(4096)
 def geometries(signature: Signature, ndim: int, axis: Axis = -1) -> tuple[Geometry, ...]:
     """Those with this rank and axis, whether or not the axis is a valid one."""
+    first, *others = [{term.dim.name for term in one.terms if term.variadic} for one in signature.inputs]
+    extras = (1, 2, 0, 3) if any(groups - first for groups in others) else (1,)
+    return tuple([one for extra in extras for one in _geometries(signature, ndim, axis, extra)])
+
+
+def _geometries(signature: Signature, ndim: int, axis: Axis, extra: int) -> tuple[Geometry, ...]:
     args = {signature.axis.name: axis} if signature.axis else {}
     first = signature.axes_of(signature.inputs[0].name, ndim, args)
     if first is None:
         return ()
     axes = {signature.inputs[0].name: first}
     for one in signature.inputs[1:]:
-        if (dims := signature.axes_of(one.name, _rank(one, signature, axes), args)) is None:
+        if (dims := signature.axes_of(one.name, _rank(one, signature, axes, extra), args)) is None:
             return ()
         axes[one.name] = dims
-    plain = Geometry(ndim, axis, 0, (), signature, axes)
+    plain = Geometry(ndim, axis, 0, (), signature, axes, extra)
     if signature.sparse:
         return tuple([replace(plain, row=(ENTRIES,), dense=dense) for dense in range(ndim // 2, -1, -1)])
     # A dimension of one size makes a poor row, unless it is the likeliest: the first input's last.
@@ -134,7 +141,7 @@ def geometries(signature: Signature, ndim: int, axis: Axis = -1) -> tuple[Geomet
     return tuple([plain.along(name) for name in free[: 1 if signature.along else None]]) or (plain,)
 
 
-def _rank(one: Input, signature: Signature, earlier: Axes) -> int:
+def _rank(one: Input, signature: Signature, earlier: Axes, extra: int) -> int:
     """That which gives an input the same `*batch` as the earlier ones, and its optional axes if they have."""
     placed = {name for dims in earlier.values() for name in _names(dims)}
     terms = [term for name in earlier for term in signature.input(name).terms]
@@ -143,6 +150,8 @@ def _rank(one: Input, signature: Signature, earlier: Axes) -> int:
     counts = [
         sum([group_of(name) == term.dim.name for name in placed])
         if term.variadic and term.dim.name in declared
+        else extra
+        if term.variadic
         else not (term.optional and lacking)
         for term in one.terms
     ]

@@ -92,6 +92,8 @@ class Signature:
         for one in self.inputs:
             if one.below and not set(one.limit.names) <= {*self.dimensions, *self.sizes}:
                 raise ValueError(f"{one.name} is below {one.below}, which is no input's dimension")
+            if one.name == "grad":
+                raise ValueError("an input cannot be named grad, since that is the upstream's name")
             if (one.many or one.sparse) and self.inputs[1:]:
                 raise ValueError(f"{one.name} is a list or is sparse, so it must be the only input")
         named = {term.argument for one in self.inputs for term in one.terms} - {""}

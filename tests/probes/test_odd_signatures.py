@@ -51,6 +51,11 @@ def test_each_rank_that_a_kernel_names_is_probed(valid_probes):
     assert {len(case.inputs["x"].shape) for case in cases} == {2, 6, 8}
 
 
+def test_the_batch_of_a_later_input_has_any_rank(valid_probes):
+    op = declared(Input("weight", "n"), Input("x", "... n"), out="... n")
+    assert {len(case.inputs["x"].shape) for case in valid_probes(sizes.axes, scope_of(op))} == {1, 2, 3, 4}
+
+
 def test_a_kernel_for_channels_last_alone_gets_every_length(valid_probes):
     cases = valid_probes(sizes.lengths, scope_of("softmax", layouts=["nhwc"]))
     assert len(cases) > 100 and {case.inputs["x"].layout for case in cases} == {"nhwc"}
@@ -100,6 +105,7 @@ def test_sizes_are_found_wherever_the_shapes_allow(dims, only, shapes, measured)
     ("inputs", "more", "message"),
     [
         ((Input("xs", many="count"), Input("bias")), {}, "only input"),
+        ((Input("x"), Input("grad")), {}, "upstream"),
         ((Input("x", "... n@dim"),), {}, "not dim"),
         ((Input("x", "rows cols"),), {"along": ("columns",)}, "names columns"),
         ((Input("x", "rows cols"),), {"out": "row"}, "names row,"),

@@ -178,6 +178,8 @@ def axes(prober: Prober) -> Iterator[Draft]:
     for ndim in filter(None, ranks(prober.scope, sorted({1, 2, 3, 4, 5, *higher[:3], *higher[-1:]}))):
         options = geometries_of_rank(prober.scope, ndim)
         count = (len(options) if ndim < 5 else 8) if prober.thorough else (1, 2, 5, 3, 1)[min(ndim, 5) - 1]
+        # Where the ranks of other inputs vary apart from the first's, only these options reach them.
+        count = len(options) if any(one.extra != 1 for one in options) and ndim < 4 else count
         for _ in range(min(count, len(options))):
             geometry = prober.next("form", options)
             for sizes in prober.some("sizes", shapes):
