@@ -149,6 +149,8 @@ def _account(declared: Implementation, report: Report, unjudged: str) -> str:
         parts.append("\n".join([f"{finding.title(header)} ({extent(summary, finding)})", *lines]))
     if others := findings[_MOST_FINDINGS:]:
         parts.append("Also: " + "; ".join(finding.title(header) for finding in others))
+    if failures and declared.binding.held and not any(map(_is_example, failures)):
+        parts.append("Probes redraw the module's parameters. A kernel that keeps a copy of them misses that.")
     signature = scope.declaration.signature
     only = {name: str(*sizes) for name, sizes in signature.sizes.items() if len(sizes) == 1}
     given = [one for one in signature.inputs if one.name not in declared.binding.held]

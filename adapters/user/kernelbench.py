@@ -58,7 +58,8 @@ class Rebuilder:
         if solution is None:
             module = _model(self.problem, tuple(numbers.items()))
         else:  # anew, since a solution may keep what it makes of its weights
-            module = self.problem.made(numbers, "cpu", solution).to(self.device)
+            with modules.starting_from(solution, {path: tensors[n] for path, n in self.inputs.items()}):
+                module = self.problem.made(numbers, "cpu", solution).to(self.device)
         with modules.Lender([module], self.inputs)(module, tensors):
             yield module
 

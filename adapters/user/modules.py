@@ -8,6 +8,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch.nn.modules.module import (
+    register_module_module_registration_hook,
+    register_module_parameter_registration_hook,
+)
 
 from opconform.adapters.exceptions import said
 from opconform.adapters.user.binding import is_module
@@ -96,6 +100,29 @@ def keeping_buffers(function: Any) -> Iterator[None]:
     finally:
         for one, before in buffers:
             one.data.copy_(before)
+
+
+@contextmanager
+def starting_from(kind: Any, state: Mapping[str, Any]) -> Iterator[None]:
+    """Inside, each layer and parameter takes these values as a module of this class is given it.
+
+    So a copy that the rest of `__init__` makes, such as a transposed weight, has them too.
+    """
+
+    def fill(owner: Any, name: str, part: Any) -> None:
+        if type(owner) is not kind or part is None:
+            return
+        own = (
+            {f"{name}.{path}": one for path, one in tensors_of(part).items()}
+            if is_module(part)
+            else {name: part}
+        )
+        for path, tensor in own.items():
+            if path in state and tensor.shape == state[path].shape:
+                tensor.data.copy_(state[path].detach())
+
+    with register_module_module_registration_hook(fill), register_module_parameter_registration_hook(fill):
+        yield
 
 
 @dataclass(frozen=True)

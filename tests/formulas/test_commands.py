@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import pytest
+import torch
 
 import opconform
 from opconform.adapters.contract import Unavailable
@@ -131,6 +132,23 @@ def test_sizes_that_go_through_the_constructor_vary_as_the_problem_allows(projec
     signature = scope.declaration.signature
     assert signature.inputs[0].dims == dims
     assert signature.sizes["batch"] == range(1, 129) and max(scope.example_sizes.values()) <= 128
+
+
+def test_a_solution_may_rearrange_its_weights_when_it_is_built(project):
+    class ModelNew(torch.nn.Module):
+        def __init__(self, wide, narrow, groups):
+            super().__init__()
+            self.linear = torch.nn.Linear(wide, narrow)
+            self.gain = torch.nn.Parameter(torch.ones(narrow))
+            self.packed, self.column = self.linear.weight.T.contiguous(), self.gain[:, None].clone()
+
+        def forward(self, x):
+            return (x @ self.packed + self.linear.bias).relu() * self.column.T
+
+    binding = kernelbench.declared({"ModelNew": ModelNew}, str(project.write("problem.py", PROBLEM))).binding
+    tensors = {name: torch.randn(one.shape) for name, one in binding.example.inputs.items()}
+    with binding.holding(ModelNew, tensors) as module:
+        torch.testing.assert_close(module(tensors["x"]), *binding.formula(**tensors), rtol=0, atol=0.01)
 
 
 def test_a_problem_or_a_solution_in_another_form_is_refused(project):
