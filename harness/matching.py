@@ -173,6 +173,8 @@ def _advice(result: Result) -> str:
         return f"Mend the kernel, or pass edges=False if it need not take {result.edge}."
     if failure.kind == "input-changed":
         return 'If it is meant to write there, pass overwrites=["x"] for an input, or ["grad"].'
+    if failure.output.startswith("new_"):
+        return "Update that input as the formula does. If the formula need not change it, let it use a clone."
     if failure.kind == "shape" and not failure.output.startswith("grad."):
         return "Return what the formula does. If the result is left in an input, name that in `overwrites`."
     if failure.kind == "dtype" and failure.output != "values":  # `returns` is for the first output
