@@ -138,9 +138,8 @@ def softmax_gradient():
 
     wanted = gradient(lambda x: x.softmax(-1), x.double())
     for name, function in {"Liger's": liger.liger_softmax, "PyTorch's": lambda x: x.softmax(-1)}.items():
-        print(
-            f"softmax, bfloat16: {name} gradient is off by {(gradient(function, x) - wanted).abs().mean():.2g}"
-        )
+        error = (gradient(function, x) - wanted).abs().mean()
+        print(f"softmax, bfloat16: {name} gradient is off by {error:.2g}")
 
 
 def others():
