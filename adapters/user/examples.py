@@ -117,11 +117,12 @@ def _total_of(name: str, example: Mapping[str, Any]) -> Place | None:
         return None
     if tensor[0] or (tensor.diff() < 0).any():
         return None
+    counts = bool((tensor.diff() == 1).all())  # as positions do, of which there is one for each row
     places = [
         (at, other)
         for other, one in example.items()
         for at, size in enumerate(one.shape)
-        if size == int(tensor[-1]) > 1 and other != name
+        if size == int(tensor[-1]) > 1 and other != name and not (counts and len(tensor) in one.shape[:at])
     ]
     return min(places)[::-1] if places else None
 
@@ -232,6 +233,10 @@ def _whole_numbers(
             if least > 0 or most == limit.size(sizes):
                 return structures.made(one, structures.lengths, limit, min(max(least, 0), 1))
             return replace(one, values=None, below=written([limit]), also=also)
+    if least == most and least in (0, 1):  # a mask of ones, or an offset of zero, would hide a dropped step
+        other = 1 - least if values.size > 1 else least + 1
+        if filled(other) is not None:
+            least, most = sorted((least, other))
     return replace(one, values=(least, most))
 
 

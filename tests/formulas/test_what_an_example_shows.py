@@ -205,3 +205,14 @@ def test_trials_leave_a_module_that_the_formula_calls_as_it_was():
     norm = nn.BatchNorm1d(4)
     scope_of(lambda x: norm(x), example=randn(6, 4))
     assert not norm.running_mean.any() and not norm.num_batches_tracked
+
+
+@pytest.mark.parametrize(
+    ("integers", "values"), [([1] * 4, (0, 1)), ([0] * 4, (0, 1)), (1, (1, 2)), ([7] * 4, (7, 7))]
+)
+def test_integers_that_would_hide_a_step_get_another_value(integers, values):
+    assert inputs_of(torch.mul, randn(4), torch.tensor(integers))["y"].values == values
+
+
+def test_positions_that_end_at_the_width_by_chance_are_no_offsets():
+    assert inputs_of(lambda x, at: x[at], randn(9, 8), torch.arange(9))["at"].below == "x_0"
