@@ -344,7 +344,8 @@ def _arguments(evidence: _Evidence) -> _Guesses:
     call, op = evidence.call, evidence.call.declaration
     for arg in op.args:
         value = call.args[arg.name]
-        if arg.kind == "number" and op.algebra == "moment" and op.signature.reduces:  # taken from the count
+        # A moment's number is taken from the count.
+        if arg.kind == "number" and value is not None and op.algebra == "moment" and op.signature.reduces:
             for other in (value + 1, value - 1):
                 if evidence.would_be_right(replace(call, args={**call.args, arg.name: other})):
                     yield Diagnosis("divisor", "less" if other > value else "more")
