@@ -96,9 +96,9 @@ def _set_roundings(step: Step) -> None:
 
 def _rounded(value: Value, dtype: torch.dtype, reader: Step, **fields: Any) -> Value:
     like = Value(dtype, value.shape, varies=value.varies)
-    return derived(
-        "narrow", same, (value,), like, rule=ROUND, place=reader.place, order=reader.order - 0.5, **fields
-    )
+    # Halfway to the reader, so that a second rounding of one operand comes after the first.
+    order = (max(value.step.order if value.step else 0, reader.order - 1) + reader.order) / 2
+    return derived("narrow", same, (value,), like, rule=ROUND, place=reader.place, order=order, **fields)
 
 
 def _reorder_additions(steps: list[Step], users: Users) -> None:

@@ -23,7 +23,8 @@ class Value:
 
     dtype: torch.dtype
     shape: Shape
-    step: "Step | None" = None  # None for an input
+    # None for an input. A repr that followed it would grow exponentially with the depth of the graph.
+    step: "Step | None" = field(default=None, repr=False)
     varies: bool = True  # it depends on an input
 
     @property

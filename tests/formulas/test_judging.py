@@ -117,6 +117,14 @@ def test_each_output_is_judged_and_each_float_one_gets_an_upstream():
     assert changed(lambda y, best, total: (y, best, total.detach())).startswith("grad.")
 
 
+def test_a_float32_operand_in_a_half_call_may_be_rounded_to_tf32_and_to_the_half():
+    def formula(x, weight):
+        return (x.float().exp() @ weight.float()).half()
+
+    dialect = {"float32_matmul": "tf32"}
+    assert not faults(formula, formula, randn(3, 8).half(), randn(8, 4).half(), grad=True, dialect=dialect)
+
+
 def test_a_formula_may_name_the_gpu():
     assert not faults(
         lambda x: x + torch.arange(len(x)), lambda x: x + torch.arange(len(x), device="cuda"), randn(4)
