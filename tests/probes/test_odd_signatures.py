@@ -77,6 +77,13 @@ def test_a_size_of_one_less_is_never_negative(valid_probes):
     assert fuzzed and all(map(is_valid, fuzzed))
 
 
+def test_rows_with_nan_go_to_the_floats_beside_an_integer_input(valid_probes):
+    op = declared(Input("x", "n"), Input("weight", "n", ("int8",)), out="n")
+    calls = [build_call(case) for case in valid_probes(values.readable, scope_of(op))]
+    assert any(np.isnan(call.x.values).any() for call in calls)
+    assert {call.inputs["weight"].dtype for call in calls} == {"int8"}
+
+
 def test_a_number_may_be_none(valid_probes):
     op = declared(Input("x", "rows n"), args=(Arg("eps", "number", None, (None, 1e-9)),))
     assert valid_probes(values.saved_statistics, scope_of(op, grad=True))

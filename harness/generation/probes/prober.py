@@ -64,7 +64,10 @@ class Prober(Sampler):
     def written_out(self, row: Sequence[float], dtype: str, grad: bool = False) -> Draft:
         geometry, plain = self.simplest, self.layout()
         sizes = geometry.sizes(1, len(row))
-        subject = self._subject(geometry, self._names(sizes, optional=False))
+        names, able = self._names(sizes, optional=False), {T, dtype, *FLOATS}  # the row may hold NaN
+        subject = self._subject(
+            geometry, [n for n in names if able.issuperset(self.signature.input(n).dtypes)]
+        )
         draft = self.draft("normal", dtype, geometry, sizes, subject=subject, grad=grad)
         recipes = {name: replace(recipe, layout=plain) for name, recipe in draft.recipes.items()}
         draft = replace(draft, recipes=recipes, upstream=draft.upstream and Recipe(layout=plain))
