@@ -15,14 +15,21 @@ pytest.importorskip("liger_kernel")
 EXAMPLES = Path(__file__).parents[2] / "examples" / "liger"
 X, VECTOR = [13, 72], [72]
 
+
+def float32(*shape):
+    return {"dtype": "float32", "shape": shape, "fill": "normal"}
+
+
 # Between them: loops over a row, early returns, libdevice, atomics, autotuning, `tl.dot` and descriptors.
 CALLS = {
     "cross_entropy": {"x": X, "target": {"dtype": "int64", "values": [5, -100, 71, *range(10)]}, "grad": []},
     "geglu": {"a": X, "b": X, "grad": X},
     "layer_norm": {"x": X, "weight": VECTOR, "bias": VECTOR, "grad": X},
+    "mhc_coeffs": {"x": [3, 4, 4], "phi": [16, 24], "bias": float32(24), "grad": float32(3, 4)}
+    | dict.fromkeys(["pre", "post", "res"], float32()),
     "mhc_pre": {
         "x": [5, 4, 72],
-        "weights": {"dtype": "float32", "shape": [5, 4], "fill": "normal"},
+        "weights": float32(5, 4),
         "grad": [5, 72],
     },
     "mlp": {"x": [2, 7, 8], "gate": [16, 8], "up": [16, 8], "down": [8, 16], "grad": [2, 7, 8]},
