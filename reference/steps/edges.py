@@ -121,5 +121,5 @@ def _after_overflow(chain: Chain, edges: Edges) -> None:
         if lost.any():
             edges.leave_open(name, lost)
             edges.overflow = next(iter(chain.overflows)).step
-            # Whether a backward pass multiplies the infinity by zero depends on its method.
-            edges.may_not_be_finite |= {one for one in chain.exact if one.startswith("grad.")}
+            # Whether a later step multiplies the infinity by zero depends on its method.
+            edges.may_not_be_finite |= set(chain.exact)

@@ -187,6 +187,9 @@ def _of_a_sum(
     more = (
         (magnitude * factor).add_(sizes * (terms * fine.unit)).add_(magnitude.clamp_(max=most * fine.normal))
     )
+    if rule.narrow and value.dtype is torch.float16:  # each subnormal term is rounded, by an absolute amount
+        form = format_of(value.dtype)
+        more = more.add_((magnitude > 0) * (terms * form.normal * form.unit))
     if rule.resamples:
         longest = max([*value.shape[2:], *step.operands[0].shape[2:]])
         more = more.add_(_finite(operands[0]).abs().max() * (longest * terms * fine.unit))

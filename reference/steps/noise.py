@@ -62,6 +62,7 @@ class Noise:
     def __init__(self, table: Any, seed: int, run: int, uneven: bool = False) -> None:
         """If `uneven`, steps err by unequal shares of their bounds, so that two never cancel exactly."""
         self.table, self.random, self.uneven = table, random.Random(seed << 16 | run), uneven
+        self.run = run
         self.pattern = _FIRST[run] if run < len(_FIRST) else _LATER[(run - len(_FIRST)) % len(_LATER)]
 
     def coin(self) -> bool:
@@ -74,7 +75,11 @@ class Noise:
 
     def either(self, like: Any) -> Any:
         """Signs for a choice between two ways, which in some runs is the same for all elements."""
-        return self.signs(like, () if self.pattern in ("outward", "upward") else None)
+        if self.pattern not in ("outward", "upward"):
+            return self.signs(like)
+        signs = self.signs(like, ())
+        # The first two such runs take one way each, or chance could leave one of them out.
+        return signs if self.run >= 48 else signs.abs() * (1 if self.pattern == "outward" else -1)
 
     def _by_value(self, y: Any) -> Any:
         """A hash of each magnitude. The multiplier is even, which drops the sign bit."""

@@ -5,7 +5,7 @@ import pytest
 
 torch = pytest.importorskip("torch")
 
-from formula_alarms import kernels_of  # noqa: E402
+from formula_alarms import kernels_of, outcomes  # noqa: E402
 from formula_calls import answers, declared, judged, random_call  # noqa: E402
 from formula_corpus import FORMULAS  # noqa: E402
 from formula_faults import FAULTS  # noqa: E402
@@ -42,6 +42,15 @@ def test_other_sound_methods_pass(name):
             assert not verdict.wrong, (label, dtype, seed)
             strong += not verdict.weak
     assert strong
+
+
+@pytest.mark.parametrize(
+    ("name", "seed"),
+    [("avg_pool1d", 5000), ("conv_softmax_pool", 5016), ("elu", 5028)],
+    ids=["subnormal terms", "an overflow", "a kink at every element"],
+)
+def test_rare_calls_in_float16_raise_no_alarm(name, seed):
+    assert "false alarms" not in list(outcomes(declared(name, FORMULAS[name]), "float16", seed))
 
 
 @pytest.mark.parametrize(
