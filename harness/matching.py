@@ -49,9 +49,8 @@ def assert_matches(
     with _declared(kernel, formula, options) as declared:
         report = check(declared.function, shrink=_SHRINKING, **running)
     unjudged = _unjudged_example(report) if declared.binding.example else ""
-    lost = _lost_answer(report)
-    if not report.ok or lost or (unjudged and not _was_unlucky(report)):
-        raise AssertionError(_account(declared, report, unjudged or lost))
+    if not report.ok or (unjudged and not _was_unlucky(report)):
+        raise AssertionError(_account(declared, report, unjudged))
     if unjudged or any(result.not_run for result in report.results):
         warnings.warn(unjudged or str(report), stacklevel=2)
     if options.get("grad") is True and (held := _trainable_constants(formula, example, keywords)):
@@ -118,20 +117,6 @@ def _was_unlucky(report: Report) -> bool:
     """A random example can cancel to nearly nothing. A formula that loses its answer does so often."""
     weak = [result.weak for result in report.results if result.verdict == "pass" and not result.trivial]
     return next(filter(_is_example, report.results)).weak and 3 * sum(weak) < len(weak)
-
-
-def _lost_answer(report: Report) -> str:
-    """The few calls that still tell make no pass in a dtype in which the formula mostly loses its answer."""
-    for dtype in dict.fromkeys([result.dtype for result in report.results]):
-        own = [one for one in report.results if one.dtype == dtype and not one.trivial]
-        weak = [one for one in own if one.verdict == "pass" and one.weak]
-        if 3 * len(weak) > 2 * sum(one.verdict != "unsupported" for one in own):
-            return (
-                f"In {dtype}, {plural(len(weak), 'call')} prove too little, which is most of them. "
-                f"On {weak[0].call}, {weak[0].reason}. Keep the formula's steps in float32 with `.float()`, "
-                "narrow the `values` of its inputs, or leave that dtype out."
-            )
-    return ""
 
 
 def _unjudged_example(report: Report) -> str:

@@ -13,7 +13,8 @@ class Tally:
 
     dtype: str
     gradient: bool
-    proven: bool = False  # a call that is not trivial failed, or passed and is not weak
+    proven: int = 0  # calls that are not trivial, and that failed or passed and are not weak
+    too_wide: int = 0
     launched: bool = False  # not every such call went around its Triton kernel
     weak: bool = False
     not_run: bool = False
@@ -42,6 +43,7 @@ class Coverage:
             tallies, key = self.kernels[result.backend, result.kernel], (result.dtype, result.gradient)
             tally = tallies.get(key) or tallies.setdefault(key, Tally(*key))
             if too_wide:
+                tally.too_wide += 1
                 tally.reasons[f"its calls are too wide to judge ({result.reason})"] += 1
             elif result.weak:
                 tally.reasons[f"its passes are weak ({result.reason})"] += 1
@@ -52,7 +54,7 @@ class Coverage:
             elif result.verdict == "unsupported":
                 tally.left_out[result.reason] += 1
             else:
-                tally.proven = True
+                tally.proven += 1
                 tally.launched |= not result.bypassed
 
 

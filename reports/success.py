@@ -13,6 +13,8 @@ from opconform.reports.coverage import Coverage, Tally, commonest
 from opconform.reports.findings import Summary
 from opconform.reports.results import BackendInfo, Header, KernelInfo
 
+_MANY = 20  # calls, which are then no longer a few that somebody chose
+
 
 @dataclass(frozen=True)
 class Shortfall:
@@ -81,6 +83,7 @@ def _listed(shards: Sequence[str]) -> str:
 
 def _unjudged(summary: Summary, header: Header) -> list[Shortfall]:
     coverage, gaps = summary.coverage, {}
+    thin: list[Shortfall] = []
     for backend in header.backends:
         for kernel in backend.kernels:
             tallies = list(coverage.kernels[backend.name, kernel.name].values())
@@ -88,13 +91,30 @@ def _unjudged(summary: Summary, header: Header) -> list[Shortfall]:
             whole = f" in {', '.join(kernel.dtypes)}" if shares_op and kernel.dtypes else ""
             for part, reason in _kernel_gaps(kernel, tallies, header.by_id):
                 gaps[f"{kernel.op}{part or whole} on {backend.name} ({kernel.name})"] = reason
+            thin += _mostly_too_wide(kernel, tallies, backend.name)
         gaps |= _unlisted_kernel_gaps(backend, coverage)
     if not gaps:
         gaps = _idle(header, coverage)
     found = [
         Shortfall("unjudged", f"Nothing was judged of {what}: {why}", what) for what, why in gaps.items()
     ]
+    found += thin
     return found if summary.judged else [*found, Shortfall("unjudged", "Nothing was judged.")]
+
+
+def _mostly_too_wide(kernel: KernelInfo, tallies: Sequence[Tally], backend: str) -> Iterator[Shortfall]:
+    """The few calls that still tell make no success in a dtype in which a formula mostly loses its answer."""
+    for dtype in sorted({tally.dtype for tally in tallies}):
+        own = [tally for tally in tallies if tally.dtype == dtype]
+        proven, too_wide = sum([one.proven for one in own]), sum([one.too_wide for one in own])
+        if proven and too_wide > 2 * proven and (kernel.probed or too_wide >= _MANY):
+            what = f"{kernel.op} in {dtype} on {backend} ({kernel.name})"
+            text = (
+                f"Too little was judged of {what}: {too_wide:,} of {proven + too_wide:,} calls are too wide. "
+                "Keep the formula's steps in float32 with `.float()`, narrow the `values` of its inputs, "
+                "or leave that dtype out."
+            )
+            yield Shortfall("unjudged", text, what)
 
 
 def _kernel_gaps(kernel: KernelInfo, tallies: Sequence[Tally], by_id: bool) -> Iterator[tuple[str, str]]:

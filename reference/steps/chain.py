@@ -44,6 +44,7 @@ class Chain:
         self.constants: dict[Step, Callable[[float], float]] = {}  # the steps that may round a constant first
         self.undefined_casts: set[Step] = set()
         self.has_mask = False  # an exponential was taken of minus infinity
+        self.ranks_nan = False  # a NaN was among the elements of a maximum, which may drop it or pass it on
         self._whole: set[Value] = set()  # the floats that hold whole numbers in every run
         self._allowances: dict[Value, Any] = {}
         self._wanted = {step.allowance for step in program.exact.steps if step.allowance}
@@ -128,6 +129,8 @@ class Chain:
             and not results[0].is_complex()
         ):
             self.has_mask = not float(operands[0].min()) > -math.inf and bool(operands[0].isneginf().any())
+        elif step.rule.kind == "ranks":
+            self.ranks_nan |= bool(operands[0].isnan().any())
         elif _truncates(step) and _beyond(operands[0], torch.iinfo(results[0].dtype)).any():
             self.undefined_casts.add(step)
             noisy = True

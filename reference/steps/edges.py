@@ -55,6 +55,8 @@ def edges_of(chain: Chain, masks: set[str]) -> Edges:
             value = chain.program.inputs[name]
             edges.flushed[value] = x.masked_fill(sizes < form.normal, 0).to(chain.setting.work)
             chain.noisy.add(value)
+    if chain.ranks_nan:
+        edges.may_not_be_finite = set(chain.exact)
     if odd:
         _after_odd_inputs(chain, odd, edges)
     if chain.overflows:
@@ -123,3 +125,7 @@ def _after_overflow(chain: Chain, edges: Edges) -> None:
             edges.overflow = next(iter(chain.overflows)).step
             # Whether a later step multiplies the infinity by zero depends on its method.
             edges.may_not_be_finite |= set(chain.exact)
+    # Elements that overflow are tied, so a gradient may go to any of them.
+    if edges.overflow and any(step.rule.kind == "ranks" for step in chain.program.exact.steps):
+        for name in [name for name in chain.exact if name.startswith("grad.")]:
+            edges.leave_open(name, torch.ones_like(chain.exact[name], dtype=torch.bool))

@@ -21,7 +21,9 @@ from opconform.reference.steps.watching import Watch
 _WATCHING = 8  # the run from which intermediates are watched, and every third run recomputes them
 _PUSHING = 16  # and the one from which every third run pushes them to the ends of their reach
 _DOUBTING = (32, 64)
-_LEAST = 8  # u: the radius of any result of arithmetic, relative to it or to the smallest normals
+# u: the radius of any result of arithmetic, relative to it. The smallest normal number is added, since a
+# subnormal intermediate has few digits, and a later factor scales its error.
+_LEAST = 8
 
 
 class Sampler:
@@ -58,7 +60,7 @@ class Sampler:
             found = torch.maximum(found, self.typical(name))
         if value in self.chain.noisy:
             fine = accumulator_of(value.dtype)
-            found = torch.maximum(found, centre.abs().add_(4 * fine.normal).mul_(_LEAST * fine.unit))
+            found = torch.maximum(found, centre.abs().mul_(_LEAST * fine.unit).add_(fine.normal))
         return found.expand(centre.shape)
 
     def typical(self, name: str) -> Any:

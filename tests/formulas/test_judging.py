@@ -72,8 +72,10 @@ def test_an_example_that_was_not_judged_is_no_success():
         )
     with pytest.raises(AssertionError, match="proves too little"):
         opconform.assert_matches(lambda x: x, lambda x: x + 4096 - 4096, randn(9).half(), **QUICK)
-    with pytest.raises(AssertionError, match=r"In bfloat16, .* prove too little"):
-        opconform.assert_matches(lambda x: x, lambda x: x + 4096 - 4096, inputs=["9"], dtypes="bf16", **QUICK)
+    with pytest.raises(AssertionError, match=r"Too little was judged of .* in bfloat16"):
+        opconform.assert_matches(
+            lambda x: x, lambda x: x + 256 - 256, inputs=["9"], dtypes="bf16", edges=False
+        )
 
 
 def test_an_example_that_happens_to_cancel_gets_a_warning():
