@@ -27,7 +27,9 @@ _BACKENDS = {}
 
 def elements(case):
     specs = case.inputs.values()
-    return sum(math.prod(spec.shape) if spec.indices is None else spec.indices.size for spec in specs)
+    return max(case.spread, 1) * sum(
+        math.prod(spec.shape) if spec.indices is None else spec.indices.size for spec in specs
+    )
 
 
 def judged(one, prepared, diagnosis=True, edges=True):

@@ -136,15 +136,17 @@ def _supported(samples: Sequence[_Samples], fitter: Fitter) -> list[list[Draft]]
                 left_out.append((sample, drafts, slot))
     stand_ins = [(drafts, slot, _stand_in(sample, slot, fitter)) for sample, drafts, slot in left_out]
     found = [(drafts, slot, draft) for drafts, slot, draft in stand_ins if draft]
-    # A kernel that takes only long rows must not cost many times what another does, but gets each length.
+    # A kernel that takes only long rows must not cost many times what another does, but gets each length,
+    # and each fill of each series.
     budget = sum(draft.elements for drafts in series for draft in drafts)
     limit = _affordable([draft.elements for *_, draft in found], budget)
-    chance, seen = random.Random(0), set()
+    chance, seen = random.Random(0), set[object]()
     for drafts, slot, draft in found:
         lengths = tuple([max(draft.shape(name), default=0) for name in draft.recipes])
-        if draft.elements * chance.random() <= limit or lengths not in seen:
+        new = {lengths, (id(drafts), draft.recipes[draft.lead].fill)} - seen
+        if draft.elements * chance.random() <= limit or new:
             drafts[slot] = draft
-            seen.add(lengths)
+            seen |= new
     return series
 
 
