@@ -17,6 +17,9 @@ AVX2 := $(if $(shell grep -sm1 avx512f /proc/cpuinfo),ATEN_CPU_CAPABILITY=avx2 O
 	MKL_ENABLE_INSTRUCTIONS=AVX2 XLA_FLAGS=--xla_cpu_max_isa=AVX2 \
 	NPY_DISABLE_CPU_FEATURES="X86_V4 AVX512_ICL AVX512_SPR")
 
+# One more than the cores, since many tests wait for a timeout or a process.
+TESTERS := $(shell expr $$(nproc 2>/dev/null || getconf _NPROCESSORS_ONLN) + 1)
+
 .PHONY: report install test lint clean
 
 report: $(VENV)/core.stamp $(VENV)/links.stamp
@@ -27,7 +30,7 @@ install: $(VENV)/all.stamp $(VENV)/links.stamp
 # Cases are judged in batches only without xdist. JAX compiles each new shape, so it gets one file of them;
 # tests/adapters tries each of its ops.
 test: install
-	$(AVX2) $(BIN)/pytest -n auto --dist worksteal tests
+	$(AVX2) $(BIN)/pytest -n $(TESTERS) --dist worksteal tests
 	$(AVX2) $(BIN)/pytest -q cases -k 'not jax or nansum.cases.yaml'
 
 lint: install

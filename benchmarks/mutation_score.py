@@ -11,6 +11,7 @@ import sys
 import time
 from collections import defaultdict
 from dataclasses import replace
+from pathlib import Path
 
 import corpus
 
@@ -23,6 +24,7 @@ from opconform.running.runner import BatchOptions
 from opconform.tolerance import parse_tolerance
 
 _BACKENDS = {}
+_WITNESSES = Path(corpus.__file__).with_name("witnesses.txt")
 
 
 def elements(case):
@@ -77,6 +79,11 @@ def by_op():
     return groups
 
 
+def witnesses():
+    """For each fault, the id of the probe that last caught it."""
+    return dict(line.split() for line in _WITNESSES.read_text().splitlines())
+
+
 def is_faulty(name):
     return name.startswith("faulty-")
 
@@ -89,6 +96,7 @@ def main():
     parser.add_argument("--probes-only", action="store_true")
     parser.add_argument("--no-edges", action="store_true", help="keep only the calls that a model could make")
     parser.add_argument("--verbose", action="store_true", help="show the case that catches each fault")
+    parser.add_argument("--save", action="store_true", help="note those cases, for the test to try first")
     options = parser.parse_args()
     groups = {op: group for op, group in by_op().items() if not options.op or op in options.op}
     ours = f"opconform, {options.depth} probes"
@@ -118,6 +126,9 @@ def main():
             flush=True,
         )
 
+    if options.save:
+        noted = witnesses() | {name: result.case for name, result in found[ours].items() if is_faulty(name)}
+        _WITNESSES.write_text("".join(sorted(f"{name} {case}\n" for name, case in noted.items())))
     wrong = [name for name in names if is_faulty(name) != (name in found[ours])]
     for name in names if options.verbose else wrong:
         if result := found[ours].get(name):

@@ -1,11 +1,11 @@
 """The default probes catch every planted fault, and blame no correct implementation."""
 
 import pytest
-from mutation_score import by_op, first_failures, is_faulty, probes_for
+from mutation_score import by_op, first_failures, is_faulty, probes_for, witnesses
 
 from opconform.reference import OPS
 
-CORPUS = by_op()
+CORPUS, WITNESSES = by_op(), witnesses()
 FIRST_OPS = ("sum", "nansum", "mean", "cumsum", "scaled_sum", "coalesce", "is_coalesced")
 # A correct kernel has no first failure to stop at, so here it gets one in eight of the probes.
 # benchmarks/mutation_score.py gives it all of them.
@@ -32,7 +32,10 @@ def test_the_score_is_perfect(op):
         pytest.importorskip("triton")
     faulty = frozenset(one.backend for one in kernels if is_faulty(one.backend))
     cases = list(probes_for(op, kernels))
-    failures = first_failures(kernels, [one for one in cases[::SAMPLE] if not one.spread])
+    correct = [one for one in kernels if one.backend not in faulty]
+    failures = first_failures(correct, [one for one in cases[::SAMPLE] if not one.spread])
+    for one in kernels:  # the probe that caught a fault before is likely to again
+        failures |= first_failures([one], [case for case in cases if case.id == WITNESSES.get(one.backend)])
     failures |= first_failures([one for one in kernels if one.backend in faulty - failures.keys()], cases)
     assert {name: result.case for name, result in failures.items() if name not in faulty} == {}
     assert faulty - failures.keys() == set()
