@@ -17,7 +17,8 @@ import corpus
 
 from opconform.adapters.user.gpu import lingering
 from opconform.adapters.user.kernels import UserKernels
-from opconform.generation.probes import DEPTHS, probe_cases, scope_probes
+from opconform.generation import DEPTHS
+from opconform.generation.probes import probe_cases, scope_probes
 from opconform.judging.prepared import PreparedCase
 from opconform.running.inline import InlineBackend
 from opconform.running.runner import BatchOptions

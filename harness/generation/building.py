@@ -48,7 +48,7 @@ def build(draft: Draft) -> tuple[Case, Call]:
 
 
 def sketch(draft: Draft) -> Call:
-    """An outline that is ten times as quick: indices are zero, and the upstream has the first input's shape.
+    """A quicker outline, with no result: indices are zero, and the upstream has the first input's shape.
 
     Raises MalformedCall or UndefinedCall.
     """

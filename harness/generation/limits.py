@@ -28,9 +28,14 @@ def is_defined(draft: Draft) -> bool:
         return False
 
 
+def room_for(draft: Draft) -> int:
+    """How many elements it may grow to, where a size is forced on it."""
+    return max(2 * draft.elements, _FEW_ELEMENTS)
+
+
 def within_limits(draft: Draft) -> Draft:
     """At the nearest sizes that the signature allows, and small enough for the op's cost."""
-    signature, wanted = draft.signature, draft.elements
+    signature = draft.signature
     allowed = {name: allowed_sizes(signature, name) for name in draft.sizes}
     for arg in signature.args:
         if arg.kind == "numbers" and arg.name in draft.scope.fixed:
@@ -38,8 +43,9 @@ def within_limits(draft: Draft) -> Draft:
     if draft.scope.declaration.estimate:
         allowed |= _learned(draft)
     if any(sizes is not _ANY for sizes in allowed.values()):
+        room = room_for(draft)
         draft = draft.at({name: _nearest(allowed[name], size) for name, size in draft.sizes.items()})
-        draft = _shrunk(draft, allowed, lambda one: one.elements / max(2 * wanted, _FEW_ELEMENTS))
+        draft = _shrunk(draft, allowed, lambda one: one.elements / room)
     return _shrunk(draft, allowed, excess_cost) if draft.scope.declaration.cost else draft
 
 

@@ -15,6 +15,7 @@ from opconform.case import Case, seed_for
 from opconform.casefile import bundled_files, validate
 from opconform.casefile.cases import Ops
 from opconform.errors import UsageError
+from opconform.generation import DEPTHS
 from opconform.reference import OPS, Catalogue
 from opconform.reference.op import Op
 from opconform.running import tasks
@@ -22,8 +23,6 @@ from opconform.running.backends import Backend, by_op
 from opconform.running.pool import distribute
 from opconform.running.runner import Runner
 from opconform.running.session import Session
-
-DEPTHS = ("quick", "standard", "deep")
 
 _BATCH_CASES = 128
 _BATCH_ELEMENTS = 1 << 20

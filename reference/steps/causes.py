@@ -28,10 +28,6 @@ class StepCause(NamedTuple):
     line: Line | None
     detail: str = ""  # a dtype or a number, as the kind needs
 
-    @property
-    def is_precision(self) -> bool:
-        return self.kind in ("approximated", "rounded", "narrowed", "accumulated")
-
     def __str__(self) -> str:
         sentence = _SENTENCES[self.kind].format(step=self.step, detail=self.detail)
         return f"{sentence} ({self.line})" if self.line else sentence

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from opconform.adapters.scope import Scope
 from opconform.case import Case
+from opconform.generation import DEPTHS
 from opconform.generation.building import build
 from opconform.generation.drafts import Draft
 from opconform.generation.ids import probe_id
@@ -20,7 +21,6 @@ from opconform.reference import MalformedCall, UndefinedCall
 from opconform.reference.op import Op
 from opconform.reference.spreading import spread_problem
 
-DEPTHS = ("quick", "standard", "deep")
 SERIES: tuple[Series, ...] = (
     *(values.plain, sizes.example, values.readable, sizes.scalars, sizes.empty, sizes.axes, sizes.broadcasts),
     *(sizes.lengths, sizes.dimensions, sizes.tiles, roles.indices, roles.lists, roles.sparse),

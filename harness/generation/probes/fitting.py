@@ -12,7 +12,7 @@ import numpy as np
 
 from opconform.generation.building import build, sketch
 from opconform.generation.drafts import Draft
-from opconform.generation.limits import allowed_sizes, excess_cost, is_defined
+from opconform.generation.limits import allowed_sizes, excess_cost, is_defined, room_for
 from opconform.generation.probes.sampler import Cycles
 from opconform.reference import Call, MalformedCall, UndefinedCall
 from opconform.reference.model.call import Shape
@@ -24,7 +24,7 @@ _ROUND = sorted({odd << bits for odd in (1, 3) for bits in range(61)})
 # Where to look if a kernel takes no probe as it is drafted, as one that is built for a single length.
 _RARE = sorted({*range(1, 300), *range(0, 16385, 32), *range(0, 10001, 100), *_ROUND[:42]} - {0})
 _ANCHORS_TRIED, _FULL_SEARCHES = 6, 3
-_FEW_ELEMENTS, _MOST_ELEMENTS = 1 << 16, 1 << 21
+_MOST_ELEMENTS = 1 << 21
 
 
 def _distance(size: int, other: int) -> float:
@@ -135,7 +135,7 @@ class Fitter:
 
     def _rebalanced(self, draft: Draft, sizes: Shape) -> Shape:
         """Spread out the probes that a limit piles up, and make up for a forced length with fewer rows."""
-        excess = _at(draft, sizes).elements / max(2 * draft.elements, _FEW_ELEMENTS)
+        excess = _at(draft, sizes).elements / room_for(draft)
         targets = []
         for size, wanted in zip(sizes, _sizes(draft), strict=True):
             factor = 1.0
