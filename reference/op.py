@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, SupportsIndex
 
@@ -32,7 +32,11 @@ KEEPDIMS = Arg("keepdims", "bool", False, meaning="Whether each reduced axis sta
 DTYPE = Arg("dtype", "dtype", None, meaning="The result's dtype, to which the input is cast first.")
 
 
-Algebra = Literal["add", "multiply", "order", "logic", "moment", "norm", "exponential", "any"]
+Algebra = Literal[
+    "add", "multiply", "order", "logic", "moment", "norm", "exponential", "any",
+    "pointwise", "cast", "attention", "rotation", "scaled_product", "convolution", "pooling", "resampling",
+    "channel_norm", "loss", "sort", "gather", "move",
+]  # fmt: skip
 Stray = Literal["large", "small", "zero"]
 
 
@@ -88,6 +92,8 @@ class Op:
     tile: int = 0
     logarithmic: bool = False  # its result is a logarithm, so an error near 0 counts as absolute
     rounds_to_integers: bool = False  # an integer result is a real one, rounded, and so has allowances
+    # For an elementwise op: the values of an input at which it is hard, given the dtype and the arguments.
+    points: Callable[[str, Mapping[str, Any]], Sequence[float]] | None = field(default=None, compare=False)
     origin: str = "user"  # what tells it from other ops of its name; empty for a bundled one
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> Any:

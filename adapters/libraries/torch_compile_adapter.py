@@ -11,7 +11,7 @@ import torch
 from torch._inductor.runtime.cache_dir_utils import cache_dir
 
 from opconform.adapters.contract import Answer, Fault, Refusal, Unavailable
-from opconform.adapters.libraries.torch_adapter import SPARSE, TorchAdapter
+from opconform.adapters.libraries.torch_adapter import TorchAdapter
 from opconform.adapters.memory import Placed
 from opconform.reference import Call
 from opconform.reference.model.layouts import ROW_MAJOR
@@ -63,7 +63,7 @@ class TorchCompileAdapter(TorchAdapter):
         _check_compiler(self.device)
         self._eager = TorchAdapter(device)
         # Dynamo does not trace sparse tensors.
-        scopes = [scope for scope in self.declaration.scopes if scope.op not in SPARSE]
+        scopes = [scope for scope in self.declaration.scopes if not scope.declaration.signature.sparse]
         self.declaration = replace(self.declaration, scopes=scopes)
 
     def lacks(self, call: Call) -> str | None:

@@ -4,20 +4,18 @@ Each module is a file of kernels as a user would write it, so `opconform run -b 
 """
 
 import importlib
+import pkgutil
 
 from opconform.adapters.user.implements import DECLARED, Implementation
 
-_MODULES = (
-    "sums scans scaled sparse orders statistics layers matrices corners addressing our_kernels gpu_luck"
-)
 _LOADED: list[Implementation] = []
 
 
 def load() -> list[Implementation]:
     """Every implementation. Its backend is named correct-OP-METHOD or faulty-OP-FAULT."""
     before = len(DECLARED)
-    for module in _MODULES.split():
-        importlib.import_module(f"{__name__}.{module}")
+    for module in pkgutil.iter_modules(__path__):
+        importlib.import_module(f"{__name__}.{module.name}")
     _LOADED.extend(DECLARED[before:])
     del DECLARED[before:]
     return _LOADED

@@ -1,4 +1,4 @@
-"""The bundled operators. Each module here declares a family of them in its own `OPS`."""
+"""The bundled operators. A module here, or in a package here, declares some of them in its own `OPS`."""
 
 import importlib
 import pkgutil
@@ -8,5 +8,5 @@ from opconform.reference.op import Op
 
 
 def declared() -> dict[str, Op]:
-    modules = [importlib.import_module(f"{__name__}.{one.name}") for one in pkgutil.iter_modules(__path__)]
-    return {op.name: replace(op, origin="") for module in modules for op in module.OPS}
+    modules = [importlib.import_module(one.name) for one in pkgutil.walk_packages(__path__, f"{__name__}.")]
+    return {op.name: replace(op, origin="") for module in modules for op in getattr(module, "OPS", ())}

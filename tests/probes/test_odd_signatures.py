@@ -40,7 +40,7 @@ def valid_probes(monkeypatch):
     """Of one series, which is far quicker than all."""
 
     def made(series, scope, depth="standard"):
-        monkeypatch.setattr(probes, "SERIES", (series,))
+        monkeypatch.setattr(probes.families, "GENERAL", (series,))
         return list(filter(is_valid, probes.scope_probes(scope, depth, 0)))
 
     return made

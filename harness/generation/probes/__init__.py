@@ -13,23 +13,14 @@ from opconform.generation.building import build
 from opconform.generation.drafts import Draft
 from opconform.generation.ids import probe_id
 from opconform.generation.limits import within_limits
-from opconform.generation.probes import arguments, memory, roles, sizes, values
+from opconform.generation.probes import sizes
+from opconform.generation.probes.families import family_of
 from opconform.generation.probes.fitting import Fitter, Supports
 from opconform.generation.probes.prober import Prober, Series
 from opconform.generation.probes.sampler import is_kernel
 from opconform.reference import MalformedCall, UndefinedCall
 from opconform.reference.op import Op
 from opconform.reference.spreading import spread_problem
-
-SERIES: tuple[Series, ...] = (
-    *(values.plain, sizes.example, values.readable, sizes.scalars, sizes.empty, sizes.axes, sizes.broadcasts),
-    *(sizes.lengths, sizes.dimensions, sizes.tiles, roles.indices, roles.lists, roles.sparse),
-    *(values.values, values.inputs, values.limits, values.far_means, values.masks, values.saved_statistics),
-    *(values.integers, memory.layouts, memory.blocked, memory.views, memory.unit_axes, memory.side_paths),
-    *(arguments.arguments, arguments.casts, arguments.own_dtypes, arguments.gradients),
-    *(memory.destinations, memory.in_place, memory.repeats, arguments.invalid),
-    *(values.mixed, values.positions, values.long_rows, sizes.many_rows, sizes.thresholds),
-)
 
 _QUICK_STRIDE, _QUICK_ELEMENTS = 6, 300_000
 _RESAMPLES = 6
@@ -70,13 +61,14 @@ def scope_probes(scope: Scope, depth: str, seed: int, supports: Supports | None 
     """The probes of one scope. Those that `supports` leaves out are replaced by the like that it takes."""
     fitter = Fitter(supports) if supports or scope.declaration.estimate else None
     cases: dict[str, Case] = {}
+    family = family_of(scope.declaration)
     for number, thorough in enumerate(_passes(scope, depth)):
         samples = [
             functools.cache(functools.partial(_drafts, scope, series, depth, thorough, number, seed))
-            for series in SERIES
+            for series in family.series
         ]
         drafted = _supported(samples, fitter) if fitter else [sample(0) for sample in samples]
-        for series, drafts in zip(SERIES, drafted, strict=True):
+        for series, drafts in zip(family.series, drafted, strict=True):
             for case in filter(None, map(_wanted, drafts)):
                 name = probe_id(_name(series), case)
                 cases[name] = replace(case, id=name, origin="probe")
@@ -99,9 +91,10 @@ def _drafts(
 ) -> list[Draft]:
     # The first pass varies only its values with the seed, so that no seed weakens the default run.
     key = f"{_name(series)} {f'{seed} {number}' if number else ''}{'+' * sample}"
-    prober = Prober(scope, key, f"{seed} {number}", thorough=thorough, extra=number > 0)
+    family = family_of(scope.declaration)
+    prober = Prober(scope, family.values, key, f"{seed} {number}", thorough=thorough, extra=number > 0)
     drafts = list(series(prober)) if prober.dtypes and (prober.possible or series is sizes.scalars) else []
-    if depth == "quick" and series is not values.plain:
+    if depth == "quick" and series is not family.series[0]:
         drafts = [one for one in drafts if one.elements <= _QUICK_ELEMENTS and not one.spread][
             ::_QUICK_STRIDE
         ]

@@ -129,7 +129,8 @@ def sums_products(op: Op) -> bool:
 
 
 def hard_values(op: Op) -> HardValues:
-    values = _LISTS if op.inputs[0].many else _PRODUCTS if sums_products(op) else _BY_ALGEBRA[op.algebra]
+    values = _BY_ALGEBRA.get(op.algebra, _BY_ALGEBRA["any"])
+    values = _LISTS if op.inputs[0].many else _PRODUCTS if sums_products(op) else values
     if op.algebra == "logic" and op.stray == "zero":  # one zero decides, as in `all`
         hard = ("many_zeros", *values.hard[2:])
         return replace(values, sensitive=("one_zero", "equal"), moving="one_zero", hard=hard)

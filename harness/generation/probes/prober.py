@@ -10,7 +10,7 @@ from opconform.generation.domains import variants_of
 from opconform.generation.drafts import Draft, Recipe, Sparsity, tensor_names
 from opconform.generation.fills import FLOAT_FILLS
 from opconform.generation.geometry import Geometry
-from opconform.generation.probes.hard_values import SCALED, Theme, hard_values
+from opconform.generation.probes.hard_values import SCALED, HardValues, Theme
 from opconform.generation.probes.sampler import SCATTERED, Sampler
 from opconform.reference.model.dtypes import FLOATS
 from opconform.reference.model.signature import INDEX_DTYPES, Input, Sizes, T
@@ -23,9 +23,11 @@ _MOST_ENTRIES = 70_000  # of a sparse tensor, whose indices are written out
 
 
 class Prober(Sampler):
-    def __init__(self, scope: Scope, key: str, seed: str, *, thorough: bool, extra: bool) -> None:
+    def __init__(
+        self, scope: Scope, values: HardValues, key: str, seed: str, *, thorough: bool, extra: bool
+    ) -> None:
         super().__init__(scope, key, thorough=thorough, extra=extra)
-        self.values, self._seed = hard_values(self.op), seed
+        self.values, self._seed = values, seed
         # With several operands a probe costs more, and there are more series. So each series makes fewer.
         self.sparing = not self.signature.has_rows
 

@@ -1,0 +1,1 @@
+"""PyTorch's ops, in a module for each family."""

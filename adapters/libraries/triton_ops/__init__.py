@@ -1,0 +1,1 @@
+"""The ops of our own kernels, in a module for each family."""

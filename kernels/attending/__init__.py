@@ -1,0 +1,3 @@
+"""Attention, and what goes with it."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Layers, losses, sorting, indexing and moves."""
+
+__all__: list[str] = []

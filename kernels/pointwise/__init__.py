@@ -1,0 +1,3 @@
+"""Elementwise ops, activations and casts."""
+
+__all__: list[str] = []

@@ -1,0 +1,3 @@
+"""Convolution, pooling, resampling and padding."""
+
+__all__: list[str] = []

@@ -1,0 +1,1 @@
+"""Layers, losses, sorting, indexing and moves."""
