@@ -24,7 +24,7 @@ from opconform.reference.model.call import (
 from opconform.reference.model.catalogue import bundled
 from opconform.reference.model.dialects import MIXED_DTYPES, Dialect
 from opconform.reference.model.dimensions import group_of
-from opconform.reference.model.dtypes import DTYPES
+from opconform.reference.model.dtypes import DTYPES, Array
 from opconform.reference.model.signature import REQUIRED, Arg, Input, Signature, T
 
 AXES = Arg("axis", "axes", None, meaning="An axis or a list of axes to reduce. None reduces all.")
@@ -37,6 +37,12 @@ Algebra = Literal[
     "pointwise", "cast", "attention", "rotation", "scaled_product", "convolution", "pooling", "resampling",
     "channel_norm", "loss", "sort", "gather", "move",
 ]  # fmt: skip
+_FAMILIES = {
+    "pointwise": "elementwise", "cast": "casts", "quantizing": "casts", "attention": "attention",
+    "rotation": "attention", "scaled_product": "products", "convolution": "spatial", "pooling": "spatial",
+    "resampling": "spatial", "channel_norm": "normalisations", "loss": "losses", "sort": "sorting",
+    "gather": "indexing", "move": "moves",
+}  # fmt: skip
 Stray = Literal["large", "small", "zero"]
 
 
@@ -94,6 +100,9 @@ class Op:
     rounds_to_integers: bool = False  # an integer result is a real one, rounded, and so has allowances
     # For an elementwise op: the values of an input at which it is hard, given the dtype and the arguments.
     points: Callable[[str, Mapping[str, Any]], Sequence[float]] | None = field(default=None, compare=False)
+    # For an elementwise op: `defined(*inputs, **args)` says which elements have an answer, so that probes
+    # can leave out the others, such as an integer divided by zero.
+    defined: Callable[..., Array] | None = field(default=None, compare=False, repr=False)
     origin: str = "user"  # what tells it from other ops of its name; empty for a bundled one
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
@@ -110,6 +119,20 @@ class Op:
     @functools.cached_property
     def outputs(self) -> tuple[str, ...]:
         return tuple([output.name for output in self.signature.outputs])
+
+    @functools.cached_property
+    def family(self) -> str:
+        """The group in which a list shows it."""
+        signature = self.signature
+        if self.estimate or signature.sparse:
+            return "formulas" if self.estimate else "sparse"
+        if named := _FAMILIES.get(self.algebra):
+            return named
+        if signature.has_rows:
+            return "reductions" if signature.reduces else "scans" if signature.scans else "normalisations"
+        if any(one.below for one in self.inputs):
+            return "indexing"
+        return "products" if signature.reduces else "elementwise" if self.inputs[0].many else "others"
 
     @property
     def differentiable(self) -> bool:
