@@ -176,6 +176,7 @@ def _merged_header(runs: list[_Run], notes: list[str]) -> Header:
         known=list({fault.id: fault for header in headers for fault in header.known}.values()),
         by_id=all(header.by_id for header in headers),
         ops=sorted({op for header in headers for op in header.ops}),
+        families={op: family for header in headers for op, family in header.families.items()},
         notes=list(dict.fromkeys(notes)),
         **described,
     )

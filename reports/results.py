@@ -68,6 +68,19 @@ DiagnosisCode = Literal[
     "located", "allowance", "step",
 ]  # fmt: skip
 
+# The magnitudes that part an elementwise op's inputs into bins: each binade near 1, and wider steps beyond.
+# The bin of a finite x is `sign(x) * bisect_right(INPUT_EDGES, abs(x))`, so 0 holds the zeros alone.
+# Results store these numbers, so the edges must never change.
+INPUT_EDGES = tuple(
+    2.0**exponent
+    for exponent in (
+        *(-1074, -1022, -512, -256, -149, -126, -96, -64, -48, -32, -24, -20),
+        *range(-16, 17),
+        *(20, 24, 32, 48, 64, 96, 128, 256, 512),
+    )
+)
+MAX_RANGES = 4  # of the inputs that fail, in one failure or finding
+
 
 class Diagnosis(Struct, frozen=True, omit_defaults=True):
     """The simple explanation of a failure. Failures are grouped by it."""
@@ -96,6 +109,12 @@ class ErrorMap(Struct, frozen=True):
     rows: list[str]  # a digit for each cell: 0 if it is all right, else 1 (a few wrong) to 9 (all wrong)
 
 
+class SourceLine(Struct, frozen=True):
+    file: str
+    line: int
+    text: str
+
+
 class Failure(Struct, frozen=True, omit_defaults=True):
     kind: FailureKind
     message: str
@@ -111,6 +130,10 @@ class Failure(Struct, frozen=True, omit_defaults=True):
     answer: str = ""  # a digest of all the outputs, by which a known fault can name this very answer
     diagnosis: Diagnosis | None = None
     also: FailureKind | None = None  # another failure of the call, of which the message tells too
+    # For an elementwise op: ranges of the first input, ends included, that hold every wrong element.
+    # NaN is the range ("nan", "nan").
+    ranges: list[tuple[str, str]] = []
+    source: SourceLine | None = None  # the line of a user's kernel that is to blame
 
 
 class Result(Struct, omit_defaults=True, gc=False):
@@ -136,6 +159,11 @@ class Result(Struct, omit_defaults=True, gc=False):
     bypassed: bool = False  # the kernel wraps a Triton kernel, and answered without launching one
     error: float | None = None  # the largest error of the first output, in ulps of its exact value
     bound: float | None = None  # what the interval allowed at that element, in the same ulps
+    # For an elementwise op: the largest finite error in each bin of `INPUT_EDGES` that the first input
+    # reaches, and the inputs at which `error` is, such as "x = 0.5, y = 3".
+    errors: dict[int, float] = {}
+    error_at: str = ""
+    asked: list[str] = []  # the dialect switches on which the right answer depends
     got: str = ""  # the first elements of the answer, or "refused"
     exact: str = ""  # the same elements of the exact result, or "an error (axis)"
     failure: Failure | None = None  # set for fail, crash, timeout and known
@@ -161,6 +189,15 @@ class KernelInfo(Struct, frozen=True, omit_defaults=True):
     gradient: bool = False
     probed: bool = False  # the run set out to try all of this, and not only some chosen cases
     formula: bool = False  # its op is a formula, whose intervals are estimates
+    steps: list[str] = []  # of that formula, a line each
+
+
+class OpDialect(Struct, frozen=True, omit_defaults=True):
+    """The answers that one op or kernel of a backend gives in place of the backend's."""
+
+    op: str
+    dialect: dict[str, str]
+    kernel: str = ""
 
 
 class BackendInfo(Struct, frozen=True, omit_defaults=True):
@@ -171,6 +208,7 @@ class BackendInfo(Struct, frozen=True, omit_defaults=True):
     device: str = ""  # such as "cpu", "cpu (simulated GPU)" or a GPU's name
     dialect: dict[str, str] = {}  # its answer for every switch
     sources: dict[str, str] = {}  # where each declared answer comes from
+    op_dialects: list[OpDialect] = []
     install: str = ""  # set if the backend is not installed: the command that installs it
     warning: str = ""  # such as that the library is older than any that opconform knows
     asked_as: str = ""  # the `-b` that brought it in; empty if it ran by default
@@ -212,6 +250,7 @@ class Header(Struct, frozen=True, kw_only=True):
     shard: str = ""
     plan: str = ""  # a digest of the selection and the options, which the shards of one run share
     ops: list[str] = []  # those that were asked for by name
+    families: dict[str, str] = {}  # of each op that a backend declares, in the order in which to show them
     by_id: bool = False  # its cases were asked for by their ids
     fingerprint: str = ""  # of the cases and versions; `--resume` needs the same one
     backends: list[BackendInfo] = []
