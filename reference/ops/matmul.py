@@ -3,24 +3,24 @@
 import functools
 import math
 from collections.abc import Mapping
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
-from opconform.reference.bounds.arithmetic import Arithmetic
 from opconform.reference.bounds.context import Context
+from opconform.reference.bounds.dot_products import MATMUL, Products, Unit, products_of
 from opconform.reference.bounds.integers import overflowed
 from opconform.reference.bounds.intervals import Enclosure, overflow_flags
 from opconform.reference.bounds.pieces import BLOCK, stretches
-from opconform.reference.bounds.summation import Totals, accurate_sums, quantum
+from opconform.reference.bounds.summation import Totals, accurate_sums
 from opconform.reference.model.call import Call, Shape, TensorType
-from opconform.reference.model.dialects import FLOAT32_MATMUL, Dialect
-from opconform.reference.model.dtypes import REALS, TYPES, Array, dtype_name
+from opconform.reference.model.dialects import Dialect
+from opconform.reference.model.dtypes import REALS, Array
 from opconform.reference.model.signature import Input, Output, Signature
 from opconform.reference.op import Op, shared_dtype, signature_shape
 
-_TILE = 16 * BLOCK  # elements: a product is compute-bound, so its blocks can be larger
-_TF32_ERROR = (1 + 2.0**-10) ** 2 - 1  # of a product of two truncated factors
+TILE = 16 * BLOCK  # elements: a product is compute-bound, so its blocks can be larger
+_WIDE = "int32"
 
 
 def _result(call: Call, dialect: Dialect) -> TensorType:
@@ -41,75 +41,39 @@ def _product_shape(x: Array, y: Array) -> Shape:
     return (*batch, x.shape[-2], y.shape[-1])
 
 
-def _finite_totals(x: Array, y: Array, arithmetic: Arithmetic, tf32: bool) -> Totals:
-    left, right = arithmetic.widen(x), arithmetic.widen(y)
-    total, magnitude = left @ right, np.abs(left) @ np.abs(right)
-    # A tile is short enough for float32 to count its terms.
-    nonzero = ((left != 0).astype(np.float32) @ (right != 0).astype(np.float32)).astype(np.float64)
-    left_steps, right_steps = quantum(x), quantum(y)
-    step = arithmetic.widen(left_steps.min(-1, keepdims=True, initial=np.inf))
-    step = step * right_steps.min(-2, keepdims=True, initial=np.inf)
-    relative: Any = arithmetic.unit
-    if tf32:
-        cut = (np.abs(left) >= left_steps * 2**11).any(-1, keepdims=True)
-        cut = cut | (np.abs(right) >= right_steps * 2**11).any(-2, keepdims=True)
-        relative, step = relative + cut * _TF32_ERROR, np.where(cut, 0, step)
-    error = magnitude * relative + nonzero * arithmetic.work(arithmetic.underflow)
-    if tf32 or TYPES[dtype_name(x)].is_narrow:
-        # Matrix units truncate where they add, so each addition counts as two roundings.
-        nonzero = 2 * nonzero
-    positive, negative = np.maximum(magnitude + total, 0) / 2, np.minimum(total - magnitude, 0) / 2
-    if np.count_nonzero(magnitude > arithmetic.largest):
-        # The smaller total may overflow too, though it is lost in the rounding of the larger.
-        left_up, right_up = np.maximum(left, 0), np.maximum(right, 0)
-        left_down, right_down = left - left_up, right - right_up
-        positive = left_up @ right_up + left_down @ right_down
-        negative = left_up @ right_down + left_down @ right_up
-    return Totals(positive, negative, nonzero, step, error)
-
-
-def _totals(x: Array, y: Array, arithmetic: Arithmetic, tf32: bool) -> Totals:
-    x_finite, y_finite = np.isfinite(x), np.isfinite(y)
-    if x_finite.all() and y_finite.all():
-        return _finite_totals(x, y, arithmetic, tf32)
-    left, right = np.where(x_finite, x, x.dtype.type(0)), np.where(y_finite, y, y.dtype.type(0))
-    totals = _finite_totals(left, right, arithmetic, tf32)
-    # The signs of the finite factors decide what the others give. einsum, unlike BLAS, skips no zeros.
-    signs = [
-        np.where(finite, np.sign(part), part).astype(np.float32)
-        for part, finite in ((x, x_finite), (y, y_finite))
-    ]
-    special = np.einsum("...ik,...kj->...ij", *signs)
-    special = np.where(np.isfinite(special), 0, special)
-    return totals._replace(
-        positive=totals.positive + np.maximum(special, 0), negative=totals.negative + np.minimum(special, 0)
-    )
-
-
-def _product_totals(x: Array, y: Array, context: Context) -> Totals:
-    tf32 = context.call.x.dtype == "float32" and context.dialect[FLOAT32_MATMUL] == "tf32"
+def long_products(x: Array, y: Array, unit: Unit) -> Products:
+    """The totals of x @ y, from a stretch of the inner axis at a time."""
     lines = max(math.prod(x.shape[:-1]), math.prod(y.shape[:-2]) * y.shape[-1])
     parts = (
-        _totals(x[..., inner], y[..., inner, :], context.arithmetic(), tf32)
-        for inner in stretches(lines, x.shape[-1], _TILE)
+        products_of(MATMUL, x[..., inner], y[..., inner, :], unit)
+        for inner in stretches(lines, x.shape[-1], TILE)
     )
-    return functools.reduce(Totals.plus, parts)
+    return functools.reduce(Products.plus, parts)
 
 
 def _product(x: Array, y: Array, context: Context) -> Enclosure:
     if not context.floating:
-        return overflowed(x @ y, x.astype(np.float64) @ y.astype(np.float64), context)
-    arithmetic = context.arithmetic()
+        return _integer_product(x, y, context)
+    unit = Unit.of(context.call.x.dtype, context)
+    widen = unit.arithmetic.widen
 
     def accurate(mask: Array) -> Array:
         *batch, rows, columns = np.nonzero(mask)
         left, right = (np.broadcast_to(one, (*mask.shape[:-2], *one.shape[-2:])) for one in (x, y.mT))
-        return accurate_sums(
-            arithmetic.widen(left[(*batch, rows)]) * arithmetic.widen(right[(*batch, columns)])
-        )
+        return accurate_sums(widen(left[(*batch, rows)]) * widen(right[(*batch, columns)]))
 
-    small = math.prod(_product_shape(x, y)) * x.shape[-1] <= _TILE
-    return _product_totals(x, y, context).enclosure(arithmetic, accurate if small else None)
+    small = math.prod(_product_shape(x, y)) * x.shape[-1] <= TILE
+    return long_products(x, y, unit).enclosure(unit, accurate if small else None)
+
+
+def _integer_product(x: Array, y: Array, context: Context) -> Enclosure:
+    estimate = x.astype(np.float64) @ y.astype(np.float64)
+    if x.itemsize > 1:
+        return overflowed(x @ y, estimate, context)
+    # Here float64 is exact. A kernel that says it returns int32 is judged as if that were the destination.
+    dtype = _WIDE if context.stored == _WIDE else context.result.dtype
+    context = replace(context, result=TensorType(dtype, context.result.shape))
+    return overflowed(estimate.astype(np.int64).astype(dtype), estimate, context)
 
 
 def _matmul(call: Call, context: Context) -> Mapping[str, Enclosure]:
@@ -123,7 +87,8 @@ def _summed_to(shape: Shape, x: Array, y: Array, context: Context) -> Enclosure:
     axes = tuple([axis for axis, size in enumerate(_product_shape(x, y)) if size != shape[axis]])
     if not axes:
         return _product(x, y, context)
-    totals = _product_totals(x, y, context)
+    unit = Unit.of(context.call.x.dtype, context)
+    totals = long_products(x, y, unit).on(unit)
     positive, negative, nonzero, step, error = totals
     assert error is not None
     arithmetic, form = context.arithmetic(), context.storage(context.result.dtype)
@@ -175,6 +140,6 @@ OPS = (
         infer=_result,
         terms=lambda call: call.x.shape[-1],
         strict_destination=True,
-        tile=_TILE,
+        tile=TILE,
     ),
 )
