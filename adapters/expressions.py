@@ -3,7 +3,8 @@
 The line is compiled once and run, and `script` prints the same line with the arguments written out, so
 a bug report shows the very call that was judged. A line may use:
 
-- each input by name (`x`, `weight`, the list `xs`), or None if it is left out;
+- each input by name (`x`, `weight`, the list `xs`), or None if it is left out; one in
+  `Scope.scalars` may be a Python number;
 - each argument of the op by name, with `dtype` as the library's own dtype object;
 - `out`, the destination or None, and `grad`, the upstream gradient;
 - whatever `header` defines.
@@ -41,7 +42,8 @@ def variable(name: str) -> str:
 
 def differentiated(call: Call) -> list[str]:
     """The inputs whose gradients the call asks for."""
-    return [name for name, tensor in call.inputs.items() if tensor.dtype in FLOATS] if call.grad else []
+    inputs = call.inputs.items() if call.grad else ()
+    return [name for name, tensor in inputs if tensor.dtype in FLOATS and not tensor.is_scalar]
 
 
 def leaf_names(call: Call) -> list[str]:
@@ -93,7 +95,8 @@ class ExpressionAdapter(Adapter):
 
     def loads(self, call: Call) -> dict[str, str]:
         """Each tensor that `run_on` gets, by name, with the expression that makes it in a script."""
-        return {name: self.load(name, call) for name in [*call.tensors, *["out"] * bool(call.out)]}
+        loads = {name: self.load(name, call) for name in [*call.tensors, *["out"] * bool(call.out)]}
+        return loads | {name: literal(number) for name, number in call.scalars.items()}
 
     def refuses(self, error: Exception) -> bool:
         return is_refusal(error)
@@ -108,7 +111,7 @@ class ExpressionAdapter(Adapter):
     def run_on(self, call: Call, tensors: Mapping[str, Any]) -> Answer:
         """Run the line on the library's own tensors, named as in `memory`."""
         program = self._program(call)
-        variables = {**program.absent, **call.args, **gather_lists(tensors)}
+        variables = {**program.absent, **call.args, **gather_lists(tensors), **call.scalars}
         for name in program.dtype_arguments:
             variables[name] = variables[name] and self._dtype(variables[name])
         try:
@@ -189,6 +192,8 @@ class ExpressionAdapter(Adapter):
 def literal(value: Any) -> str:
     if isinstance(value, tuple):
         return f"({''.join(literal(item) + ', ' for item in value)})"
+    if isinstance(value, complex):  # its repr loses the sign of a zero
+        return f"complex({literal(value.real)}, {literal(value.imag)})"
     return f"float('{value}')" if isinstance(value, float) and not math.isfinite(value) else repr(value)
 
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from opconform.reference import Call, Destination, Tensor
 from opconform.reference.model.call import Shape
-from opconform.reference.model.dtypes import FLOATS, NUMPY, RANGES, TYPES, Array
+from opconform.reference.model.dtypes import COMPLEX, FORMATS, INEXACT, NUMPY, RANGES, TYPES, Array
 from opconform.reference.model.layouts import (
     BLOCKS,
     SLICES,
@@ -150,16 +150,20 @@ def _allocate(
 def _stray_value(stray: Stray, skips_nan: bool, dtype: str) -> Array:
     if stray == "zero":
         value: float = 0
-    elif dtype in FLOATS:
-        value = (24576 if stray == "large" else -24576) if skips_nan else math.nan
+    elif dtype in INEXACT:
+        large = min(24576, FORMATS[dtype].largest)
+        value = (large if stray == "large" else -large) if skips_nan else math.nan
     else:
         value = RANGES[dtype][stray == "large"]
-    return np.array(value, NUMPY[dtype])
+    return np.array(complex(value, value) if dtype in COMPLEX else value, NUMPY[dtype])
 
 
 @functools.cache
 def unwritten_bits(dtype: str) -> Array:
-    """The bits of a destination element that nothing has written, as an unsigned integer."""
+    """The bits of a destination element that nothing has written, as an unsigned integer for each part."""
+    if dtype in COMPLEX:
+        part = unwritten_bits(TYPES[dtype].parts[0])
+        return np.array((part, part), [("real", part.dtype), ("imag", part.dtype)])
     return np.array(TYPES[dtype].poison, f"u{NUMPY[dtype].itemsize}")
 
 
@@ -210,5 +214,5 @@ def decoy_values(call: Call) -> dict[str, Array]:
     return {
         name: np.asarray(tensor.values != 1).astype(tensor.values.dtype)
         for name, tensor in call.inputs.items()
-        if tensor.values.size and call.declaration.signature.input(name).is_data
+        if tensor.values.size and not tensor.is_scalar and call.declaration.signature.input(name).is_data
     }

@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from opconform.reference import Call, InvalidCall, MalformedCall, Tensor
-from opconform.reference.model.call import BY_NAME, list_name
+from opconform.reference.model.call import BY_NAME, SCALAR, list_name
 from opconform.reference.model.catalogue import declaration_of
 from opconform.reference.model.dimensions import group_of
+from opconform.reference.model.dtypes import DTYPES, ON_REQUEST
 from opconform.reference.model.layouts import STRIDED
 from opconform.reference.model.placement import shares_elements
 from opconform.reference.model.signature import Signature
@@ -17,7 +18,7 @@ from opconform.reference.op import Op
 @dataclass(frozen=True)
 class Scope:
     op: str
-    dtypes: Collection[str] | None = None  # of the first input; None is any
+    dtypes: Collection[str] | None = None  # of the first tensor; None is any but float8 and complex
     ndim: Collection[int] | None = None  # of the first input, and of any that broadcasts; None is any
     layouts: Collection[str] = (*STRIDED, "coo")  # "any" also means that negative dimensions can be said
     fixed: Mapping[str, Any] = field(default_factory=dict)  # arguments that must have this value
@@ -40,6 +41,7 @@ class Scope:
     kernel: str = field(default="", compare=False)  # the name of a user's function, unique in its backend
     choices: Mapping[str, tuple[Any, ...]] = field(default_factory=dict)  # the only values of some arguments
     example_sizes: Mapping[str, int] = field(default_factory=dict)  # at which a formula is known to run
+    scalars: Collection[str] = ()  # the inputs that may be Python numbers
     declaration: Op = field(default=BY_NAME, repr=False)
 
     def __post_init__(self) -> None:
@@ -54,20 +56,49 @@ class Scope:
     def may_write(self, tensor: str) -> bool:
         return ("grad" if tensor.startswith("upstream.") else list_name(tensor)) in self.overwrites
 
+    def _unnamed_dtype(self, call: Call) -> str | None:
+        """A dtype of the call that the scope would have to name, and does not."""
+        named, signature = DTYPES if self.dtypes is None else self.dtypes, self.declaration.signature
+        if call.typical.dtype not in named:
+            return call.typical.dtype
+        for name, tensor in call.inputs.items():
+            if tensor.dtype in ON_REQUEST and tensor.dtype not in named:
+                declared = signature.input(name).dtypes
+                if declared[0] not in ON_REQUEST and tensor.dtype not in self._asked(call):
+                    return tensor.dtype
+        for arg in signature.args:
+            dtype = call.args[arg.name] if arg.kind == "dtype" else None
+            if dtype in ON_REQUEST and dtype not in named and dtype not in self._asked(call):
+                return str(dtype)
+        return None
+
+    def _asked(self, call: Call) -> list[Any]:
+        """The values that the scope names for the op's dtype arguments, and for its result."""
+        names = [arg.name for arg in call.declaration.args if arg.kind == "dtype"]
+        chosen = [one for name in names for one in (self.fixed.get(name), *self.choices.get(name, ()))]
+        return [self.returns, *chosen]
+
     def excludes(self, call: Call) -> str | None:
         """Why the call is outside this scope, if it is."""
         x, signature = call.x, self.declaration.signature
-        if self.dtypes is not None and x.dtype not in self.dtypes:
-            return f"does not take {x.dtype}"
-        for name, tensor in call.inputs.items() if self.ndim is not None else ():
-            if tensor.ndim not in (self.ndim or ()) and (tensor is x or _has_own_rank(signature, name)):
+        if dtype := self._unnamed_dtype(call):
+            return f"does not take {dtype}"
+        for name, tensor in call.inputs.items():
+            if tensor.layout == SCALAR:
+                if name not in self.scalars:
+                    return f"does not take a Python number for {name}"
+            elif (
+                self.ndim is not None
+                and tensor.ndim not in self.ndim
+                and (tensor is x or _has_own_rank(signature, name))
+            ):
                 return f"does not take {tensor.ndim}-D inputs"
         if call.grad and not self.grad:
             return "has no gradient"
         if call.out and not self.out:
             return "takes no destination"
         for part in (*call.inputs.values(), call.out, call.grad):
-            if part is not None and part.layout not in self.layouts:
+            if part is not None and part.layout not in self.layouts and part.layout != SCALAR:
                 return f"does not take the layout {part.layout}"
             if part is not None and part.shape and min(part.shape) < 0 and "any" not in self.layouts:
                 return "cannot express a negative dimension"

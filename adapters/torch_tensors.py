@@ -10,10 +10,13 @@ from opconform.adapters.contract import Answer, CannotRun, Unavailable, refusals
 from opconform.adapters.expressions import ExpressionAdapter, differentiated, leaf_names, variable
 from opconform.adapters.memory import Placed
 from opconform.reference import Call, Tensor
-from opconform.reference.model.dtypes import DTYPES, NUMPY, Array
+from opconform.reference.model.dtypes import ALL_DTYPES, FLOAT8, NUMPY, Array
 from opconform.simulator.memory import confine
 
-TORCH_DTYPES = {name: getattr(torch, name) for name in DTYPES}
+TORCH_DTYPES = {name: getattr(torch, name) for name in ALL_DTYPES}
+# NumPy has these only from ml_dtypes, which torch does not know. They cross as integers of their width.
+_AS_BITS = {"bfloat16": "int16", **dict.fromkeys(FLOAT8, "int8")}
+_NOT_NUMPYS = {TORCH_DTYPES[name]: name for name in _AS_BITS}
 
 
 def checked_device(device: str) -> str:
@@ -38,9 +41,9 @@ def is_healthy(device: str) -> bool:
 def to_numpy(tensor: torch.Tensor | bool) -> Array:
     if not isinstance(tensor, torch.Tensor):
         return np.asarray(tensor)
-    if tensor.dtype is torch.bfloat16:
-        bits: Array = tensor.detach().view(torch.int16).numpy(force=True)
-        return bits.view(NUMPY["bfloat16"])
+    if name := _NOT_NUMPYS.get(tensor.dtype):
+        bits: Array = tensor.detach().view(TORCH_DTYPES[_AS_BITS[name]]).numpy(force=True)
+        return bits.view(NUMPY[name])
     array: Array = tensor.numpy(force=True)
     return array
 
@@ -52,6 +55,7 @@ class TorchMemory:
     On the CPU it shares the harness's buffer. On a GPU the whole buffer goes over, poison included, and
     comes back at the end of the block, so that the harness sees every write. Of a `far` tensor's buffer,
     only the parts near its rows do. A destination that is an input is the very same tensor.
+    An input that is a Python number comes as one.
     """
 
     _first: "TorchMemory | None" = None  # of a repeated call, until the second has taken it
@@ -92,7 +96,7 @@ class TorchMemory:
                 tensors[name] = _sparse(given, values)
         if _may_resize(call):
             tensors["out"] = tensors["out"].clone()
-        return tensors
+        return tensors | call.scalars
 
     def __exit__(self, *error: object) -> None:
         if self._copies:
@@ -103,8 +107,8 @@ class TorchMemory:
             host.copy_(copy)
 
     def _view(self, placed: Placed) -> torch.Tensor:
-        if placed.dtype == "bfloat16":
-            buffer = torch.from_numpy(placed.buffer.view(np.int16)).view(torch.bfloat16)
+        if bits := _AS_BITS.get(placed.dtype):
+            buffer = torch.from_numpy(placed.buffer.view(bits)).view(TORCH_DTYPES[placed.dtype])
         else:
             buffer = torch.from_numpy(placed.buffer)
         if self._device != "cpu":
@@ -143,16 +147,17 @@ def _sparse(given: Tensor, values: torch.Tensor) -> torch.Tensor:
 # A script has no buffers, only NumPy views of them.
 _SCRIPT_HELPERS = """
 def to_library(array):
-    bfloat16 = array.dtype == ml_dtypes.bfloat16
-    tensor = torch.from_numpy(array.view(np.int16)).view(torch.bfloat16) if bfloat16 else torch.from_numpy(array)
+    bits = array.view(f"i{{array.itemsize}}") if hasattr(ml_dtypes, array.dtype.name) else array
+    tensor = torch.from_numpy(bits).view(getattr(torch, array.dtype.name))
     return {moved}
 
 
 def to_numpy(tensor):
     tensor = torch.as_tensor(tensor).detach().cpu()
-    bfloat16 = tensor.dtype == torch.bfloat16
-    return tensor.view(torch.int16).numpy().view(ml_dtypes.bfloat16) if bfloat16 else tensor.numpy()
-"""  # noqa: E501
+    if narrow := getattr(ml_dtypes, str(tensor.dtype).removeprefix("torch."), None):
+        return tensor.view(getattr(torch, f"int{{8 * tensor.itemsize}}")).numpy().view(narrow)
+    return tensor.numpy(force=True)
+"""
 _MOVED = {
     "cpu": "tensor if array.size else torch.empty(array.shape, dtype=tensor.dtype)",
     "cuda": "tensor.new_empty(0).cuda().set_(tensor.untyped_storage().cuda(), 0, tensor.shape, tensor.stride())",  # noqa: E501

@@ -99,7 +99,7 @@ class Assembly:
             wider = np.promote_types(held.exact.dtype, part.exact.dtype)
             held = self._held = replace(held, exact=held.exact.astype(wider, copy=False))
         if held.also is None and part.also is not None:
-            held = self._held = replace(held, also=np.zeros(self._shape, np.uint8))
+            held = self._held = replace(held, also=np.zeros(self._shape, part.also.dtype))
         held.exact[index], held.low[index] = part.exact, part.low
         if held.high is not held.low:
             held.high[index] = part.high

@@ -13,13 +13,13 @@ import numpy as np
 from opconform.reference.blocks import Streamed
 from opconform.reference.bounds.arithmetic import arithmetic_for
 from opconform.reference.bounds.integers import INT_ACCUMULATOR
-from opconform.reference.bounds.intervals import OPEN, Enclosure, Expected, rounded
+from opconform.reference.bounds.intervals import OPEN, ZERO_SIGNS, Enclosure, Expected, rounded
 from opconform.reference.expectation import Expectation
 from opconform.reference.model.axes import checked_axes
 from opconform.reference.model.call import Call
 from opconform.reference.model.dialects import FLOAT32_MATMUL, FLUSH_SUBNORMALS, Dialect, flushes
 from opconform.reference.model.dimensions import group_of, parse
-from opconform.reference.model.dtypes import FLOATS, FORMATS, TYPES, Array
+from opconform.reference.model.dtypes import FLOATS, FORMATS, ON_REQUEST, TYPES, Array
 from opconform.reference.model.signature import Signature
 
 _ROUNDINGS = 1536  # of the accumulator: four digits in float32, which leaves room for mild cancellation
@@ -131,6 +131,8 @@ def within(expected: Expected, reach: Array) -> Expected:
 
 def has_allowances(call: Call, expected: Expected) -> bool:
     """An estimated interval has none. Nor has an integer, unless it is a real value that was rounded."""
+    if expected.dtype in ON_REQUEST:
+        return False
     if call.declaration.estimate or (expected.low is expected.high and expected.also is None):
         return False
     if expected.dtype in FLOATS:
@@ -157,7 +159,7 @@ def _bound(call: Call, name: str, expected: Expected, written: Array) -> Expecte
     spans = np.isfinite(expected.exact)
     low = np.where(kept | (spans & (expected.low > close.low)), expected.low, close.low)
     high = np.where(kept | (spans & (expected.high < close.high)), expected.high, close.high)
-    also = None if expected.also is None else np.asarray(expected.also * kept)
+    also = None if expected.also is None else np.asarray(expected.also * kept | expected.also & ZERO_SIGNS)
     pairs = ((low, expected.low), (high, expected.high), (also, expected.also))
     if all(new is None or old is None or new.tobytes() == old.tobytes() for new, old in pairs):
         return expected

@@ -86,6 +86,7 @@ def values(chosen: Implementation, call: Call) -> dict[str, Any]:
     """The source for each input and argument, and for "out" and "grad"."""
     names = [*call.tensors, *["out"] * bool(call.out)]
     given: dict[str, Any] = gather_lists({name: _Source(variable_of(name)) for name in names})
+    given |= {name: _Source(literal(number)) for name, number in call.scalars.items()}
     for arg in call.declaration.args:
         value = call.args[arg.name]
         if value in chosen.binding.objects.get(arg.name, ()):

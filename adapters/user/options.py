@@ -7,10 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opconform.adapters.names import unknown
-from opconform.reference.model.dtypes import DTYPES
+from opconform.reference.model.dtypes import ALL_DTYPES
 from opconform.reference.model.layouts import STRIDED
 
-_DTYPE_ALIASES = {"fp16": "float16", "bf16": "bfloat16", "fp32": "float32", "fp64": "float64"}
+_DTYPE_ALIASES = {
+    "fp16": "float16", "bf16": "bfloat16", "fp32": "float32", "fp64": "float64",
+    "fp8e4nv": "float8_e4m3fn", "fp8e5": "float8_e5m2",
+}  # fmt: skip
 
 
 class DeclarationError(ValueError):
@@ -55,7 +58,7 @@ def mapping(option: str, given: Any, example: str) -> Mapping[str, Any]:
 def dtype_of(given: Any) -> str:
     """The name of a dtype given as text, or as NumPy's, torch's or Triton's own object."""
     name = np.dtype(given).name if isinstance(given, type) else str(given).removeprefix("torch.")
-    return checked("dtype", _DTYPE_ALIASES.get(name, name), DTYPES)
+    return checked("dtype", _DTYPE_ALIASES.get(name, name), ALL_DTYPES)
 
 
 def dtypes_of(given: Any) -> tuple[str, ...] | None:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from opconform.reference.model.dtypes import FLOATS, FORMATS, NUMPY, RANGES, Array, FloatFormat
+from opconform.reference.model.dtypes import ALL_FLOATS, FORMATS, NUMPY, RANGES, TYPES, Array, FloatFormat
 from opconform.reference.model.records import record
 
 # Rows cycle through a fill's variants, and `seed % VARIANTS` is the first row's. So a kernel that takes
@@ -36,6 +36,7 @@ class Grid:
     length: int
     dtype: str
     first_variant: int
+    seed: int = 0
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -43,7 +44,7 @@ class Grid:
 
     @property
     def is_float(self) -> bool:
-        return self.dtype in FLOATS
+        return self.dtype in ALL_FLOATS
 
     @property
     def format(self) -> FloatFormat:
@@ -51,8 +52,8 @@ class Grid:
 
     @property
     def work(self) -> np.dtype[Any]:
-        """What to make values in. Half dtypes are made in float32, and rounded afterwards."""
-        return NUMPY["float32" if self.dtype in ("float16", "bfloat16") else self.dtype]
+        """What to make values in. Narrow floats are made in float32, and rounded afterwards."""
+        return NUMPY["float32" if TYPES[self.dtype].is_narrow else self.dtype]
 
     @property
     def variants(self) -> Array:

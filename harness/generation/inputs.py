@@ -39,7 +39,9 @@ def _filled(spec: TensorSpec, shape: Shape) -> Array:
     rows, length = rows_shape(shape, axes)
     if not rows * length:
         return np.empty(shape, NUMPY[spec.dtype])
-    values = FILLS[spec.fill](Grid(_generator(spec.seed), rows, length, spec.dtype, spec.seed % VARIANTS))
+    values = FILLS[spec.fill](
+        Grid(_generator(spec.seed), rows, length, spec.dtype, spec.seed % VARIANTS, spec.seed)
+    )
     if spec.scale != 1 or spec.offset:
         wide = values.astype(np.float64 if values.dtype.kind == "f" else np.int64)
         with np.errstate(over="ignore", invalid="ignore"):

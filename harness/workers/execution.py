@@ -1,6 +1,7 @@
 """Inside a worker: run one call, and check the memory that it was given."""
 
 import functools
+import linecache
 import traceback
 from collections.abc import Collection, Mapping
 from contextlib import nullcontext
@@ -13,7 +14,7 @@ from opconform.adapters.contract import Adapter, Answer, CannotRun, Fault, Refus
 from opconform.adapters.exceptions import said
 from opconform.adapters.memory import Placed, decoy_values, place, unwritten_bits
 from opconform.reference import Call
-from opconform.reference.model.dtypes import NUMPY, dtype_name
+from opconform.reference.model.dtypes import NUMPY, TYPES, dtype_name
 from opconform.reference.model.layouts import BLOCKS, from_blocks
 from opconform.reference.spreading import is_spread, sampled_rows, widened
 from opconform.simulator import errors as simulator
@@ -81,11 +82,14 @@ def _attempt(adapter: Adapter, call: Call, strict: bool = True) -> Reply:
     except simulator.KernelFault as fault:
         cause = f"{fault.cause} at {Path(fault.file).name}:{fault.line}"
         kind = next((kind for base, kind in _SURVIVABLE.items() if isinstance(fault, base)), None)
+        source = fault.file, fault.line, linecache.getline(fault.file, fault.line).strip()
         if not (kind and strict):
             refused = isinstance(fault, simulator.FailedAssertion)
-            return Reply("refusal" if refused else "unexpected-error", str(fault), cause=cause)
+            return Reply("refusal" if refused else "unexpected-error", str(fault), cause=cause, source=source)
         with simulate(allow=_SURVIVABLE):
-            return Reply(kind, str(fault), _attempt(adapter, call, strict=False).outputs, cause=cause)
+            return Reply(
+                kind, str(fault), _attempt(adapter, call, strict=False).outputs, cause=cause, source=source
+            )
     except Exception as error:
         reply = _reply_to(error, adapter)
         if reply.kind == "refusal" and call.result and call.out and call.out.input:
@@ -187,8 +191,10 @@ def _damage(call: Call, answer: Answer, memory: dict[str, Placed], checksums: di
 
 def _destination_damage(out: Placed, output: str) -> Reply | None:
     poison = unwritten_bits(out.dtype)
-    # An integer may equal the poison by right; where it does not, the judge sees a wrong value.
-    left = out.stored.dtype.kind not in "iu" and np.count_nonzero(out.read().view(poison.dtype) == poison)
+    # An integer or a float8 may equal the poison by right; where it does not, the judge sees a wrong value.
+    left = not TYPES[out.dtype].poison_is_a_value and np.count_nonzero(
+        out.read().view(poison.dtype) == poison
+    )
     if left:
         return Reply(
             "unwritten", f"{left:,} of the destination's elements were never written, or were added to"
@@ -198,7 +204,7 @@ def _destination_damage(out: Placed, output: str) -> Reply | None:
 
 def _damage_around(out: Placed, name: str, output: str) -> Reply | None:
     """Check what lies around the elements of an output. This overwrites them."""
-    if out.layout in BLOCKS and from_blocks(out.stored)[:, out.shape[1] :].astype(np.float64).any():
+    if out.layout in BLOCKS and from_blocks(out.stored)[:, out.shape[1] :].astype(bool).any():
         return Reply("layout", f"the padding of the blocked {name} is not zero", output=output)
     poison = unwritten_bits(out.dtype)
     out.stored.view(poison.dtype).fill(poison)

@@ -39,6 +39,7 @@ class Reply:
     bypassed: bool = False  # as in an `Answer`
     variant: Variant | None = None  # how the call was run, if there are several ways
     others: Sequence["Reply"] = ()  # what the other variants gave, where that differs
+    source: tuple[str, int, str] | None = None  # of a kernel's fault: the file, the line and its text
     cases: Any = None  # what the task `probes` gives
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from opconform.reference.bounds.allowances import Allowance
-from opconform.reference.model.dtypes import FORMATS, Array
+from opconform.reference.model.dtypes import FORMATS, TYPES, Array
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,8 @@ class Arithmetic:
     work_is_wider: bool  # false for float64 on machines with no extended precision
 
     def widen(self, values: Array) -> Array:
-        return values.astype(self.work, copy=False)
+        work = np.result_type(self.work, 1j) if values.dtype.kind == "c" else self.work
+        return values.astype(work, copy=False)
 
     def without(self, allowances: frozenset[Allowance]) -> "Arithmetic":
         """The same precision, with nearly the range of the reference itself above, below or both."""
@@ -48,6 +49,7 @@ class Arithmetic:
 @functools.cache
 def arithmetic_for(dtype: str, *, narrow: bool = False, flushes: bool = False) -> Arithmetic:
     """The arithmetic for values of `dtype`: at least float32, or with `narrow` the dtype's own."""
+    dtype = TYPES[dtype].parts[0]
     form = FORMATS[dtype if dtype == "float64" or (narrow and dtype in FORMATS) else "float32"]
     work = np.longdouble if dtype == "float64" else np.float64
     work_precision = np.finfo(work).nmant + 1

@@ -8,7 +8,16 @@ from typing import Any
 import numpy as np
 
 from opconform.reference.model.call import Shape
-from opconform.reference.model.dtypes import FLOATS, FORMATS, HALVES, NUMPY, TYPES, Array, convert
+from opconform.reference.model.dtypes import (
+    ALL_FLOATS,
+    COMPLEX,
+    FORMATS,
+    HALVES,
+    NUMPY,
+    TYPES,
+    Array,
+    convert,
+)
 from opconform.reference.model.records import record
 
 # Bits of `also`: answers outside the interval that a sound method can give once it overflows.
@@ -18,6 +27,12 @@ ALSO_ANY = ALSO_NAN | ALSO_INF | ALSO_MINUS_INF
 # and the other bits admit is then no allowance, and a written value does not take it away.
 OPEN = 8
 NOT_FINITE = np.uint8(ALSO_ANY)
+# Two bits that take an answer away: a zero of the wrong sign.
+NOT_PLUS_ZERO, NOT_MINUS_ZERO = 16, 32
+ZERO_SIGNS = np.uint8(NOT_PLUS_ZERO | NOT_MINUS_ZERO)
+# A complex element has 16 bits, with those of its imaginary part above. This one demands that at least one
+# of its parts is not finite.
+SOME_PART_NOT_FINITE = 64
 
 _MANY = 2048  # elements
 
@@ -32,6 +47,7 @@ class Enclosure:
 
     An op gives one for each output, and each step of a formula takes and gives them. `Enclosure(exact)`
     admits that value alone. Where `exact` is NaN the answer must be NaN, and `low` and `high` are NaN too.
+    For a complex result all three are complex, and speak of each part by itself: see `joined`.
     """
 
     def __init__(
@@ -84,9 +100,12 @@ class Enclosure:
         )
 
     def __neg__(self) -> "Enclosure":
+        if self.exact.dtype.kind == "c":
+            return joined(*[-part for part in split(self)])
         also, accepts = self.also, self.accepts
         if also is not None:
-            also = also & np.uint8(ALSO_NAN | OPEN) | (also & ALSO_INF) << 1 | (also & ALSO_MINUS_INF) >> 1
+            plus, minus = also & (ALSO_INF | NOT_PLUS_ZERO), also & (ALSO_MINUS_INF | NOT_MINUS_ZERO)
+            also = also ^ plus ^ minus | plus << 1 | minus >> 1
         low, high = (None, None) if self.is_exact else (-self.high, -self.low)
         return Enclosure(-self.exact, low, high, also, accepts and (lambda got: accepts(-got)))
 
@@ -185,6 +204,74 @@ def flagged(found: Enclosure, where: Array, bits: int) -> Enclosure:
     return found.but(also=flags if found.also is None else flags | found.also)
 
 
+def signed_zeros(found: Enclosure, where: Any = True) -> Enclosure:
+    """Refuse a zero whose sign is not that of the exact value, where the mask is set."""
+    if found.exact.dtype.kind == "c":
+        return joined(*[signed_zeros(part, where) for part in split(found)])
+    # Nothing that is far from zero rounds to it, even in float8. So most results need no flags.
+    near = (found.low < 2.0**-6) & (found.high > -(2.0**-6)) & where
+    if not np.count_nonzero(near):
+        return found
+    near = near & (found.exact == found.exact)
+    flags = np.asarray(near * _refusing(~np.signbit(found.exact)))
+    also = flags if found.also is None else flags | found.also
+    return Enclosure(found.exact, found.low, found.high, also, found.accepts)
+
+
+def _refusing(negative: Array) -> Array:
+    """The bit that refuses the zero of each sign."""
+    return np.where(negative, np.uint8(NOT_MINUS_ZERO), np.uint8(NOT_PLUS_ZERO))
+
+
+def complex_of(real: Array, imag: Array) -> Array:
+    """Unlike `real + 1j * imag`, this keeps infinities and the signs of zeros."""
+    whole = np.empty(np.broadcast(real, imag).shape, np.result_type(real, imag, np.complex64))
+    whole.real, whole.imag = real, imag
+    return whole
+
+
+def _joined_flags(real: Array | None, imag: Array | None) -> Array | None:
+    if real is None and imag is None:
+        return None
+    lower, upper = (np.asarray(0 if one is None else one, np.uint16) for one in (real, imag))
+    return np.asarray(lower | upper << 8)
+
+
+def _split_flags(also: Array | None) -> tuple[Array | None, Array | None]:
+    if also is None:
+        return None, None
+    return also.astype(np.uint8), np.asarray(also.astype(np.uint16) >> 8, np.uint8)
+
+
+def joined(real: Enclosure, imag: Enclosure) -> Enclosure:
+    """A complex result, from what each of its parts must be."""
+    exact, also = complex_of(real.exact, imag.exact), _joined_flags(real.also, imag.also)
+    also = None if also is None else np.broadcast_to(also, exact.shape)
+    if real.is_exact and imag.is_exact:
+        return Enclosure(exact, also=also)
+    return Enclosure(exact, complex_of(real.low, imag.low), complex_of(real.high, imag.high), also)
+
+
+def split(found: Enclosure) -> tuple[Enclosure, Enclosure]:
+    """What the real and the imaginary part of a complex result must be."""
+    values, (real, imag) = found.but(also=None, accepts=None), _split_flags(found.also)
+    return values.map(np.real).but(also=real), values.map(np.imag).but(also=imag)
+
+
+def around_modulus(exact: Array, bound: Any) -> Enclosure:
+    """Each part of a complex result within the real `bound`. Where that is not finite, anything will do.
+
+    Which part of a result that is not finite is NaN, and which infinite, depends on the formula that
+    multiplies or divides. So there the answer need only be not finite in one part.
+    """
+    special = ~np.isfinite(exact)
+    real, imag = (
+        ball(np.asarray(part), np.where(special, np.inf, bound)).allowing(undefined=special)
+        for part in (exact.real, exact.imag)
+    )
+    return joined(flagged(real, special, SOME_PART_NOT_FINITE), imag)
+
+
 def unconstrained(found: Enclosure, free: Array) -> Enclosure:
     """Accept anything where `free` holds, as for a gradient at a point with no derivative.
 
@@ -234,19 +321,54 @@ class Expected:
         """The exact value, correctly rounded."""
         return convert(self.exact, self.dtype)
 
+    @property
+    def halves(self) -> tuple["Expected", "Expected"]:
+        """Of a complex output, what its real and its imaginary part must be."""
+        dtype, parts = (
+            TYPES[self.dtype].parts[0],
+            split(Enclosure(self.exact, self.low, self.high, self.also)),
+        )
+        real, imag = (Expected(dtype, one.exact, one.low, one.high, one.also) for one in parts)
+        return real, imag
+
     def admits(self, got: Array) -> Array:
         """Whether each element of `got` is a valid answer."""
         if self.accepts:
             return self.accepts(got)
+        if self.dtype in COMPLEX:
+            real, imag = self.halves
+            inside = real.admits(got.real) & imag.admits(got.imag)
+            if real.also is None:
+                return np.asarray(inside)
+            return np.asarray(inside & ~((real.also & SOME_PART_NOT_FINITE != 0) & np.isfinite(got)))
         if got.size > _MANY and self.dtype in HALVES and got.dtype == self.low.dtype:
             inside = _between_halves(self.low, got, self.high)
         else:
             inside = got == self.low if self.low is self.high else (got >= self.low) & (got <= self.high)
-        if self.dtype in FLOATS and np.count_nonzero(inside) < inside.size:
+        if self.dtype in ALL_FLOATS and np.count_nonzero(inside) < inside.size:
             inside = inside | ((got != got) & (self.low != self.low))
             if self.also is not None:
                 inside = inside | (nonfinite_flags(got) & self.also != 0)
+        if self.also is not None and np.count_nonzero(signs := self.also & ZERO_SIGNS):
+            inside = inside & ~(_zero_flags(got) & signs).astype(bool)
         return inside
+
+
+def _zero_flags(values: Array) -> Array:
+    """The bit of `also` that refuses each value, if it is a zero."""
+    return np.asarray((values == 0) * _refusing(np.signbit(values)))
+
+
+def by_halves(function: Callable[..., Expected], *readings: Expected) -> Expected:
+    """Apply a function of real outputs to each part of complex ones."""
+    real, imag = (function(*parts) for parts in zip(*[one.halves for one in readings], strict=True))
+    return _of_halves(readings[0].dtype, real, imag)
+
+
+def _of_halves(dtype: str, real: Expected, imag: Expected) -> Expected:
+    low, also = complex_of(real.low, imag.low), _joined_flags(real.also, imag.also)
+    high = low if real.low is real.high and imag.low is imag.high else complex_of(real.high, imag.high)
+    return Expected(dtype, complex_of(real.exact, imag.exact), low, high, also)
 
 
 def _between_halves(low: Array, got: Array, high: Array) -> Array:
@@ -263,11 +385,29 @@ def _between_halves(low: Array, got: Array, high: Array) -> Array:
 
 def rounded(found: Enclosure, dtype: str) -> Expected:
     exact = np.asarray(found.exact)
+    if dtype in COMPLEX:
+        return _of_halves(dtype, *[rounded(part, TYPES[dtype].parts[0]) for part in split(found)])
     if found.is_exact:
         low = high = convert(exact, dtype)
     else:
         low, high = _round_end(found.low, dtype, -np.inf), _round_end(found.high, dtype, np.inf)
-    return Expected(dtype, exact, low, high, found.also, found.accepts)
+    expected = Expected(dtype, exact, low, high, found.also, found.accepts)
+    if dtype in ALL_FLOATS and not TYPES[dtype].has_infinities:
+        return _without_infinities(expected, found)
+    return expected
+
+
+def _without_infinities(expected: Expected, found: Enclosure) -> Expected:
+    """An end that overflowed is NaN. Unless all of the interval did, it reaches to the largest value too."""
+    largest = NUMPY[expected.dtype].type(FORMATS[expected.dtype].largest)
+    below, above = np.isnan(expected.low), np.isnan(expected.high)
+    spans = (below != above) | (below & (found.low < 0) & (found.high > 0))
+    overflows = spans if found.also is None else spans | (found.also & NOT_FINITE != 0)
+    if not np.count_nonzero(overflows):
+        return expected
+    low = np.where(spans & below, -largest, expected.low)
+    high = np.where(spans & above, largest, expected.high)
+    return replace(expected, low=low, high=high, also=flagged(found, overflows, ALSO_NAN).also)
 
 
 def _round_end(end: Array, dtype: str, outward: float) -> Array:
@@ -286,16 +426,18 @@ def _round_end(end: Array, dtype: str, outward: float) -> Array:
 
 def hull(first: Expected, second: Expected) -> Expected:
     """What is acceptable when either is."""
+    if first.dtype in COMPLEX:
+        return by_halves(hull, first, second)
     accepts = (first.accepts or second.accepts) and (lambda got: first.admits(got) | second.admits(got))
-    if first.dtype not in FLOATS:
+    if first.dtype not in ALL_FLOATS:
         low, high = np.minimum(first.low, second.low), np.maximum(first.high, second.high)
         return Expected(first.dtype, first.exact, np.asarray(low), np.asarray(high), None, accepts)
     # A NaN or an infinity in one reading is admitted as itself, and does not stretch the other's interval.
     first_spans, second_spans = (np.isfinite(one.low) | (one.low < one.high) for one in (first, second))
     also = nonfinite_flags(first.low) * ~first_spans | nonfinite_flags(second.low) * ~second_spans
-    for flags in (first.also, second.also):
-        if flags is not None:
-            also = also | flags
+    flags = [np.uint8(0) if one.also is None else one.also for one in (first, second)]
+    demands = ZERO_SIGNS | np.uint8(SOME_PART_NOT_FINITE)  # these hold only if both readings make them
+    also = also | (flags[0] | flags[1]) & ~demands | flags[0] & flags[1] & demands
 
     def end(mine: Array, theirs: Array, outermost: Callable[[Array, Array], Array]) -> Array:
         return np.where(second_spans, np.where(first_spans, outermost(mine, theirs), theirs), mine)
@@ -315,6 +457,8 @@ def either_reading(first: Expected, second: Expected) -> Expected:
 
 def flushed(expected: Expected) -> Expected:
     """Stretch an interval to zero where it holds a subnormal, which the library may flush."""
+    if expected.dtype in COMPLEX:
+        return by_halves(flushed, expected)
     normal, zero = FORMATS[expected.dtype].smallest_normal, expected.low.dtype.type(0)
     low = np.where((expected.low > 0) & (expected.low <= normal), zero, expected.low)
     high = np.where((expected.high < 0) & (expected.high >= -normal), zero, expected.high)

@@ -17,6 +17,7 @@ ErrorKind = Literal["axis", "dtype", "shape", "layout", "argument"]
 
 _Item = TypeVar("_Item")
 
+SCALAR = "scalar"  # the layout of an operand that is a Python number, and so has no memory
 BY_NAME: Any = None  # for a `declaration`: the bundled op of that name
 
 
@@ -65,6 +66,11 @@ class Tensor:
     def size(self) -> int:
         return math.prod(self.shape)
 
+    @property
+    def is_scalar(self) -> bool:
+        """Whether the library gets it as a Python number. It is then 0-d, in one of `SCALAR_DTYPES`."""
+        return self.layout == SCALAR
+
 
 @record
 class Destination:
@@ -103,6 +109,18 @@ class Call:
         if self.out and (shared := self.inputs.get(self.out.input or "")):
             out = Destination(shared.dtype, shared.shape, shared.layout, None, shared.strides, self.out.input)
             object.__setattr__(self, "out", out)
+
+    @property
+    def typical(self) -> Tensor:
+        """The input whose dtype is the call's: the first that is no Python number."""
+        if self.x.layout != SCALAR:
+            return self.x
+        return next((one for one in self.inputs.values() if not one.is_scalar), self.x)
+
+    @property
+    def scalars(self) -> dict[str, Any]:
+        """The inputs that are Python numbers."""
+        return {name: one.values.item() for name, one in self.inputs.items() if one.layout == SCALAR}
 
     @property
     def tensors(self) -> dict[str, Tensor]:

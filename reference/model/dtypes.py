@@ -28,7 +28,8 @@ class FloatFormat:
 class DType:
     name: str  # as NumPy or ml_dtypes has it
     kind: Kind
-    # The bits of each part that nothing has written. Those of a float are a NaN that no arithmetic makes.
+    # The bits of each part that nothing has written. Those of a float are a NaN that no arithmetic makes,
+    # except in float8, which has no NaN to spare.
     poison: int
     has_infinities: bool = False
 
@@ -62,6 +63,11 @@ class DType:
         """Whether it is a float that is computed in float32, and so may be rounded to through that."""
         return self.kind == "float" and self.numpy.itemsize < 4
 
+    @functools.cached_property
+    def poison_is_a_value(self) -> bool:
+        """Whether a right answer can have the bits of the poison."""
+        return self.kind in ("signed", "unsigned") or (self.kind == "float" and self.numpy.itemsize == 1)
+
 
 TYPES = {
     one.name: one
@@ -79,6 +85,10 @@ TYPES = {
         DType("uint32", "unsigned", 0x5A5A5A5A),
         DType("uint64", "unsigned", 0x5A5A5A5A5A5A5A5A),
         DType("bool", "bool", 0x5A),
+        DType("float8_e4m3fn", "float", 0x5A),
+        DType("float8_e5m2", "float", 0x5A, has_infinities=True),
+        DType("complex64", "complex", 0x7FDA5A5A, has_infinities=True),
+        DType("complex128", "complex", 0x7FFA5A5A5A5A5A5A, has_infinities=True),
     )
 }
 
@@ -87,11 +97,19 @@ def of_kind(*kinds: Kind) -> tuple[str, ...]:
     return tuple([name for name, one in TYPES.items() if one.kind in kinds])
 
 
-DTYPES = tuple(TYPES)
-FLOATS, SIGNED, UNSIGNED = of_kind("float"), of_kind("signed"), of_kind("unsigned")
+NUMPY = {name: one.numpy for name, one in TYPES.items()}
+ALL_DTYPES, ALL_FLOATS, COMPLEX = tuple(TYPES), of_kind("float"), of_kind("complex")
+FLOAT8 = tuple([name for name in ALL_FLOATS if NUMPY[name].itemsize == 1])
+INEXACT = ALL_FLOATS + COMPLEX
+# An op, a backend or a kernel gets these only if it names them. The other groups leave them out.
+ON_REQUEST = FLOAT8 + COMPLEX
+DTYPES = tuple([name for name in TYPES if name not in ON_REQUEST])
+FLOATS = tuple([name for name in ALL_FLOATS if name not in FLOAT8])
+SIGNED, UNSIGNED = of_kind("signed"), of_kind("unsigned")
 INTS = SIGNED + UNSIGNED
 REALS = FLOATS + INTS
-NUMPY = {name: one.numpy for name, one in TYPES.items()}
+COMPLEX_OF = {TYPES[name].parts[0]: name for name in COMPLEX}
+SCALAR_DTYPES = {bool: "bool", int: "int64", float: "float64", complex: "complex128"}
 HALVES = tuple([name for name in FLOATS if NUMPY[name].itemsize == 2])
 FORMATS = {name: one.format for name, one in TYPES.items() if one.format}
 RANGES = {name: one.range for name, one in TYPES.items() if one.range}
@@ -103,9 +121,17 @@ def dtype_name(array: Array) -> str:
 
 
 def convert(values: Array, dtype: str) -> Array:
-    """Cast as C does, rounding once. Floats must be in range where `dtype` is an integer."""
+    """Cast as C does, rounding once. Floats must be in range where `dtype` is an integer.
+
+    A complex number loses its imaginary part, unless it becomes a bool. An overflow of a float that has no
+    infinities is NaN.
+    """
     if values.dtype == NUMPY[dtype]:
         return np.asarray(values)
+    if values.dtype.kind == "c" and TYPES[dtype].kind not in ("complex", "bool"):
+        return convert(values.real, dtype)
+    if dtype_name(values) in FLOAT8:  # ml_dtypes lacks some direct casts
+        values = values.astype(np.float32)
     if TYPES[dtype].is_narrow and values.dtype.itemsize >= 4 and values.dtype != np.float32:
         values = _round_to_odd(values)
     with np.errstate(over="ignore", invalid="ignore"):
@@ -124,7 +150,7 @@ def _round_to_odd(values: Array) -> Array:
 
 
 def ulp(values: Array, dtype: str) -> Array:
-    """The spacing of the float `dtype` at each value, in float64."""
+    """The spacing of the float `dtype` at each value, in float64. A complex value counts by its modulus."""
     form = FORMATS[dtype]
     magnitude = np.minimum(
         np.maximum(np.abs(values, dtype=np.float64, casting="unsafe"), form.smallest_normal), form.largest

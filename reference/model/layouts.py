@@ -5,6 +5,7 @@ import math
 
 import numpy as np
 
+from opconform.reference.model.call import SCALAR as SCALAR
 from opconform.reference.model.call import Shape
 from opconform.reference.model.dtypes import Array
 
@@ -72,6 +73,8 @@ def element_strides(shape: Shape, layout: str, strides: Shape | None = None) -> 
 
 def fits(layout: str, shape: Shape) -> bool:
     """Whether a generator may give a tensor of this shape the layout."""
+    if layout == SCALAR:
+        return False
     if layout == "far":
         return min(shape, default=0) > 0 and math.prod(shape[:-1] or shape) in _FAR_ROWS
     return len(shape) == 4 or layout not in FOUR_DIMENSIONAL

@@ -5,8 +5,8 @@ import math
 
 import numpy as np
 
-from opconform.reference.model.call import Call, Destination, Shape, Tensor, TensorType, UndefinedCall
-from opconform.reference.model.dtypes import Array
+from opconform.reference.model.call import SCALAR, Call, Destination, Shape, Tensor, TensorType, UndefinedCall
+from opconform.reference.model.dtypes import SCALAR_DTYPES, Array
 from opconform.reference.model.layouts import FOUR_DIMENSIONAL, element_strides, has_layout, layout_of
 
 _MOST_FAR_ROWS = 4096  # each takes a page or two of real memory
@@ -69,6 +69,8 @@ def strides_problem(shape: Shape, layout: str, strides: Shape | None = None) -> 
     """Why no tensor of this shape can have the layout and the explicit strides, if none can."""
     if layout in FOUR_DIMENSIONAL and len(shape) != 4:
         return f"the layout {layout} needs 4 dimensions, not {len(shape)}"
+    if layout == SCALAR and shape:
+        return "a Python number has no dimensions"
     if strides is not None:
         if len(strides) != len(shape):
             return f"{len(strides)} strides do not fit a shape of {len(shape)} dimensions"
@@ -98,6 +100,8 @@ def lines_up(call: Call, name: str) -> bool:
 def check_layouts(call: Call) -> None:
     """Raises UndefinedCall if an input cannot be laid out as it says."""
     for name, tensor in call.inputs.items():
+        if tensor.layout == SCALAR and tensor.dtype not in SCALAR_DTYPES.values():
+            raise UndefinedCall(f"{name}: no Python number is a {tensor.dtype}")
         if tensor.layout not in ("contiguous", "coo") or tensor.strides is not None:
             _check(name, tensor, tensor.shape)
 
@@ -110,7 +114,7 @@ def check_result_layouts(call: Call, result: TensorType) -> None:
         return
     shape = result.shape if out.shape is None else out.shape
     _check("the destination", out, shape)
-    if out.layout in ("broadcast", "coo") or shares_elements(shape, out.layout, out.strides):
+    if out.layout in ("broadcast", "coo", SCALAR) or shares_elements(shape, out.layout, out.strides):
         raise UndefinedCall(f"a destination in layout {out.layout} has no place for each element")
     if out.input and (out.input not in call.inputs or TensorType(out.dtype or "", shape) != result):
         wanted = f"{result.dtype}{list(result.shape)}"
