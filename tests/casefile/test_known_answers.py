@@ -56,6 +56,7 @@ def entries(tmp_path):
         ("{kind: value, error: {min: 5}}", [3, 70, 110], [4, 70, 110]),
         ("{kind: value, ulps: {min: 100}}", [3, 8, 12], [3.000001, 8, 12]),
         ("value", [3, 8, 12], [np.nan, 8, 12]),
+        ("{kind: value, at: 'max(x) < 5'}", [0, 9, 11], [0, 9, 12]),
         ("{gives: 0}", [0, 0, 11], [0, 1, 11]),
         ("{gives: 'sum(where(position < n - 1, x, 0))'}", [1, 3, 5], [1, 5, 3]),
         ("{gives: ['half = exact / 2; half', max(x)]}", [1.5, 4, 5.5], [1.5, 4, 5]),

@@ -13,6 +13,7 @@ from opconform.judging.evidence import digest, number_text
 from opconform.judging.failures import Defect, WrongElements
 from opconform.judging.known.conditions import Condition
 from opconform.judging.known.entries import KnownFault
+from opconform.judging.known.predictions import picked_by
 from opconform.judging.known.symptoms import Symptom
 from opconform.reference.model.dtypes import Array
 from opconform.reports.causes import words
@@ -57,7 +58,7 @@ def _in_diagnosis(pattern: re.Pattern[str], defect: Defect) -> bool:
 
 def _explains_whole(symptom: Symptom, seen: Observation) -> bool:
     """For a failure that is not about single elements, such as an exception or a wrong shape."""
-    if symptom.got or symptom.ulps or symptom.error:
+    if symptom.got or symptom.ulps or symptom.error or symptom.at:
         return False
     if not symptom.predicts:
         return True
@@ -108,7 +109,7 @@ def _attempts(
 
 
 def _allowed(symptom: Symptom, failure: Failure, elements: WrongElements) -> Array:
-    """The wrong elements that are of the symptom's kinds, and meet its `got`, `ulps` and `error`."""
+    """The wrong elements that are of the symptom's kinds, and meet its `at`, `got`, `ulps` and `error`."""
     kinds = symptom.kinds
     if failure.kind == "precision":
         fits = np.full(elements.nonfinite.shape, "precision" in kinds)
@@ -127,7 +128,7 @@ def _allowed(symptom: Symptom, failure: Failure, elements: WrongElements) -> Arr
         fits &= _each_meets(symptom.error, elements.errors)
     allowed = np.zeros(elements.mask.shape, bool)
     allowed[elements.mask] = fits
-    return allowed
+    return allowed & picked_by(elements.seen, symptom.at) if symptom.at and fits.any() else allowed
 
 
 def _each_meets(condition: Condition, values: Array) -> Array:

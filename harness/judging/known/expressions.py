@@ -105,7 +105,7 @@ def _approximate(function: Callable[..., Array], roundings: int = FUNCTION) -> C
 
 
 def _exactly(function: Callable[..., Any]) -> Callable[..., Span]:
-    return lambda emulator, *spans: corners(lambda *ends: function(*ends) + np.float64(0), *spans)
+    return lambda emulator, *spans: corners(lambda *ends: function(*ends) * np.float64(1), *spans)
 
 
 def _along(function: Callable[..., Array], **options: Any) -> Callable[..., Span]:
@@ -191,6 +191,7 @@ def _down_columns(emulator: Emulator, span: Span) -> Span:
     return columns.gather(span.map(np.transpose)).map(np.transpose)
 
 
+_FUNCTIONS = (np.expm1, np.log1p, np.exp2, np.log2, np.sin, np.cos, np.tanh)
 # Each function, with its number of arguments.
 FUNCTIONS: dict[str, tuple[int, Callable[..., Span]]] = {
     "abs": (1, lambda emulator, span: magnitude(span)),
@@ -198,6 +199,11 @@ FUNCTIONS: dict[str, tuple[int, Callable[..., Span]]] = {
     "exp": (1, _approximate(np.exp)),
     "log": (1, _approximate(np.log)),
     "sqrt": (1, _root),
+    **{one.__name__: (1, _approximate(one)) for one in _FUNCTIONS},
+    "erf": (1, _approximate(lambda end: np.vectorize(math.erf, "d")(end).astype(end.dtype))),
+    **{one.__name__: (1, _exactly(one)) for one in (np.floor, np.ceil, np.trunc, np.rint, np.signbit)},
+    **{one.__name__: (2, _exactly(one)) for one in (np.copysign, np.fmod)},
+    "isfinite": (1, _exactly(np.isfinite)),
     "maximum": (2, _exactly(np.maximum)),
     "minimum": (2, _exactly(np.minimum)),
     "isnan": (1, _exactly(np.isnan)),

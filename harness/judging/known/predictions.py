@@ -1,8 +1,9 @@
 """Which elements of an output are what the reference accepts, or what an entry's expression gives."""
 
+import contextlib
 import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from opconform.judging.known.spans import Rounding, Span, stretched
 from opconform.reference.bounds.balls import DIVISION
 from opconform.reference.bounds.intervals import ALSO_INF, ALSO_MINUS_INF, ALSO_NAN
 from opconform.reference.model.axes import from_rows, rows_shape, to_rows
+from opconform.reference.model.call import Shape
 from opconform.reference.model.dialects import FLUSH_SUBNORMALS
 from opconform.reference.model.dtypes import FLOATS, FORMATS, HALVES, NUMPY, RANGES, Array, dtype_name
 from opconform.reference.op import Op
@@ -61,7 +63,7 @@ def given_by(
     if not seen.expectation.outputs or not seen.got.size:
         return
     names = _names(seen, emulator)
-    if any(word not in names and word.isidentifier() for word in expression.words):
+    if _lacks_a_name(expression, names):
         return
     got = _as_rows(seen, seen.got, seen.name)
     if got is None or not emulator.length:
@@ -71,19 +73,43 @@ def given_by(
     found = expression.evaluate(emulator, names, {} if kept is None else kept)
     if not emulator.narrow and emulator.own in FLOATS:  # the library may bracket the steps otherwise
         found = stretched(found, DIVISION * FORMATS[emulator.accumulator].unit)
-    # Where a row has one result and the expression one for each element, any of them will do.
-    held = found.holds(got)
-    held = np.asarray(held.any(1, keepdims=True)) if got.shape[1] == 1 else held
-    if held.shape == got.shape:
-        if got.shape[1] > 1 and seen.got.shape == seen.call.x.shape:
-            held = from_rows(held, seen.got.shape, row_axes(seen.call))
-        yield held.reshape(seen.got.shape)
+    if (mask := _in_output(seen, found.holds(got), got.shape)) is not None:
+        yield mask
+
+
+def picked_by(seen: Observation, test: Expression) -> Array:
+    """The elements of which the expression may be true."""
+    emulator = emulator_for(seen)
+    names, rows = _names(seen, emulator), _as_rows(seen, seen.got, seen.name)
+    if rows is None or _lacks_a_name(test, names):
+        return np.zeros(seen.got.shape, bool)
+    found = test.evaluate(emulator, names, {})
+    true = np.broadcast_arrays((found.low != 0) | (found.high != 0), rows)[0]
+    mask = _in_output(seen, true, rows.shape)
+    return np.zeros(seen.got.shape, bool) if mask is None else mask
+
+
+def _lacks_a_name(expression: Expression, names: Collection[str]) -> bool:
+    return any(word not in names and word.isidentifier() for word in expression.words)
+
+
+def _in_output(seen: Observation, held: Array, rows: Shape) -> Array | None:
+    """A mask of rows in the output's shape. Where a row has one result, any of its elements will do."""
+    held = np.asarray(held.any(1, keepdims=True)) if rows[1] == 1 else held
+    if held.shape != rows:
+        return None
+    if rows[1] > 1 and seen.got.shape == seen.call.x.shape:
+        held = from_rows(held, seen.got.shape, row_axes(seen.call))
+    return held.reshape(seen.got.shape)
 
 
 def _as_rows(seen: Observation, values: Array, name: str) -> Array | None:
     """A tensor of the call or of the answer, shaped to broadcast against the rows of the input."""
     call = seen.call
     if not has_rows(seen):  # each element of the output is then a row
+        if not call.declaration.signature.along and call.result and call.result.shape == seen.got.shape:
+            with contextlib.suppress(ValueError):  # not every input of such an op is one that broadcasts
+                values = np.broadcast_to(values, seen.got.shape)
         return values.reshape(-1, 1) if values.shape == seen.got.shape else None
     if is_per_column(call, name.removeprefix("grad.")):
         return values.reshape(1, -1)

@@ -26,6 +26,7 @@ FAILS_KEYS = (
     "kind",
     "output",
     "when",
+    "at",
     "instead",
     "dialect",
     "gives",
@@ -52,6 +53,7 @@ class Symptom:
     ulps: Condition | None = None
     error: Condition | None = None  # on an element's distance from its exact value
     answers: frozenset[str] = frozenset()  # digests of whole answers
+    at: Expression | None = None  # true of the elements that it is about
 
     @property
     def predicts(self) -> bool:
@@ -130,6 +132,7 @@ def read_symptom(node: Any, own: Sequence[Op]) -> Symptom:
         fails.read("ulps", read_condition, FACTS["size"]),
         fails.read("error", read_condition, FACTS["size"]),
         frozenset(fails.read("answers", fields.text, default="").split()),
+        fails.read("at", _expression, names_of(ops)),
     )
     if symptom.predicts and not {*WRONG_VALUES, "dtype", "shape"}.issuperset(symptom.kinds):
         fails.refuse(
