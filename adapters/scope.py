@@ -47,6 +47,11 @@ class Scope:
     def __post_init__(self) -> None:
         object.__setattr__(self, "declaration", declaration_of(self.op, self.declaration))
 
+    @property
+    def pinned(self) -> set[str]:
+        """The arguments whose values are the backend's to choose."""
+        return {*self.fixed, *self.defaults, *self.choices}
+
     def owes(self, output: str) -> bool:
         """Whether an answer must hold this output, such as "indices" or "grad.weight"."""
         if output.startswith("grad."):

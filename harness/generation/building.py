@@ -85,7 +85,10 @@ def _bound(draft: Draft, count: int) -> dict[str, Any]:
     for arg in draft.signature.args:
         if arg.kind == "numbers" and arg.name in args:
             args[arg.name] = tuple(itertools.islice(itertools.cycle(args[arg.name]), count))
-    return scope.declaration.bind({**args, **scope.fixed}, draft.dtype, draft.shape(draft.lead))
+    args = scope.declaration.bind({**args, **scope.fixed}, draft.dtype, draft.shape(draft.lead))
+    if not any(arg.fit for arg in draft.signature.args):
+        return args
+    return draft.signature.fitted(args, {name: draft.shape(name) for name in draft.recipes}, scope.pinned)
 
 
 def _constant(dtype: str, shape: Shape, one: bool = True) -> Array:
@@ -138,7 +141,7 @@ def _tensor(
     return replace(
         spec,
         fill=recipe.fill,
-        seed=seed // VARIANTS * VARIANTS + recipe.variant % VARIANTS,
+        seed=seed // VARIANTS * VARIANTS + recipe.variant % VARIANTS if recipe.seed is None else recipe.seed,
         along=along,
         scale=recipe.scale,
         offset=recipe.offset,

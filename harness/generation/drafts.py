@@ -28,9 +28,10 @@ class Recipe:
     reach: float = 1  # under 1, a range that holds zero is cut to the values this near to it
     variant: int = 0  # of the fill, for the first row
     row: tuple[Number, ...] = ()  # in place of the fill: these values, repeated along each row
-    written: tuple[Number, ...] = ()  # the same, repeated over the whole tensor
+    written: tuple[Any, ...] = ()  # the same, repeated over the whole tensor
     planted: tuple[tuple[int, Number], ...] = ()  # values at flat positions, which wrap around
     twin: str = ""  # another input, whose values it shares
+    seed: int | None = None  # in place of one that follows from the draft's
     sliced_axis: int = -1
     unit_stride: int | None = None  # for each axis of size 1
 

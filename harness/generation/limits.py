@@ -4,6 +4,7 @@ import bisect
 import functools
 from collections.abc import Callable, Sequence
 
+from opconform.adapters.scope import Scope
 from opconform.generation.building import build, sketch
 from opconform.generation.drafts import Draft
 from opconform.reference import MalformedCall, UndefinedCall
@@ -12,6 +13,7 @@ from opconform.reference.model.signature import Signature
 
 _ANY = range(1 << 62)
 _SMALL = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 16, 20, 24, 32, 48, 64, 96, 128, 256)
+_STARTS = (1, 4, 8, 32, 96, 240)
 _FEW_ELEMENTS = 1 << 16
 
 
@@ -28,6 +30,12 @@ def is_defined(draft: Draft) -> bool:
         return False
 
 
+def has_hidden_limits(scope: Scope) -> bool:
+    """Whether only trying shows which sizes make a valid call: for a formula, or beside a pinned k."""
+    op = scope.declaration
+    return bool(op.estimate) or any(arg.fit and arg.name in scope.pinned for arg in op.args)
+
+
 def room_for(draft: Draft) -> int:
     """How many elements it may grow to, where a size is forced on it."""
     return max(2 * draft.elements, _FEW_ELEMENTS)
@@ -40,7 +48,7 @@ def within_limits(draft: Draft) -> Draft:
     for arg in signature.args:
         if arg.kind == "numbers" and arg.name in draft.scope.fixed:
             allowed[signature.inputs[0].many] = [len(draft.scope.fixed[arg.name])]
-    if draft.scope.declaration.estimate:
+    if has_hidden_limits(draft.scope):
         allowed |= _learned(draft)
     if any(sizes is not _ANY for sizes in allowed.values()):
         room = room_for(draft)
@@ -101,8 +109,13 @@ def _least_sizes_and_steps(draft: Draft) -> dict[str, Sequence[int]]:
     draft = draft.plain()
     allowed = {name: allowed_sizes(draft.signature, name) for name in draft.sizes}
     example = {name: size for name, size in draft.scope.example_sizes.items() if name in allowed}
-    starts = [{name: _nearest(allowed[name], size) for name in allowed} for size in (1, 4, 8, 32, 96, 240)]
+    starts = [{name: _nearest(allowed[name], size) for name in allowed} for size in _STARTS]
     starts.insert(2, starts[1] | example)
+    pinned = [
+        draft.scope.fixed.get(arg.name, draft.args.get(arg.name)) for arg in draft.signature.args if arg.fit
+    ]
+    asked = sorted({size for size in pinned if isinstance(size, int) and size > 0})
+    starts[3:3] = [starts[0] | {name: size} for size in asked for name in allowed]
     if not (anchor := next(filter(is_defined, map(draft.at, starts)), None)):
         return {}
     learned: dict[str, Sequence[int]] = {}

@@ -76,6 +76,9 @@ class Arg:
     default: Any = REQUIRED
     examples: tuple[Any, ...] = ()  # values worth trying
     meaning: str = ""
+    # For one that is tied to sizes, as k is to a length: the nearest value that suits the inputs' shapes and
+    # the other arguments. Generated calls get that. A value that suits them must come back as it is.
+    fit: Callable[[Any, Mapping[str, Shape], Mapping[str, Any]], Any] | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -152,6 +155,16 @@ class Signature:
         """Whether it works on the rows of its first input, each by itself, with no other input needed."""
         first, *others = self.inputs
         return bool(self.along) and not (first.many or first.sparse) and all(one.optional for one in others)
+
+    def fitted(
+        self, args: Mapping[str, Any], shapes: Mapping[str, Shape], pinned: Collection[str] = ()
+    ) -> dict[str, Any]:
+        """The arguments, with each that is tied to sizes and not `pinned` moved to suit these shapes."""
+        found = dict(args)
+        for arg in self.args:
+            if arg.fit and arg.name not in pinned:
+                found[arg.name] = arg.fit(found[arg.name], shapes, found)
+        return found
 
     def axes_of(self, tensor: str, ndim: int, args: Mapping[str, Any]) -> tuple[Dim, ...] | None:
         """The dimension of each axis of an input, or None if it cannot have that many."""

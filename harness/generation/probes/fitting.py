@@ -12,7 +12,7 @@ import numpy as np
 
 from opconform.generation.building import build, sketch
 from opconform.generation.drafts import Draft
-from opconform.generation.limits import allowed_sizes, excess_cost, is_defined, room_for
+from opconform.generation.limits import allowed_sizes, excess_cost, has_hidden_limits, is_defined, room_for
 from opconform.generation.probes.sampler import Cycles
 from opconform.reference import Call, MalformedCall, UndefinedCall
 from opconform.reference.model.call import Shape
@@ -98,7 +98,7 @@ class Fitter:
             return False
         if draft.elements > _MOST_ELEMENTS or not self.takes(draft, roughly=True):
             return False
-        return not draft.scope.declaration.estimate or (is_defined(draft) and excess_cost(draft) <= 1)
+        return not has_hidden_limits(draft.scope) or (is_defined(draft) and excess_cost(draft) <= 1)
 
     def _starts(self, draft: Draft) -> Iterator[Shape]:
         known, wanted = list(self._anchors[_kind(draft)]), _sizes(draft)

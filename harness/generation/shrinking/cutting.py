@@ -149,7 +149,14 @@ class Dimensions:
             except UndefinedCall:
                 return None
             changed[name] = holding(spec, convert(values, spec.dtype))
-        return refitted(with_tensors(self.case, changed))
+        return refitted(self._with_arguments(with_tensors(self.case, changed), self.case.args))
+
+    def _with_arguments(self, cut: Case, args: Mapping[str, Any]) -> Case:
+        """An argument that is tied to sizes follows them, unless the case is about its not fitting."""
+        signature = cut.declaration.signature
+        before, after = ({name: one.shape for name, one in case.inputs.items()} for case in (self.case, cut))
+        follows = self.named and signature.fitted(self.case.args, before) == self.case.args
+        return replace(cut, args=signature.fitted(args, after) if follows else dict(args))
 
     def _positions(self, dim: Dim, dimension: str, kept: Array) -> Array:
         """Those of an axis such as `heads*group` or `batch+1` that stay."""
@@ -202,7 +209,8 @@ class Dimensions:
             args = dict(case.args)
             if (axis := case.declaration.signature.axis) and args[axis.name] is not None:
                 args[axis.name] = _without_axis(args[axis.name], position, len(first.shape))
-            if lower := rebound(with_tensors(case, changed), args):
+            cut = self._with_arguments(with_tensors(case, changed), args)
+            if lower := rebound(cut, cut.args):
                 yield lower
 
 
