@@ -120,6 +120,10 @@ class Op:
     def outputs(self) -> tuple[str, ...]:
         return tuple([output.name for output in self.signature.outputs])
 
+    @property
+    def elementwise(self) -> bool:
+        return self.algebra in ("pointwise", "cast")
+
     @functools.cached_property
     def family(self) -> str:
         """The group in which a list shows it."""

@@ -63,7 +63,7 @@ class Accuracies:
                 errors = np.abs(got - exact) / spacing
                 at = _largest_of_each(errors, [len(flat[0]) for _, flat in waiting])
                 bounds = np.maximum(exact[at] - low[at], high[at] - exact[at]) / spacing[at]
-                found = _brief(np.stack([errors[at], bounds], 1))
+                found = brief(np.stack([errors[at], bounds], 1))
             for (result, _), pair in zip(waiting, found, strict=True):
                 result.error, result.bound = pair
 
@@ -75,7 +75,7 @@ def _largest_of_each(values: Array, lengths: list[int]) -> Array:
     return places[places.searchsorted(starts)]
 
 
-def _brief(numbers: Array) -> Any:
+def brief(numbers: Array) -> Any:
     """To three decimals, as nested lists, with None for what is not finite."""
     numbers = numbers.astype(np.float64)
     rounded = np.where(numbers < 2.0**53, numbers.round(3), numbers)  # rounding the largest would overflow
@@ -121,7 +121,7 @@ def mismatch(name: str, expected: Expected, got: Array, wrong: Array) -> Failure
         number_text(expected.exact.flat[place]),
         number_text(expected.low.flat[place]),
         number_text(expected.high.flat[place]),
-        _brief(ulps) if expected.dtype in FLOATS else None,
+        brief(ulps) if expected.dtype in FLOATS else None,
     )
     if expected.accepts:
         message = f"{name} is not one of the valid answers"
@@ -132,7 +132,7 @@ def mismatch(name: str, expected: Expected, got: Array, wrong: Array) -> Failure
             "is wrong" if worst.low == worst.high else "lies outside its interval"
         )
     measured = expected.dtype in FLOATS and sample.size == count and not nonfinite.any()
-    most = _brief((np.abs(answer - exact) / spacing).max()) if measured else None
+    most = brief((np.abs(answer - exact) / spacing).max()) if measured else None
     return Failure(kind, message, name, worst, count, total, error_map, ulps=most)
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from msgspec import structs
 
 from opconform.adapters.memory import unwritten_bits
+from opconform.judging.by_input import failing_ranges
 from opconform.judging.criteria import Criteria, Observation
 from opconform.judging.diagnosis import diagnose
 from opconform.judging.evidence import about_nonfinite, mismatch
@@ -17,7 +18,7 @@ from opconform.reference import Expectation, Expected
 from opconform.reference.closeness import bind_written
 from opconform.reference.comparison import outside
 from opconform.reference.model.dtypes import FLOATS, HALVES, NUMPY, Array, convert, dtype_name, ulp
-from opconform.reports.results import Diagnosis, Failure, FailureKind
+from opconform.reports.results import Diagnosis, Failure, FailureKind, SourceLine
 from opconform.tolerance import apply_tolerance
 from opconform.workers.wire import Reply
 
@@ -70,7 +71,9 @@ class WrongElements:
         return np.ones(np.count_nonzero(self.mask), bool) if wrong is None else ~wrong[self.mask]
 
     def failure(self) -> Failure:
-        return mismatch(self.seen.name, self.expected, self.got, self.mask)
+        failure, call = mismatch(self.seen.name, self.expected, self.got, self.mask), self.seen.call
+        elementwise = call.declaration.elementwise and not call.spread
+        return structs.replace(failure, ranges=failing_ranges(call, self.mask)) if elementwise else failure
 
 
 @dataclass(frozen=True)
@@ -99,7 +102,8 @@ def defects(expectation: Expectation, reply: Reply, criteria: Criteria) -> Itera
 
     def of_the_call(kind: str, message: str, diagnosable: bool = False) -> Defect:
         cause = Diagnosis("located", reply.cause) if reply.cause else None
-        failure = Failure(cast(FailureKind, kind), message, reply.output, diagnosis=cause)
+        source = SourceLine(*reply.source) if reply.source else None
+        failure = Failure(cast(FailureKind, kind), message, reply.output, diagnosis=cause, source=source)
         return Defect(failure, Observation(expectation, criteria, reply.outputs), None, diagnosable)
 
     if reply.kind == "refusal":

@@ -111,6 +111,8 @@ class PreparedCase:
         )
         if judgement.known:
             result.known, *result.also_known = judgement.known
+        if expectation:
+            result.asked = list(expectation.call.dialect)
         if kernel and expectation:
             result.kernel, result.gradient = kernel, bool(expectation.call.grad)
             empty = any(not one.values.size for one in self.call.inputs.values())

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from opconform.judging.evidence import number_text
 from opconform.judging.hypotheses import row_axes
 from opconform.reference import Call
 from opconform.reference.model.dimensions import Dim
@@ -52,6 +53,8 @@ def _quote(call: Call, name: str, own: tuple[Dim, ...], dims: tuple[Dim, ...], a
     }
     part = values[tuple([place.get(axis, slice(None)) for axis in range(values.ndim)])]
     where = f"[{', '.join(str(place.get(axis, ':')) for axis in range(values.ndim))}]" if place else ""
+    if call.declaration.elementwise and part.size == 1:
+        return f"{name}{where} = {number_text(np.ravel(part)[0])}"
     return f"{name}{where} = {_listed(np.ravel(part))}" if part.size <= _LONGEST else ""
 
 

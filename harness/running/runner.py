@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from opconform.adapters.contract import NotInstalled, Unavailable
 from opconform.case import Case
 from opconform.errors import UsageError
+from opconform.judging import by_input
 from opconform.judging.criteria import Criteria
 from opconform.judging.evidence import Accuracies
 from opconform.judging.judge import Judgement, judge
@@ -92,10 +93,16 @@ class Runner:
             judgement = self._judgement(backend, question, reply, options.diagnosis)
             result = results[prepared] = prepared.result(judgement, backend.name, criteria.scope.kernel)
             if options.accuracy and judgement.expectation and judgement.reply:
-                first = prepared.case.declaration.outputs[0]
+                call, first = judgement.expectation.call, prepared.case.declaration.outputs[0]
                 if expected := judgement.expectation.outputs.get(first):
-                    got = judgement.reply.outputs.get(first)
-                    accuracies.add(result, apply_tolerance(expected, criteria.tolerance), got)
+                    expected, got = (
+                        apply_tolerance(expected, criteria.tolerance),
+                        judgement.reply.outputs.get(first),
+                    )
+                    if call.declaration.elementwise:
+                        by_input.measure(result, call, expected, got)
+                    else:
+                        accuracies.add(result, expected, got)
             if result.failure:
                 failed.append((result, judgement, criteria))
             if not options.patient and (self._hangs or result.verdict == "timeout"):
