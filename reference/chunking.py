@@ -135,7 +135,9 @@ def _index(names: Names, ranges: Ranges) -> Index:
 
 
 def _part_of(tensor: Tensor, index: Index) -> Tensor:
-    values = tensor.values[index] if index else tensor.values
+    if not index:  # it may be a Python number
+        return tensor
+    values = tensor.values[index]
     return Tensor(values, tensor.dtype, values.shape)
 
 

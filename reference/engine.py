@@ -107,7 +107,7 @@ def _fit_upstream(op: Op, upstream: Tensor, call: Call, result: TensorType, dtyp
     shape = result.shape
     if op.gradient is None:
         raise UndefinedCall(f"{op.name} has no gradient")
-    if not {dtype, result.dtype, call.x.dtype} <= set(FLOATS):
+    if not {dtype, result.dtype, call.typical.dtype} <= set(FLOATS):
         raise UndefinedCall("only floats have gradients")
     if upstream.shape not in ((), shape):
         raise UndefinedCall(f"the upstream has shape {list(upstream.shape)}, but the result {list(shape)}")
@@ -203,12 +203,13 @@ def _flush_inputs(context: Context) -> Call | None:
 
 def _cast_upstream(call: Call) -> Call | None:
     """The call with its upstream cast to the input's dtype first, as in PyTorch's cumsum, if it matters."""
-    if not call.grad or call.grad.dtype == call.x.dtype or call.x.dtype == "float64":
+    dtype = call.typical.dtype
+    if not call.grad or dtype in (call.grad.dtype, "float64"):
         return None
-    values = convert(convert(call.grad.values, "float32"), call.x.dtype)
+    values = convert(convert(call.grad.values, "float32"), dtype)
     if np.array_equal(values.astype(np.float64), call.grad.values.astype(np.float64)):
         return None
-    return replace(call, grad=replace(call.grad, values=values, dtype=call.x.dtype))
+    return replace(call, grad=replace(call.grad, values=values, dtype=dtype))
 
 
 def _guess_result(op: Op, call: Call) -> TensorType:

@@ -8,12 +8,19 @@ from opconform.adapters.contract import Adapter, Answer, Declaration, Refusal
 from opconform.adapters.memory import Placed
 from opconform.adapters.scope import Scope
 from opconform.reference import OPS, Call, expect
+from opconform.reference.model.dtypes import ALL_DTYPES
 from opconform.reference.model.layouts import LAYOUTS
+from opconform.reference.op import Op
+
+
+def _scope(op: Op) -> Scope:
+    scalars = [one.name for one in op.inputs if op.elementwise]
+    return Scope(op.name, ALL_DTYPES, layouts=LAYOUTS, grad=op.differentiable, out=True, scalars=scalars)
 
 
 class ReferenceAdapter(Adapter):
     def __init__(self, device: str) -> None:
-        scopes = [Scope(op.name, layouts=LAYOUTS, grad=op.differentiable, out=True) for op in OPS.values()]
+        scopes = [_scope(op) for op in OPS.values()]
         self.declaration = Declaration("numpy", np.__version__, scopes, adopts_dialect=True)
 
     def run(self, call: Call, memory: dict[str, Placed]) -> Answer:

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from opconform.generation.bit_fills import BIT_FILLS
 from opconform.generation.grid import Grid
 from opconform.reference.model.dtypes import RANGES, Array, ulp
 
@@ -484,3 +485,6 @@ def _padding(grid: Grid) -> Array:
 def _blank_rows(grid: Grid) -> Array:
     """A mask of which some rows are true throughout and some false, as a sequence of padding alone is."""
     return _as_mask(grid.random.random(grid.shape, np.float32) < grid.by_row([0.5, 0, 1, 0.5], float), grid)
+
+
+FILLS |= BIT_FILLS

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from opconform.case import TensorSpec
+from opconform.generation.bit_fills import BIT_FILLS
 from opconform.generation.fills import FILLS
 from opconform.generation.inputs import build_tensor
 from opconform.reference.model.dtypes import DTYPES, FLOATS, NUMPY
@@ -19,6 +20,7 @@ NOT_FINITE = {
     "masked",
     "specials",
     "no_numbers",
+    *BIT_FILLS,
 }
 
 
@@ -85,6 +87,32 @@ def test_halfway_sums_are_ties():
 def test_indices_reach_both_ends():
     values = filled("indices", "int32", 1, 50, scale=70000)
     assert (values.min(), values.max()) == (0, 69999)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "int16", "float8_e4m3fn", "float8_e5m2", "uint8"])
+def test_bits_hold_every_number_of_a_narrow_dtype_and_every_pair_of_bytes(dtype):
+    first, second = (
+        filled(fill, dtype, 256, 256).astype(np.float64).ravel() for fill in ("bits", "paired_bits")
+    )
+    width = NUMPY[dtype].itemsize
+    with np.errstate(invalid="ignore"):
+        every = np.unique(np.arange(256**width).astype(f"u{width}").view(NUMPY[dtype]).astype(np.float64))
+    assert np.array_equal(np.unique(first), every, equal_nan=True)
+    assert np.array_equal(np.unique(second), every, equal_nan=True)
+    if width == 1:
+        assert len(set(zip(map(str, first), map(str, second), strict=True))) >= every.size**2
+
+
+def test_the_seeds_of_bits_follow_one_another():
+    parts = [filled("bits", "float32", 1, 8, seed=seed).view(np.uint32).ravel() for seed in (5, 6)]
+    assert np.concatenate(parts).tolist() == list(range(40, 56))
+
+
+@pytest.mark.parametrize(("dtype", "count"), [("float32", 277), ("float64", 2098)])
+def test_binades_reach_each_binade_in_both_signs(dtype, count):
+    values = filled("binades", dtype, 1, 18435)
+    for side in (values[values > 0], values[values < 0]):
+        assert np.unique(np.frexp(side[np.isfinite(side)])[1]).size == count
 
 
 def test_every_fill_is_documented():

@@ -8,6 +8,7 @@ from typing import Any
 
 from opconform.adapters.scope import Scope
 from opconform.case import Case, Number
+from opconform.generation.bit_fills import BIT_FILLS
 from opconform.generation.building import build
 from opconform.generation.domains import INDEX_PATTERNS, variants_of
 from opconform.generation.drafts import Draft, Recipe, Sparsity, tensor_names
@@ -40,7 +41,7 @@ _SHORT = (1, 2, 3, 4, 5, 2, 3, 4, 8, 7, 1, 6, 2, 3, 16, 9, 1, 2, 3, 4, 5, 8, 2, 
 # For the one long dimension, the power of two above it. 0 is for none.
 _BITS = (*[0] * 36, 5, 5, 5, 6, 6, 6, 7, 7, 7, 8, 8, 8, 9, 9, 10, 10, 11, 11, 11, 12, 12, 13, 14, 17)
 
-_ANY_FILLS = tuple(name for name in FILLS if name not in DOMAIN_FILLS)
+_ANY_FILLS = tuple(name for name in FILLS if name not in (*DOMAIN_FILLS, *BIT_FILLS))
 _FILLS = {
     True: ("normal", *_ANY_FILLS, "normal", "normal", "cancelling", "one_nan"),
     False: ("normal", *[name for name in _ANY_FILLS if name not in FLOAT_FILLS]),

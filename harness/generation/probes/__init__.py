@@ -62,7 +62,7 @@ def scope_probes(scope: Scope, depth: str, seed: int, supports: Supports | None 
     fitter = Fitter(supports) if supports or scope.declaration.estimate else None
     cases: dict[str, Case] = {}
     family = family_of(scope.declaration)
-    for number, thorough in enumerate(_passes(scope, depth)):
+    for number, thorough in enumerate(_passes(scope, depth)[: 1 + family.deep_passes]):
         samples = [
             functools.cache(functools.partial(_drafts, scope, series, depth, thorough, number, seed))
             for series in family.series

@@ -27,7 +27,7 @@ class Prober(Sampler):
         self, scope: Scope, values: HardValues, key: str, seed: str, *, thorough: bool, extra: bool
     ) -> None:
         super().__init__(scope, key, thorough=thorough, extra=extra)
-        self.values, self._seed = values, seed
+        self.values, self.seed = values, seed
         # With several operands a probe costs more, and there are more series. So each series makes fewer.
         self.sparing = not self.signature.has_rows
 
@@ -130,7 +130,7 @@ class Prober(Sampler):
             self._arguments(geometry, len(recipes)) | (args or {}),
             upstream=self._upstream() if grad else None,
             sparsity=self._sparsity(geometry) if self.signature.sparse else None,
-            seed=self._seed,
+            seed=self.seed,
         )
 
     def data_inputs(self, draft: Draft) -> list[str]:

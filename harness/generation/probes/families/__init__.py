@@ -25,6 +25,7 @@ GENERAL: tuple[Series, ...] = (
 class Family:
     series: tuple[Series, ...]  # `quick` keeps all of the first, and a sample of the others
     values: HardValues
+    deep_passes: int = 7  # the most that `deep` adds
 
 
 @functools.cache
