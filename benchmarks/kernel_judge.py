@@ -10,11 +10,11 @@ adapter = functools.cache(TritonAdapter)
 
 
 @functools.cache
-def _backend(device: str) -> InlineBackend:
+def backend(device: str) -> InlineBackend:
     return InlineBackend(adapter(device), "triton")
 
 
 def fault(case: Case, device: str = "cpu") -> str | None:
     """Why the case does not pass, if it does not."""
-    [result] = _backend(device).judge([case])
+    [result] = backend(device).judge([case])
     return None if result.verdict == "pass" else f"{result.call}: {result.failure or result.reason}"

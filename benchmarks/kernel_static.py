@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import torch
 from kernel_compile import Compiled, compile_launch, tensors_of
-from kernel_workloads import Workload, dense_parts, least_bytes
 
 from opconform.kernels.machine import Launch, tracing
+from opconform.running.benchmark.workload import Workload, dense_parts, least_bytes
 from opconform.simulator.memory import TRAFFIC
 
 MULTIPROCESSORS = 132  # of an H100 SXM

@@ -11,10 +11,11 @@ from kernel_compile import TARGETS, compile_launch
 from kernel_judge import fault
 from kernel_static import MULTIPROCESSORS, Plan, traffic
 from kernel_sweep import SHAPES, covering, launches_of, problems
-from kernel_workloads import WORKLOADS, dense_parts
 
 from opconform import kernels
 from opconform.kernels.machine import Launch, tracing
+from opconform.running.benchmark import WORKLOADS, timing
+from opconform.running.benchmark.workload import dense_parts
 
 workloads = pytest.mark.parametrize("workload", WORKLOADS, ids=lambda workload: workload.name)
 
@@ -87,7 +88,7 @@ def test_the_eager_baseline_does_the_same_work(workload):
     torch.manual_seed(0)
     inputs = workload.inputs(workload.small, "cpu")
     ours = workload.prepare(workload.ours(), inputs)[0]()
-    theirs = workload.prepare(workload.eager(), kernel_speed.plain(inputs))[0]()
+    theirs = workload.prepare(workload.eager(), timing.plain(inputs))[0]()
     tolerance = 0.1 if "16" in workload.dtype else 1e-3
     torch.testing.assert_close(dense_parts(ours), dense_parts(theirs), rtol=tolerance, atol=tolerance)
 
@@ -106,7 +107,7 @@ def test_the_timed_row_relates_each_baseline_to_our_time(monkeypatch):
         return next(times)
 
     speed = f"{(2 * math.prod(workload.small) + workload.small[0]) * 4 / 1e3:.0f}"
-    assert kernel_speed.timed_cells(workload, workload.small, "cpu", seconds) == [
+    assert timing.timed_cells(workload, workload.small, "cpu", seconds) == [
         "1",
         speed,
         "3.00",
@@ -119,9 +120,9 @@ def test_the_timed_row_relates_each_baseline_to_our_time(monkeypatch):
 
 def test_a_result_that_changes_between_runs_is_noticed(monkeypatch):
     workload = WORKLOADS[0]
-    assert kernel_speed.repeats(workload, (64,), "cpu")
+    assert timing.repeats(workload, (64,), "cpu")
     monkeypatch.setattr(kernels, workload.op, lambda x: x[0].add_(1).clone())
-    assert not kernel_speed.repeats(workload, (64,), "cpu")
+    assert not timing.repeats(workload, (64,), "cpu")
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="with a GPU it times")
