@@ -20,6 +20,7 @@ _BREAKDOWNS = frozenset(
         *("FailOnRecompileLimitHit", "CompilationError", "PTXASError", "OutOfResources", "AcceleratorError"),
     }
 )
+_CUDA_NO_MEMORY = 2  # cudaErrorMemoryAllocation, from outside torch's allocator
 _CUDA_ASSERTION = 710  # cudaErrorAssert, by which a kernel on a GPU refuses, say, an index out of range
 
 # Python and PyTorch raise a plain TypeError for a call that does not fit a signature.
@@ -59,7 +60,18 @@ def is_breakdown(error: BaseException) -> bool:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    return bool(_kinds(error) & {"MemoryError", "OutOfMemoryError"})
+    return "MemoryError" in _kinds(error) or is_out_of_gpu_memory(error)
+
+
+def is_out_of_gpu_memory(error: BaseException) -> bool:
+    """Here or in what this exception wraps. Other workers share the card, so it says nothing of the call."""
+    kinds = _kinds(error)
+    if "OutOfMemoryError" in kinds:
+        return True
+    if "AcceleratorError" in kinds and getattr(error, "error_code", 0) == _CUDA_NO_MEMORY:
+        return True
+    inner = getattr(error, "inner_exception", None) or error.__cause__
+    return isinstance(inner, Exception) and inner is not error and is_out_of_gpu_memory(inner)
 
 
 def _kinds(error: BaseException) -> set[str]:

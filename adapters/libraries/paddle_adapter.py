@@ -3,10 +3,11 @@
 import warnings
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 import paddle
 
-from opconform.adapters.contract import Answer, Declaration, Unavailable, refusals
+from opconform.adapters.contract import Answer, CannotRun, Declaration, Unavailable, refusals
 from opconform.adapters.expressions import ExpressionAdapter, Line, differentiated
 from opconform.adapters.memory import Placed
 from opconform.adapters.scope import Scope
@@ -254,13 +255,34 @@ class PaddleAdapter(ExpressionAdapter):
         return {"x_values": f"tracked({loads['x']}, {bool(call.grad)})", **loads, "x": sparse}
 
     def run(self, call: Call, memory: dict[str, Placed]) -> Answer:
+        try:
+            tensors = {name: self.namespace["to_library"](placed.stored) for name, placed in memory.items()}
+            if call.out and call.out.input:
+                tensors["out"] = tensors[call.out.input]
+            answer = self.run_on(call, {**tensors, **self._sparse(call, tensors)})
+        except MemoryError as error:  # which Paddle makes of its ResourceExhausted
+            raise CannotRun("the GPU has too little memory for it") if self._on_gpu else error from None
+        if self._on_gpu:  # it worked on copies, in which the harness would not see a changed input
+            for name, placed in memory.items():
+                placed.stored[...] = self.namespace["to_numpy"](tensors[name])
+        return answer
+
+    def _sparse(self, call: Call, tensors: Mapping[str, Any]) -> dict[str, Any]:
         if (x := call.x).layout != "coo":
-            return super().run(call, memory)
-        tensors = {name: self.namespace["to_library"](placed.stored) for name, placed in memory.items()}
+            return {}
         values = self.namespace["tracked"](tensors["x"], bool(call.grad))
         with refusals():
             sparse = self.namespace["to_sparse"](values, x.indices, list(x.shape), x.coalesced)
-        return self.run_on(call, {**tensors, "x_values": values, "x": sparse})
+        return {"x_values": values, "x": sparse}
+
+    def healthy(self) -> bool:
+        """After a fault in a kernel, every CUDA call of the process fails, with an OSError."""
+        try:
+            if self._on_gpu:
+                paddle.device.synchronize()
+        except (OSError, RuntimeError):
+            return False
+        return True
 
 
 class PaddlePhiAdapter(PaddleAdapter):

@@ -2,13 +2,23 @@
 
 import importlib.util
 import os
+from pathlib import Path
 
 from opconform.adapters.contract import Unavailable
+
+DRIVER_FILES = ["/dev/nvidiactl", "/dev/kfd", "/dev/dxg"]  # of NVIDIA, of AMD, and under WSL
 
 
 def has_gpu_driver() -> bool:
     """The driver's device files tell without loading torch, which a NumPy kernel does not need."""
-    return any(map(os.path.exists, ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg")))
+    return any(map(os.path.exists, DRIVER_FILES))
+
+
+def has_started_driver() -> bool:
+    """Whether this process has. A fork of it can then never use a GPU."""
+    return has_gpu_driver() and any(
+        os.path.realpath(one) in DRIVER_FILES for one in Path("/proc/self/fd").iterdir()
+    )
 
 
 def choose_device(asked: str) -> str:

@@ -43,9 +43,9 @@ def on_gpu(declaration: Declaration) -> bool:
 
 
 class RemoteRunner:
-    def __init__(self, job: Job, folder: str, servers: Servers) -> None:
+    def __init__(self, job: Job, folder: str, servers: Servers, turn: int) -> None:
         self._job, self._folder = job, folder
-        self.runner = Runner(job.settings.workers(servers))
+        self.runner = Runner(replace(job.settings.workers(servers), turn=turn))
         self._backends: list[Backend] = []
         for path, content in job.files.items():
             copy = Path(folder + path)
@@ -64,7 +64,7 @@ class RemoteRunner:
         return task(self.runner, self._backends, item)
 
     def _checked(self, backend: Backend) -> Backend:
-        """A verdict must be about the version, and the kind of device, that the report names."""
+        """A verdict must be about the version, and the model of GPU, that the report names."""
         wanted = _describe(backend.declaration)
         try:
             own = _describe(self.declare(backend.target)[backend.adapter])
@@ -76,10 +76,10 @@ class RemoteRunner:
 
 
 def _describe(declaration: Declaration) -> str:
-    return f"{declaration.version} on {'a GPU' if on_gpu(declaration) else 'the CPU'}".strip()
+    return f"{declaration.version} on {declaration.device if on_gpu(declaration) else 'the CPU'}".strip()
 
 
-def serve(folder: str) -> NoReturn:
+def serve(folder: str, turn: int) -> NoReturn:
     """Answer each pickled job and request with a pickled error and outcome."""
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
@@ -94,7 +94,7 @@ def serve(folder: str) -> NoReturn:
                 if job != last_job:
                     if remote:
                         remote.runner.workers.close()
-                    remote, last_job = RemoteRunner(pickle.loads(job), folder, servers), job
+                    remote, last_job = RemoteRunner(pickle.loads(job), folder, servers, turn), job
                 reply = cloudpickle.dumps((None, pickle.loads(request)(remote)))
             except Exception as error:
                 if not isinstance(error, UsageError):

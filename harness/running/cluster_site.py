@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import os
 import pickle
 import subprocess
@@ -14,8 +15,8 @@ from opconform.adapters.user.devices import has_gpu_driver
 
 _WATCH = 1.0  # seconds between two questions whether the run still lives
 _SERVE = (
-    "import sys; sys.path[:] = sys.argv[2:]; "
-    "from opconform.running.cluster_runner import serve; serve(sys.argv[1])"
+    "import sys; sys.path[:] = sys.argv[3:]; "
+    "from opconform.running.cluster_runner import serve; serve(sys.argv[1], int(sys.argv[2]))"
 )
 
 
@@ -66,7 +67,7 @@ class _Site:
         # Dask clears this place up even after a worker that was killed.
         self._folder = tempfile.TemporaryDirectory(prefix="opconform-", dir=worker.local_directory)
         self._process = subprocess.Popen(
-            [sys.executable, "-c", _SERVE, self._folder.name, *sys.path],
+            [sys.executable, "-c", _SERVE, self._folder.name, str(next(_turns)), *sys.path],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             start_new_session=True,
@@ -104,3 +105,4 @@ class _Site:
 
 _idle: list[_Site] = []
 _lock = threading.Lock()
+_turns = itertools.count()  # by which the runners of one worker take its GPUs

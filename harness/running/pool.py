@@ -9,6 +9,7 @@ import threading
 import traceback
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from typing import Any, TypeVar, cast
@@ -50,10 +51,10 @@ def distribute(
     forking = multiprocessing.get_context("fork")
     runners: dict[Connection, BaseProcess] = {}
     try:
-        for _ in first:
+        for turn in range(len(first)):
             ours, theirs = multiprocessing.Pipe()
             with theirs:
-                runner = forking.Process(target=_serve, args=(theirs, task, session), daemon=True)
+                runner = forking.Process(target=_serve, args=(theirs, task, session, turn), daemon=True)
                 runner.start()
                 runners[ours] = runner
         yield from _as_finished(list(runners), items)
@@ -106,7 +107,8 @@ def _runner_lost() -> Iterator[None]:
         ) from None
 
 
-def _serve(connection: Connection, task: _Work[Any, Any], session: Session) -> None:
+def _serve(connection: Connection, task: _Work[Any, Any], session: Session, turn: int) -> None:
+    session.runner.workers = replace(session.runner.workers, turn=turn)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the main process to handle
     threading.Thread(target=_exit_with_parent, daemon=True).start()
     while True:

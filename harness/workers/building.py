@@ -17,6 +17,13 @@ _COMPILERS = (
     *("torch._dynamo.convert_frame", "torch._inductor.compile_fx", "torch._inductor.codecache"),
     *("torch.utils.cpp_extension", "triton.compiler.", "triton.runtime.build", "jax._src.compiler"),
     *("numba.core.compiler", "cupy.cuda.compiler", "cffi.", "pyximport.", "setuptools."),
+    # These time candidates against each other. Triton's own autotuner is given a configuration instead.
+    *(
+        "torch._inductor.async_compile",
+        "torch._inductor.runtime.benchmarking",
+        "torch._inductor.autotune_process",
+    ),
+    *("torch._inductor.select_algorithm", "triton.testing"),
 )
 _PROGRAMS = re.compile(
     r"(?<![\w.-])(g?cc|[cg]\+\+|clang(\+\+)?|nvcc|hipcc|c?make|ninja|cargo|rustc)(?![\w./])"

@@ -9,11 +9,13 @@ import importlib
 import os
 import signal
 import socket
+import sys
 import traceback
 from collections.abc import Sequence
 from multiprocessing.connection import wait
 from typing import NoReturn
 
+from opconform.adapters.user.devices import has_started_driver
 from opconform.workers.serving import serve_calls
 
 
@@ -24,6 +26,8 @@ def serve_forks(control_descriptor: int, modules: Sequence[str]) -> NoReturn:
         # The worker meets the same error when it imports the module, and reports it.
         with contextlib.suppress(Exception):
             importlib.import_module(module)
+    if modules and has_started_driver():  # as Paddle's import does, so each worker must import for itself
+        os.execv(sys.executable, [sys.executable, *sys.orig_argv[1 : -len(modules)]])
     gc.freeze()
     gc.set_threshold(20_000)  # or a batch of calls is searched for cycles many times as it arrives
     gc.enable()

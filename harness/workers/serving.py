@@ -4,13 +4,16 @@ import importlib
 import mmap
 import os
 import socket
+import sys
 import threading
 import time
+import traceback
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from opconform.adapters.contract import Adapter, NotInstalled, Unavailable
 from opconform.adapters.user.gpu import lingering
+from opconform.workers import gpus
 from opconform.workers.building import builds_reported
 from opconform.workers.execution import account
 from opconform.workers.headroom import Timeout
@@ -26,13 +29,14 @@ def serve_calls(connection: socket.socket, progress_descriptor: int) -> None:
     with builds_reported(progress):
         try:
             adapters = _make_adapters(*channel.receive())
+            started = gpus.started({name: adapter.declaration for name, adapter in adapters.items()})
         except (NotInstalled, Unavailable) as error:
             channel.send(error)
             return
         except BaseException as error:
-            channel.send(Unavailable(f"failed to load: {account(error)}"))
+            channel.send(Unavailable(f"failed to load: {account(error)}\n{_trace(error)}"))
             return
-        channel.send({name: adapter.declaration for name, adapter in adapters.items()})
+        channel.send(started)
         while True:
             try:
                 name, *batch = channel.receive()
@@ -47,8 +51,11 @@ def _make_adapters(factory: str, device: str, arguments: Sequence[Any]) -> Mappi
     module, _, attribute = factory.partition(":")
     device, _, index = device.partition(":")
     if index:
-        _use_gpu(int(index))
-    made = getattr(importlib.import_module(module), attribute)(device, *arguments)
+        (gpus.hide_other_gpus if _owns_process() else gpus.select_gpu)(int(index))
+    try:
+        made = getattr(importlib.import_module(module), attribute)(device, *arguments)
+    except Unavailable as error:
+        raise gpus.NoGpu(str(error)) if device == "cuda" else error from None
     return made if isinstance(made, Mapping) else {"": made}
 
 
@@ -57,17 +64,22 @@ def _owns_process() -> bool:
     return threading.current_thread() is threading.main_thread()
 
 
-def _use_gpu(index: int) -> None:
-    """Make it the GPU that "cuda" means."""
-    if not _owns_process():
-        torch = importlib.import_module("torch")
-        if index >= torch.cuda.device_count():
-            raise Unavailable(f"torch finds no CUDA device {index}")
-        torch.cuda.set_device(index)
-    elif (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:
-        os.environ["CUDA_VISIBLE_DEVICES"] = str(index)
-    else:
-        os.environ["CUDA_VISIBLE_DEVICES"] = "".join(visible.split(",")[index : index + 1])
+def _trace(error: BaseException) -> str:
+    """How an import came to fail, without the frames of opconform and of the import system."""
+    ours = {
+        module.__dict__.get("__file__")
+        for name, module in list(sys.modules.items())
+        if name.startswith("opconform.")
+    }
+    whole = traceback.TracebackException.from_exception(error)
+    part: traceback.TracebackException | None = whole
+    while part:
+        part.stack[:] = [
+            one for one in part.stack if one.filename not in ours and "importlib" not in one.filename
+        ]
+        part = part.__cause__ or part.__context__
+    # A heading would make it look like a crash of ours.
+    return "".join(line for line in whole.format() if not line.startswith("Traceback (")).rstrip()
 
 
 def _run_batch(
@@ -84,12 +96,15 @@ def _run_batch(
         progress[: PROGRESS.size] = PROGRESS.pack(position, time.monotonic())
 
     held: list[Reply] = []
+    on_gpu = not adapter.declaration.device.startswith("cpu")
     began = sent = time.monotonic()
     limit = Timeout(timeout, start_clock)
     for position, item in enumerate(items):
         start_clock()
         reply = POSTPONED if position and time.monotonic() - began > seconds else task(adapter, item, limit)
         held.append(reply)
+        if on_gpu and not reply.spent:
+            gpus.release_memory()
         large = [output for output in reply.outputs.values() if output.nbytes >= LARGE]
         if large or reply.spent or position == len(items) - 1 or time.monotonic() - sent > _HOLD:
             channel.send(held)

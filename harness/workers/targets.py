@@ -32,6 +32,7 @@ class Target:
     against: str = ""  # the file of the problem that they solve, in KernelBench's form
     # Its workers are forked from a new interpreter or from the caller, or are threads of the caller.
     host: Literal["interpreter", "caller", "thread"] = "interpreter"
+    selectable: bool = True  # False for a function that `-b` cannot name, such as one inside a test
 
     @property
     def kernels(self) -> bool:
@@ -64,6 +65,20 @@ def default_specs() -> list[str]:
 def find_targets(specs: Sequence[str], against: Path | None = None) -> list[Target]:
     targets = [find_target(spec) for spec in dict.fromkeys(specs)]
     return [_solution(target, against) for target in targets] if against else targets
+
+
+def relative_to(folder: Path, spec: str) -> str:
+    """A spec from a file in that folder, as it must be given in the current one."""
+    name, at, python = spec.partition("@")
+    if re.fullmatch(r".*\.py(:.+)?", name):
+        name = _moved(folder, name)
+    return name + at + (_moved(folder, python) if os.sep in python else python)
+
+
+def _moved(folder: Path, path: str) -> str:
+    if path.startswith(("~", os.sep)):
+        return path
+    return os.path.join(os.path.relpath(folder), path).removeprefix("./") if folder != Path.cwd() else path
 
 
 def _solution(target: Target, problem: Path) -> Target:

@@ -17,7 +17,8 @@ from typing import Any
 
 from opconform.adapters.contract import Declaration, Unavailable
 from opconform.workers.execution import execute
-from opconform.workers.servers import Server, Servers
+from opconform.workers.gpus import Started
+from opconform.workers.servers import Servers
 from opconform.workers.targets import Target
 from opconform.workers.wire import BUILT, POSTPONED, PROGRESS, Channel, Reply, Task
 
@@ -34,12 +35,11 @@ class _Hung(Exception):
 
 
 class Worker:
-    def __init__(self, server: Server, target: Target, device: str, timeout: float, loading: float) -> None:
-        """`timeout` is for one call, and `loading` for the import of a user's file."""
-        self._loading = loading if target.kernels else _STARTUP
-        self._server, self._target, self._device, self._timeout = server, target, device, timeout
+    def __init__(self, target: Target, workers: "Workers") -> None:
+        self._loading = workers.loading if target.kernels else _STARTUP
+        self._server, self._target, self._timeout = workers.servers.of(target), target, workers.timeout
+        self._workers = workers
         self._channel: Channel | None = None
-        self._devices: list[str] | None = None
         self._damaged = False  # a call has left the caller's own process unfit for another
 
     def start(self) -> Mapping[str, Declaration]:
@@ -54,25 +54,30 @@ class Worker:
             except _GONE:
                 raise Unavailable(f"failed to load:\n{self._server.last_words()}") from None
         assert self._channel
+        device = self._workers.device_for(self._target)
         try:
-            self._channel.send((self._target.factory, self._device, self._target.arguments))
-            declarations = self._receive(self._loading)
+            self._channel.send((self._target.factory, device, self._target.arguments))
+            started: Started | Exception = self._receive(self._loading)
         except _Hung:
             self.stop()
             advice = "; a longer timeout gives it more" * self._target.kernels
             raise Unavailable(f"did not load within {self._loading:g} s{advice}") from None
         except _GONE:
             raise Unavailable(f"failed to load: {self._obituary().message}") from None
-        if isinstance(declarations, Exception):
+        if isinstance(started, Exception):
             self.stop()
-            raise declarations
-        devices = [one.device for one in declarations.values()]
-        if self._devices not in (None, devices):
+            raise started
+        first = self._workers.first.setdefault(self._target, started)
+        if started.devices != first.devices:
             self.stop()
-            raise Unavailable(f"it now runs on {', '.join(devices)}")
-        self._devices = devices
+            raise Unavailable(
+                f"it ran on {', '.join(first.devices)}, and now on {', '.join(started.devices)}"
+            )
+        if device != self._workers.device_for(self._target):  # only now is it known that there are more GPUs
+            self.stop()
+            return self.start()
         self._channel.socket.settimeout(max(self._timeout, 60))
-        return dict(declarations)
+        return dict(started.declarations)
 
     def run(
         self, name: str, task: Task, calls: Sequence[Any], patient: bool = True, seconds: float = math.inf
@@ -218,13 +223,21 @@ class Workers:
     timeout: float = 60.0  # seconds for one call
     loading: float = _STARTUP  # and for the import of a user's file
     started: dict[Target, Worker] = field(default_factory=dict)
+    # What the first worker of each target said. It outlasts `close`, and forked runners inherit it.
+    first: dict[Target, Started] = field(default_factory=dict)
+    turn: int = 0  # the runner's number, by which it gets one of several GPUs
 
     def of(self, target: Target) -> Worker:
         if target not in self.started:
-            self.started[target] = Worker(
-                self.servers.of(target), target, self.device, self.timeout, self.loading
-            )
+            self.started[target] = Worker(target, self)
         return self.started[target]
+
+    def device_for(self, target: Target) -> str:
+        """Runners take the GPUs in turn, unless the user named one."""
+        gpus = self.first[target].gpus if target in self.first else ()
+        if len(gpus) < 2 or ":" in self.device or not self.turn % len(gpus):
+            return self.device
+        return f"{self.device}:{gpus[self.turn % len(gpus)]}"
 
     def close(self) -> None:
         while self.started:

@@ -30,7 +30,7 @@ from opconform.reports import results
 from opconform.reports.results import BackendInfo
 
 ENTRY_KEYS = (
-    *("id", "title", "backend", "versions", "checked", "device", "depends_on"),
+    *("id", "title", "backend", "versions", "checked", "read_in", "device", "depends_on"),
     *("when", "fails", "why", "category", "against_docs", "documented_in", "case"),
 )
 CATEGORIES = ("fault", "documented", "policy")
@@ -43,6 +43,7 @@ class KnownFault:
     backends: tuple[str, ...]  # names, which may hold `*`
     versions: str  # specifiers; empty for every version
     checked: str  # the latest version on which it was reproduced
+    read_in: str  # the source code in which it was found, if it has never been reproduced
     device: str
     depends_on: str  # what else a machine needs to show the fault; empty if every one shows it
     when: tuple[When, ...]  # alternatives
@@ -57,6 +58,7 @@ class KnownFault:
 
     def record(self) -> results.KnownFaultInfo:
         checked = f" Last reproduced with version {self.checked}." * bool(self.checked)
+        checked += f" Found by reading {self.read_in}, and not reproduced." * bool(self.read_in)
         return results.KnownFaultInfo(self.id, self.title, self.why + checked, self.category, self.warning)
 
     @property
@@ -176,6 +178,7 @@ def _entry(node: Any, path: Path, catalogue: Ops) -> KnownFault:
         entry.read("backend", each, _backend),
         entry.read("versions", _versions, default=""),
         entry.read("checked", fields.text, default=""),
+        entry.read("read_in", fields.text, default="").strip(),
         entry.read("device", fields.text, default=""),
         entry.read("depends_on", fields.text, default="").strip(),
         entry.read("when", each, read_when, own),
@@ -188,6 +191,8 @@ def _entry(node: Any, path: Path, catalogue: Ops) -> KnownFault:
         str(path),
         node.line,
     )
+    if fault.checked and fault.read_in:
+        entry.refuse("read_in", "a fault that has been reproduced has `checked`, and no `read_in`")
     if fault.category == "documented":
         entry.require("documented_in")
     if fault.category != "fault" and fault.against_docs:
