@@ -3,6 +3,8 @@
 from collections.abc import Collection
 from typing import Any
 
+_MOST_LISTED = 60  # names in one message
+
 
 def shown(value: Any) -> str:
     """A value from a user, short enough for a message."""
@@ -27,6 +29,8 @@ def unknown(what: str, word: Any, valid: Collection[str]) -> str:
     """The cause for a name that is not among `valid`."""
     if close := nearest(word, valid):
         hint = f"did you mean {close!r}?"
+    elif len(valid) > _MOST_LISTED:
+        hint = f"choose from {', '.join(list(valid)[:_MOST_LISTED])} and {len(valid) - _MOST_LISTED} more"
     else:
         hint = f"choose from {', '.join(valid)}" if valid else "there are none"
     if isinstance(word, str | int | float):

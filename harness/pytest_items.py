@@ -26,7 +26,7 @@ from opconform.running.header import make_header
 from opconform.running.runner import BatchOptions
 from opconform.running.session import Session, Settings
 from opconform.running.suite import Selection, batches
-from opconform.workers.targets import find_targets
+from opconform.workers.targets import find_targets, relative_to
 
 _QUICK = 0.1  # seconds for a batch
 _FARTHEST = 128  # tests
@@ -53,7 +53,10 @@ class _Shared:
 
     def __init__(self, config: pytest.Config) -> None:
         option = config.option
-        specs = option.opconform_backend or config.getini("opconform_backends")
+        specs = option.opconform_backend or [
+            relative_to(config.inipath.parent if config.inipath else Path.cwd(), spec)
+            for spec in config.getini("opconform_backends")
+        ]
         known = tuple(map(Path, option.opconform_known))
         settings = Settings(
             option.opconform_device,

@@ -38,7 +38,10 @@ def targets_of(subjects: Sequence[Subject], device: str, isolate: bool | None) -
         keys.append(id(declared))
         forks = _survives_fork(declared, device) if isolate is None else isolate
         arguments = (id(declared), name, only)
-        return Target(spec, f"{USER_KERNELS}:from_caller", arguments, host="caller" if forks else "thread")
+        factory = f"{USER_KERNELS}:from_caller"
+        return Target(
+            spec or name, factory, arguments, host="caller" if forks else "thread", selectable=bool(spec)
+        )
 
     def target_of(subject: Subject) -> Target:
         if callable(subject):
@@ -79,7 +82,7 @@ def _naming(function: Any, declared: list[Implementation]) -> tuple[str, list[Im
     file = namespace.get("__file__")
     if namespace.get(name) is function and file and os.path.isfile(file):
         return f"{os.path.relpath(file)}:{name}", declared, Path(file).stem
-    return name, declared, name
+    return "", declared, name
 
 
 def _running_as(file: str) -> set[str]:

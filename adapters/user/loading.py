@@ -211,11 +211,13 @@ def _into_backends(declared: Sequence[Implementation], default: str) -> dict[str
     """Two functions that could both take a call must both be judged, so the second gets its own backend."""
     backends: dict[str, list[Implementation]] = {}
     for one in declared:
-        name = one.backend or default
-        while any(
-            one.op == other.op and _overlap(one.scope, other.scope) for other in backends.get(name, ())
-        ):
-            name = f"{name}.{one.name}"
+        first = one.backend or default
+        numbered = (f"{first}.{one.name}.{number}" for number in itertools.count(2))
+        for name in itertools.chain([first, f"{first}.{one.name}"], numbered):
+            if not any(
+                one.op == other.op and _overlap(one.scope, other.scope) for other in backends.get(name, ())
+            ):
+                break
         group = backends.setdefault(name, [])
         namesakes = sum(other.name == one.name for other in group)
         group.append(replace(one, label=f"{one.name} #{namesakes + 1}" if namesakes else one.name))

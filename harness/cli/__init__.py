@@ -10,7 +10,7 @@ import traceback
 import typer
 
 from opconform import __version__
-from opconform.cli import casefiles, faults, fuzzing, listing, reporting, running
+from opconform.cli import casefiles, faults, fuzzing, gpu, listing, reporting, running
 from opconform.errors import UsageError
 from opconform.reports import ResultsError
 
@@ -55,6 +55,7 @@ app.command("list")(listing.list_things)
 app.command()(casefiles.schema)
 app.command()(casefiles.draft)
 app.command()(faults.faults)
+app.command()(gpu.gpu_check)
 
 
 def main() -> None:

@@ -44,10 +44,11 @@ def fuzz(
         from opconform.reports.folder import REPORT_NAME
         from opconform.reports.terminal import open_console, print_ending
         from opconform.reports.text import explain, printable
+        from opconform.running.families import select_ops
         from opconform.running.search import search
         from opconform.running.suite import Selection
 
-        selection = Selection(ops=ops or (), seed=seed, only="cases")
+        selection = select_ops(Selection(ops=ops or (), seed=seed, only="cases"), session)
         with shown_progress() as progress:
             outcome, saved = search(
                 selection, session, out, progress, jobs, examples or math.inf, seconds or math.inf

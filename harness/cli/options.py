@@ -32,7 +32,8 @@ def _complete_backend(incomplete: str) -> list[str]:
 def _complete_op(incomplete: str) -> list[str]:
     from opconform.reference import OPS
 
-    return [name for name in OPS if name.startswith(incomplete)]
+    families = sorted({op.family for op in OPS.values()}.difference(OPS))
+    return [name for name in (*families, *OPS) if name.startswith(incomplete)]
 
 
 def positive(seconds: float | None) -> float | None:
@@ -58,7 +59,12 @@ Declaring = Annotated[
 ]
 Ops = Annotated[
     list[str] | None,
-    typer.Option("--op", metavar="OP", autocompletion=_complete_op, help="Only this op. Repeatable."),
+    typer.Option(
+        "--op",
+        metavar="OP",
+        autocompletion=_complete_op,
+        help="Only this op, or this family of ops. Repeatable.",
+    ),
 ]
 Out = Annotated[Path, typer.Option(metavar="DIR", file_okay=False, help="Where the report and results go.")]
 DeviceOption = Annotated[

@@ -58,12 +58,13 @@ def run(
         from opconform.cli.progress import shown_progress
         from opconform.reports.folder import REPORT_NAME
         from opconform.reports.terminal import open_console, print_summary
+        from opconform.running.families import select_ops
         from opconform.running.run import run_suite
         from opconform.running.suite import Selection, Suite
 
         selection = Selection(paths or (), ops or (), keyword, ids or (), only or "", depth.value, seed, part)
         with shown_progress() as progress:
-            outcome = run_suite(Suite(selection, session), out, progress, jobs, resume)
+            outcome = run_suite(Suite(select_ops(selection, session), session), out, progress, jobs, resume)
     with options.ending_with(outcome.exit_status(strict)):
         print_summary(outcome.summary, outcome.header, open_console(), out, [f"Report: {out / REPORT_NAME}"])
         if outcome.interrupted:

@@ -101,12 +101,17 @@ class Backend:
         declared = self.declaration
         return results.BackendInfo(
             self.name,
-            self.spec,
+            self.spec * self.target.selectable,
             declared.library,
             declared.version,
             declared.device,
             {name: self.dialect.get(name, switch.default) for name, switch in SWITCHES.items()},
             {name: source for name, (_, source) in declared.dialect.items()},
+            op_dialects=[
+                results.OpDialect(one.op, dict(one.dialect), one.kernel)
+                for one in declared.scopes
+                if one.dialect
+            ],
         )
 
 

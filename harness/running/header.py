@@ -48,6 +48,7 @@ def make_header(
         plan=plan,
         by_id=bool(selection.ids),
         ops=sorted(set(selection.ops)),
+        families={name: op.family for backend in session.backends for name, op in backend.ops.items()},
         fingerprint=_digest(plan, np.__version__, records, flags, selection.shard, planned),
         backends=records + session.absent,
         questions=[

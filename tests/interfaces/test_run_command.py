@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from opconform.reference import OPS
+
 CASES = """
     op: sum
     args: {axis: -1}
@@ -227,7 +229,7 @@ def test_a_reader_that_leaves_does_not_change_the_status(project):
 
 def test_list(project):
     project.write("a.cases.yaml", CASES)
-    assert len(project.opconform("list", "ops").out.splitlines()) == 33
+    assert len(project.opconform("list", "ops").out.splitlines()) == len(OPS)
     assert project.opconform("list", "cases", "a.cases.yaml").out.splitlines()[:2] == [
         "sum/rows",
         "sum/seeded[n=1]",
