@@ -54,10 +54,10 @@ MUTATIONS = (
 def mutated(file, old, new):
     name = f"mutant_kernels_{mutated.cache_info().currsize}"
     folder = Path(_FOLDER.name, name)
-    folder.mkdir()
-    for path in SOURCE.glob("*.py"):
-        source = path.read_text().replace("opconform.kernels", name)
-        (folder / path.name).write_text(source.replace(old, new) if path.stem == file else source)
+    for path in SOURCE.rglob("*.py"):
+        copy, source = folder / path.relative_to(SOURCE), path.read_text().replace("opconform.kernels", name)
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        copy.write_text(source.replace(old, new) if path == SOURCE / f"{file}.py" else source)
     if _FOLDER.name not in sys.path:
         sys.path.append(_FOLDER.name)
     importlib.invalidate_caches()
