@@ -84,8 +84,8 @@ class GpuCheck(Progress):
         for name, step in self._steps.items():
             part, began, self._running = self.parts[name], time.monotonic(), name
             part["status"] = "unfinished"
-            self._say(f"{name}: begun")
             try:
+                self._say(f"{name}: begun")
                 part["status"] = "passed" if step(part) else "failed"
             except Exception as error:
                 told = str(error) if isinstance(error, UsageError) else traceback.format_exc()
