@@ -188,7 +188,7 @@ def _in_domain(draft: Draft, declared: Input, spec: TensorSpec, reach: float) ->
         values = build_tensor(spec).values.astype(np.float64)
     else:
         whole = domains.whole_numbers(declared, spec.dtype, draft.sizes)
-        pattern = str(spec.fill) if declared.below else "any"
+        pattern = str(spec.fill) if spec.fill in domains.INDEX_PATTERNS else "any"
         values = domains.indices(pattern, spec.seed, len(whole), math.prod(spec.shape)) + whole.start
     values = domains.with_others(values, declared.also, spec.seed) if declared.also else values
     return _holding(spec, values.reshape(spec.shape))

@@ -36,6 +36,9 @@ INDEX_PATTERNS: dict[str, Pattern] = {
 }
 
 
+ENDS = ("first", "last")  # for an input with a range: all its values are at one end, or for floats near it
+
+
 def variants_of(declared: Input) -> tuple[str, ...]:
     """What a recipe may name for an input that is not data. The first is the plainest."""
     if declared.below:
@@ -86,6 +89,10 @@ def within(low: float, high: float, dtype: str, fill: str) -> tuple[str, float, 
     low, high = max(low, -largest), min(high, largest)
     if min(-low, high) == largest:
         return "normal", 1, 0
+    if fill in ENDS:
+        eighth = (high - low) / 8 if max(-low, high) < largest else 0
+        ends = (low, low + eighth) if fill == ENDS[0] else (high - eighth, high)
+        return within(*(ends if eighth else (low, high)), dtype, "uniform")
     width = min(high - low, 1)
     above, below = (max(float(ulp(np.array(end), dtype)), width * 2**-14) for end in (low, high))
     if max(-low, high) == largest:

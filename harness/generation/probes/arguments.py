@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 from opconform.generation.drafts import Draft
 from opconform.generation.mistakes import mistakes
@@ -23,6 +24,11 @@ def arguments(prober: Prober) -> Iterator[Draft]:
     known = prober.values
     usual = ["normal", *known.hard[:2]] if prober.op.estimate else ["normal"]
     for arg in prober.free_args("number", "integer", "integers", "choice"):
+        if arg.rare:
+            for length, value in itertools.product((8, 300), arg.examples if prober.has_gradient else ()):
+                more: dict[str, Any] = {"grad": True, "optional": True, "args": {arg.name: value}}
+                yield from prober.rows(("normal", "normal"), prober.dtype(FLOATS), length, **more)
+            continue
         for args in [{arg.name: value} for value in prober.examples(arg) if len(prober.examples(arg)) > 1]:
             for theme in prober.more(usual, (*known.sensitive, *known.hard, *SPECIAL)):
                 length = prober.next("length", (3, 16, 35, 1024))

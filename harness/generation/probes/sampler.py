@@ -131,7 +131,7 @@ class Sampler(Cycles):
     def arguments(self) -> dict[str, Any]:
         """The next values for the op's flags and numbers."""
         args: dict[str, Any] = {}
-        for arg in self.op.args:
+        for arg in [arg for arg in self.op.args if not arg.rare]:
             options = self.scope.choices.get(arg.name)
             if not options and arg.kind != "numbers":
                 others = (not arg.default,) if arg.kind == "bool" else arg.examples

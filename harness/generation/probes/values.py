@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from opconform.case import Number
+from opconform.generation.domains import ENDS
 from opconform.generation.drafts import Draft, Recipe
 from opconform.generation.probes.hard_values import (
     INTEGER,
@@ -16,6 +17,7 @@ from opconform.generation.probes.hard_values import (
 from opconform.generation.probes.prober import Prober
 from opconform.generation.probes.sampler import NOT_FLOATS, SCATTERED
 from opconform.reference.model.dtypes import FLOATS, HALVES, NUMPY, RANGES
+from opconform.reference.model.signature import T
 
 # Each hard value meets each class, since a kernel may take only short rows, or only round lengths.
 _SHORT = ((7, 3, 5), (16, 8, 32), (35, 100, 201), (128, 64, 256), (300, 777, 768), (1024, 512))
@@ -86,6 +88,20 @@ def inputs(prober: Prober) -> Iterator[Draft]:
             geometry = prober.geometry()
             sizes = geometry.sizes(*prober.next("sizes", ((9, 7), (16, 32), (10, 100), (33, 64))))
             yield prober.draft((fill, "normal" if name else fill), dtype, geometry, sizes, subject=name)
+
+
+def range_ends(prober: Prober) -> Iterator[Draft]:
+    """Values all over a range cancel, as quantised weights do about their zero. At one end they add up."""
+    ranged = [one.name for one in prober.op.inputs if isinstance(one.values, tuple) and prober.tailored]
+    for end, theme in itertools.product(ENDS if ranged else (), ("normal", "towering")):
+        # A dimension may count whole groups, and so two of them make a long sum already.
+        for dtype, length in itertools.product(prober.main_dtypes(), (2, 64)[: 1 + (theme == "towering")]):
+            for draft in prober.rows((theme, "normal"), dtype, length, rows=4, geometry=prober.simplest):
+                for name in draft.recipes.keys() & ranged:
+                    # Beside large data, a large scale would overflow the answer itself.
+                    shrinks = theme == "towering" and draft.recipes[name].dtype in (T, *FLOATS)
+                    draft = draft.changed(name, fill="uniform" if shrinks else end)
+                yield draft
 
 
 def positions(prober: Prober) -> Iterator[Draft]:

@@ -14,6 +14,7 @@ GENERAL: tuple[Series, ...] = (
     *(values.plain, sizes.example, values.readable, sizes.scalars, sizes.empty, sizes.axes, sizes.broadcasts),
     *(sizes.lengths, sizes.dimensions, sizes.tiles, roles.indices, roles.lists, roles.sparse),
     *(values.values, values.inputs, values.limits, values.far_means, values.masks, values.saved_statistics),
+    values.range_ends,
     *(values.integers, memory.layouts, memory.blocked, memory.views, memory.unit_axes, memory.side_paths),
     *(arguments.arguments, arguments.casts, arguments.own_dtypes, arguments.gradients),
     *(memory.destinations, memory.in_place, memory.repeats, arguments.invalid),
