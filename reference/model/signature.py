@@ -76,13 +76,10 @@ class Arg:
     default: Any = REQUIRED
     examples: tuple[Any, ...] = ()  # values worth trying
     meaning: str = ""
-<<<<<<< ours
     # For one that is tied to sizes, as k is to a length: the nearest value that suits the inputs' shapes and
     # the other arguments. Generated calls get that. A value that suits them must come back as it is.
     fit: Callable[[Any, Mapping[str, Shape], Mapping[str, Any]], Any] | None = None
-=======
     rare: bool = False  # probes leave it at its default, but for two with a gradient for each example
->>>>>>> theirs
 
 
 @dataclass(frozen=True, eq=False)
