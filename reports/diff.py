@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from pathlib import Path
 from textwrap import indent
 from typing import Literal
@@ -19,10 +20,10 @@ Kind = Literal["regression", "fix", "lost", "gained", "changed"]
 ABSENT = "not run"
 
 _HEADINGS: dict[Kind, str] = {
-    "fix": "Fixes",
+    "regression": "Regressions",
     "lost": "Lost coverage",
     "changed": "Still failing, but differently",
-    "regression": "Regressions",  # last, next to their causes and to the prompt
+    "fix": "Fixes",
 }
 # Of several outcomes of one case, as a merge may hold, the last in this order counts.
 _SEVERITY = ("unsupported", "pass", "fixed", "known", "fail", "timeout", "crash")
@@ -133,18 +134,27 @@ def _backend(header: Header, name: str) -> BackendInfo:
     return next((backend for backend in header.backends if backend.name == name), BackendInfo(name))
 
 
+def _stem(name: str) -> str:
+    return name.replace("@", " ").partition(" ")[0]
+
+
+def successions(header: Header) -> list[tuple[str, str]]:
+    """The backends of merged runs that are two versions of one thing, the earlier run's first."""
+    versions = defaultdict(list)
+    for backend in header.backends:
+        if backend.shards:
+            versions[_stem(backend.name)].append(backend.name)
+    return [pair for names in versions.values() for pair in pairwise(names)]
+
+
 def _pair_backends(old: _Run, new: _Run) -> dict[str, str]:
     """By name; then by the name before `@` or a merge's additions; or else each run's only backend."""
-
-    def stem(name: str) -> str:
-        return name.replace("@", " ").partition(" ")[0]
-
     if len(old.outcomes) == len(new.outcomes) == 1:
         return dict(zip(new.outcomes, old.outcomes, strict=True))
     pairs = {name: name for name in new.outcomes if name in old.outcomes}
-    stems = Counter(map(stem, old.outcomes))
-    sole = {stem(name): name for name in old.outcomes if stems[stem(name)] == 1}
-    return {name: sole[stem(name)] for name in new.outcomes if stem(name) in sole} | pairs
+    stems = Counter(map(_stem, old.outcomes))
+    sole = {_stem(name): name for name in old.outcomes if stems[_stem(name)] == 1}
+    return {name: sole[_stem(name)] for name in new.outcomes if _stem(name) in sole} | pairs
 
 
 def render_diff(diff: Diff, listed: int | None) -> str:
@@ -186,10 +196,9 @@ def _lines(diff: Diff, listed: int | None) -> Iterator[str]:
             yield from (f"    {case}" for case in named)
             if len(named) < len(cases):
                 yield f"    and {len(cases) - len(named):,} more (--all lists them)"
-
-    for finding in diff.regressed.findings():
-        yield f"\n{finding.subject}: {finding.title(diff.new)} ({extent(diff.regressed, finding)})"
-        yield indent(explain(finding.smallest, diff.new), "  ")
+        for finding in diff.regressed.findings() if kind == "regression" else ():
+            yield f"\n{finding.subject}: {finding.title(diff.new)} ({extent(diff.regressed, finding)})"
+            yield indent(explain(finding.smallest, diff.new), "  ")
 
     yield (
         f"\n{plural(diff.count('regression'), 'regression')}, {plural(diff.count('fix'), 'fix')}, "

@@ -6,8 +6,10 @@ from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import Literal, get_args
 
+from opconform.reports.accuracy import Profile
 from opconform.reports.causes import diagnosis_of, general, words
 from opconform.reports.coverage import Coverage
+from opconform.reports.ranges import Range, united
 from opconform.reports.results import FAILING, WRONG_VALUES, Failure, Header, Result
 
 Status = Literal["new", "fixed", "known"]
@@ -57,6 +59,7 @@ class Finding:
     ops: set[str] = field(default_factory=set)
     dtypes: set[str] = field(default_factory=set)
     layouts: set[str] = field(default_factory=set)
+    ranges: list[Range] | None = field(default_factory=list)  # of wrong inputs; None if a case has none
     strays: tuple["Finding", ...] = ()  # smaller groups that are probably the same bug; `count` has them
 
     def title(self, header: Header) -> str:
@@ -93,6 +96,8 @@ class Summary:
         # (backend, op) -> (dtype, "length" or "size", its order of magnitude) -> passes
         self._extents: defaultdict[tuple[str, str], Counter[tuple[str, str, int]]] = defaultdict(Counter)
         self.coverage = Coverage()
+        self.profiles: defaultdict[tuple[str, str, str], Profile] = defaultdict(Profile)  # op, dtype, backend
+        self.asked: defaultdict[tuple[str, str], set[str]] = defaultdict(set)  # (backend, switch) -> ops
         for result in results:
             self.add(result)
 
@@ -100,6 +105,10 @@ class Summary:
         """Counts the result, and returns the group that it joins, if any: a finding or one of its strays."""
         self.counts[result.backend][verdict := result.counts_as] += 1
         self.coverage.add(result)
+        for switch in result.asked:
+            self.asked[result.backend, switch].add(result.op)
+        if verdict != "unsupported" and (result.errors or (result.failure and result.failure.ranges)):
+            self.profiles[result.op, result.dtype, result.backend].add(result)
         if verdict == "pass":
             self._add_pass(result)
         elif verdict != "unsupported":
@@ -145,11 +154,12 @@ class Summary:
         found = []
         # Nearly every bug spares a reduction of one term.
         shorter = finding.shortest > 2 and any(0 < length < finding.shortest for _, length in alike)
+        # Where the values decide, it may just be that only the larger cases hold them.
+        size = finding.smallest.size
+        many_rows = not finding.ranges and size > _MANY_ROWS * max(finding.shortest, 1)
         if shorter and self._chance(finding, "length", finding.shortest) < _CHANCE:
             found.append(f"fails only from length {finding.shortest:,} up")
-        elif (size := finding.smallest.size) > _MANY_ROWS * max(finding.shortest, 1) and self._chance(
-            finding, "size", size
-        ) < _CHANCE:
+        elif many_rows and self._chance(finding, "size", size) < _CHANCE:
             found.append(f"fails only from {size:,} elements up")
         if self.is_confined_to_dtypes(finding):
             found.append(f"fails only in {', '.join(sorted(finding.dtypes))}")
@@ -218,6 +228,8 @@ class Summary:
         if result.failure and (diagnosis := diagnosis_of(result.failure)):
             numbers = {*finding.numbers, diagnosis.count}
             finding.numbers = {min(numbers), max(numbers)}
+        ranges = result.failure.ranges if result.failure else []
+        finding.ranges = united([*finding.ranges, *ranges]) if ranges and finding.ranges is not None else None
         finding.edges.add(result.edge)
         finding.ops.add(result.op)
         finding.dtypes.add(result.dtype)

@@ -1,10 +1,12 @@
 """A whole run in a sentence and a table, worded alike in every kind of report."""
 
 from collections import Counter
+from itertools import chain
 from typing import get_args
 
 from opconform.reports.findings import Finding, Summary
-from opconform.reports.results import BackendInfo, Header, Verdict
+from opconform.reports.ranges import in_words, united
+from opconform.reports.results import MAX_RANGES, BackendInfo, Header, Verdict
 from opconform.reports.success import shortfalls
 from opconform.reports.text import plural
 
@@ -16,7 +18,7 @@ _REASONS = 5  # of those for which calls could not be run
 def headline(summary: Summary, header: Header, *, whole: bool = False) -> str:
     """It reads as a success only if the run is one. `whole` is as for `shortfalls`."""
     short = shortfalls(summary, header, whole=whole)
-    kinds, results = {one.kind for one in short}, plural(summary.totals.total(), "result")
+    kinds, results = {one.kind for one in short}, plural(summary.judged, "judged result")
     if summary.failures:
         text = f"{plural(len(summary.findings('new')), 'finding')}: {summary.failures:,} of {results} failed"
     elif not short:
@@ -27,7 +29,7 @@ def headline(summary: Summary, header: Header, *, whole: bool = False) -> str:
         first, *others = [one.subject for one in short if one.subject]
         text = f"Nothing was judged of {first}" + f", nor of {len(others):,} more" * bool(others)
     else:
-        text = f"Nothing was judged in {results}"
+        text = f"Nothing was judged in {plural(summary.totals.total(), 'result')}"
     lead = next((f"{word}: " for kind, word in _LEADS.items() if kind in kinds), "")
     not_run = summary.coverage.not_run.total()
     return lead + text + f"; {plural(not_run, 'call')} could not be run" * bool(not_run)
@@ -47,6 +49,9 @@ def traits(summary: Summary, finding: Finding) -> list[str]:
         for stray in finding.strays
     ]
     found = summary.patterns(finding)
+    parts = [one.ranges or [] for one in (finding, *finding.strays)]
+    if all(parts) and len(finding.ops) == 1:
+        found.append(f"wrong at inputs {in_words(united(chain(*parts), MAX_RANGES))}")
     if finding.status == "new" and finding.needs_edge:
         found.append(f"needs an edge: {', or '.join(sorted(finding.edges))}")
     return found + ([f"includes {', '.join(strays)}"] if strays else [])

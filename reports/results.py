@@ -250,7 +250,7 @@ class Header(Struct, frozen=True, kw_only=True):
     shard: str = ""
     plan: str = ""  # a digest of the selection and the options, which the shards of one run share
     ops: list[str] = []  # those that were asked for by name
-    families: dict[str, str] = {}  # of each op that a backend declares, in the order in which to show them
+    families: dict[str, str] = {}  # of each op that a backend declares
     by_id: bool = False  # its cases were asked for by their ids
     fingerprint: str = ""  # of the cases and versions; `--resume` needs the same one
     backends: list[BackendInfo] = []

@@ -6,6 +6,8 @@ import re
 import shlex
 from typing import TYPE_CHECKING
 
+from opconform.reports.ranges import in_words
+
 if TYPE_CHECKING:  # `opconform validate` words its summary here, and has no use for msgspec
     from opconform.reports.results import Failure, Header, Result
 
@@ -73,6 +75,8 @@ def hang(label: str, text: str, indent: int) -> str:
 
 def _failure_facts(failure: Failure) -> list[tuple[str, str]]:
     rows = [("problem", failure.message), ("cause", failure.cause), ("config", failure.configuration)]
+    if source := failure.source:
+        rows += [("source", f"{source.file}:{source.line}\n{source.text}")]
     if worst := failure.worst:
         where = f"{failure.output or 'values'}{worst.index or ''}"
         rows += [("input", failure.input), ("worst", where), ("got", worst.got), ("exact", worst.exact)]
@@ -83,7 +87,7 @@ def _failure_facts(failure: Failure) -> list[tuple[str, str]]:
             ]
     if failure.total:
         rows += [("wrong", f"{failure.wrong:,} of {plural(failure.total, 'element')}")]
-    return rows
+    return [*rows, ("range", in_words(failure.ranges))]
 
 
 def _known(result: Result, header: Header) -> str:

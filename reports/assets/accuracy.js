@@ -3,12 +3,13 @@
 const [STEPS, LOWEST, HIGHEST] = run.levels;
 const levelOf = (value) => 1 + (Math.log2(value) - LOWEST) * STEPS;
 const valueOf = (level) => (level ? 2 ** ((level - 1) / STEPS + LOWEST) : 0);
+const isProfiled = new Set(profiledOps); // these are plotted against their input
 const PLOT = { width: 440, height: 270, left: 58, right: 426, top: 14, floor: 212, zero: 228 };
 
 // A failure that lies in a NaN, a gradient or a dtype has no error beyond its bound to show.
 function isPlottable(item, { group, error, bound }) {
   const shows = isCorrect(group.verdict) ? error >= 0 : error > 0 && error >= bound;
-  return shows && item.length > 0 && group.dtype.includes("float");
+  return shows && item.length > 0 && /float|complex/.test(group.dtype) && !isProfiled.has(group.op);
 }
 
 // For each octave of length, the pass and the failure with the largest error; the rest form a cloud.
@@ -33,7 +34,7 @@ function gatherPanel(points) {
 }
 
 function axes(x, y, octaves, decades) {
-  const { left, right, top, zero, height } = PLOT;
+  const { left, right, zero } = PLOT;
   const rule = (level, text) => [
     svg("line", { class: "rule", x1: left, x2: right, y1: y(level), y2: y(level) }),
     svg("text", { x: left - 8, y: y(level) + 4, "text-anchor": "end" }, text),
@@ -52,17 +53,16 @@ function axes(x, y, octaves, decades) {
       ),
     );
   }
-  marks.push(
-    svg("text", { x: (left + right) / 2, y: height - 5, "text-anchor": "middle" }, "reduction length"),
-  );
-  marks.push(
-    svg(
-      "text",
-      { transform: `translate(10 ${(top + zero) / 2}) rotate(-90)`, "text-anchor": "middle" },
-      "error in ulps",
-    ),
-  );
-  return marks;
+  return [marks, axisTitles("reduction length")];
+}
+
+function axisTitles(across) {
+  const { left, right, top, zero, height } = PLOT;
+  const upright = `translate(10 ${(top + zero) / 2}) rotate(-90)`;
+  return [
+    svg("text", { x: (left + right) / 2, y: height - 5, "text-anchor": "middle" }, across),
+    svg("text", { transform: upright, "text-anchor": "middle" }, "error in ulps"),
+  ];
 }
 
 function plotPanel(backend, { passes, failures, cloud }, octaves, decades) {
@@ -72,23 +72,26 @@ function plotPanel(backend, { passes, failures, cloud }, octaves, decades) {
   const y = (level) => (level <= 0 ? zero : floor - (Math.min(level, ceiling) / ceiling) * (floor - top));
   const rough = (level) =>
     valueOf(level) >= 2 ** HIGHEST ? "over 1e12" : `about ${ulps(Number(valueOf(level).toPrecision(2)))}`;
+  const radius = Math.min(5, (x(2) - x(1)) / 4);
   function marker({ item, row }) {
     const { verdict } = row.group;
-    const [cx, cy] = [x(item.length), y(row.error)];
+    // Each octave has a place for its pass and one for its failure, so that no mark covers another.
+    const octave = Math.round(Math.log2(item.length));
+    const [cx, cy] = [x(2 ** octave) + (isCorrect(verdict) ? -radius : radius), y(row.error)];
     const allowed = row.bound >= 0 ? `, allowed ${rough(row.bound)}` : "";
     const label = `${verdict} at length ${number(item.length)}: error ${rough(row.error)} ulps${allowed}\n${item.id}`;
     const stem = svg("path", { class: "stem", d: `M${cx} ${cy}V${y(row.bound)}` });
-    const bound = svg("path", { class: "bound", d: `M${cx - 6} ${y(row.bound)}h12` });
+    const bound = svg("path", { class: "bound", d: `M${cx - radius} ${y(row.bound)}h${2 * radius}` });
     const shape = isFailing(verdict) ? "m-4 -4l8 8m0 -8l-8 8" : "m0 -4l4 4l-4 4l-4 -4z";
     return svg(
       "a",
-      { href: address({ case: item.id }), class: VERDICTS[verdict].tone, "aria-label": label },
+      { href: leadingTo({ case: item.id, backend }), class: VERDICTS[verdict].tone, "aria-label": label },
       svg("title", null, label),
       row.bound >= 0 && [stem, bound],
       isCorrect(verdict)
         ? svg("circle", { class: "dot", cx, cy, r: 3.5 })
         : svg("path", { class: "cross", d: `M${cx} ${cy}${shape}` }),
-      svg("circle", { class: "target", cx, cy, r: 9 }),
+      svg("rect", { class: "target", x: cx - radius, y: cy - 6, width: 2 * radius, height: 12 }),
     );
   }
   const picture = svg(
@@ -133,13 +136,9 @@ function accuracyPage() {
     if (!points.length) break;
     const present = new Set(points.map(({ row }) => row.group[key]));
     const chosen = view[key] || mostTelling(points, key);
-    const pick = (name) =>
-      h(
-        "a",
-        { id: `pick-${name}`, href: address({ [key]: name }), "aria-current": name === chosen && "true" },
-        name,
-      );
-    pickers.push(h("nav.picker", { "aria-label": key }, names.filter((name) => present.has(name)).map(pick)));
+    const offered = names.filter((name) => present.has(name));
+    const long = offered.length > MANY_OPS / 2;
+    pickers.push(long ? h("p", null, choice(key, null, offered, chosen)) : picker(key, offered, chosen));
     points = points.filter(({ row }) => row.group[key] === chosen);
   }
   if (!points.length)

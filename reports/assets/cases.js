@@ -17,16 +17,16 @@ function caseRow(item, backends) {
   const verdictMark = ({ group }) => {
     const label = `${group.backend}: ${group.weak ? "weak " : ""}${group.verdict}`;
     return h(
-      "span",
+      `span${isFiltered() && !group.match ? ".faint" : ""}`,
       { role: "img", "aria-label": label, title: label },
       mark(group.verdict),
       group.weak && muted("w"),
     );
   };
   const cell = (name) =>
-    h("td.verdict", null, item.rows.filter((row) => row.group.backend === name).map(verdictMark));
+    h("td.verdict", { "data-label": name }, item.rows.filter((row) => row.group.backend === name).map(verdictMark));
   const cause = item.rows.find(({ group }) => group.match && group.cause)?.group.cause;
-  const name = link({ case: item.id }, h("span.name", null, item.id));
+  const name = link({ case: item.id }, h("span.name", null, caseName(item.id)));
   const about = h("div.muted", null, h("code", null, item.call), cause && ` · ${cause}`);
   return h("tr", null, h("td", null, name, about), backends.map(cell));
 }
@@ -38,13 +38,16 @@ function casesPage() {
   const shown = items.slice((page - 1) * PAGE, page * PAGE);
   const present = new Set(shown.flatMap((item) => item.rows.map((row) => row.group.backend)));
   const backends = backendNames.filter((name) => present.has(name));
+  // The other pages count results, and a case has one for each backend.
+  const results = items.reduce((sum, item) => sum + item.matches, 0);
+  const count = [results > items.length && `${plural(results, "result")} in `, plural(items.length, "case")];
   const heading = (name) =>
     h(`th.verdict${name === view.backend ? ".chosen" : ""}`, { scope: "col" }, h("span", null, name));
   return [
     h(
       "div.heading",
       null,
-      h("h1", null, plural(items.length, "case"), " ", muted("worst and smallest first")),
+      h("h1", null, count, " ", muted("worst and smallest first")),
       pager(page, items.length),
     ),
     h(
@@ -83,8 +86,8 @@ function answerRow(row, answer = {}) {
     badge(verdict),
     values("got", ".got"),
     values("exact", ""),
-    ulps(worst ? worst.ulps : answer.error),
-    !worst && ulps(answer.bound),
+    ulps(answer.error),
+    ulps(answer.bound),
     note.some(Boolean) && h("span.muted.message", null, note.filter(Boolean).join(" · ")),
   ];
 }
@@ -118,7 +121,7 @@ function caseNavigation(item) {
   return h(
     "div.heading",
     null,
-    h("a", { href: address({ page }), rel: "up" }, "← Back"),
+    h("a", { href: cameFrom ?? address({ page }), rel: "up" }, "← Back"),
     h(
       "nav.pager",
       { "aria-label": "Cases" },
@@ -127,6 +130,41 @@ function caseNavigation(item) {
       step(items[position + 1], "next", "Next →"),
     ),
   );
+}
+
+// What the link that led here was about, since another backend may do worse on the same case.
+async function chosenResult(item, answers) {
+  const row = item.rows.find(({ group }) => group.backend === view.backend);
+  if (!row) return null;
+  const { op, dtype, backend, verdict } = row.group;
+  const { error, bound } = answers.get(row) ?? {};
+  const figures = [
+    error != null && `error ${ulps(error)} ulps`,
+    bound != null && `allowed ${ulps(bound)}`,
+  ].filter(Boolean);
+  const profiles = view.bin ? await profilesOf(op) : [];
+  const bins = profiles.find((one) => one.dtype === dtype && one.backend === backend)?.bins ?? [];
+  const marked = bins.find(({ bin, id }) => String(bin) === view.bin && id === item.id);
+  const worst = largest.find((one) => one.id === item.id && one.backend === backend);
+  return h(
+    "p.about.chosen",
+    null,
+    h("b", null, `On ${backend}`),
+    badge(verdict),
+    marked && h("span", null, binText(marked)),
+    worst && h("span", null, `largest error ${ulps(worst.error)} ulps${worst.at && ` at ${worst.at}`}`),
+    !(worst && verdict === "pass") && h("span", null, figures.join(", ")),
+  );
+}
+
+// The steps of a graph, the last of which is the result.
+function graphSteps(spec) {
+  const { steps } = parseCase(spec);
+  if (!Array.isArray(steps)) return null;
+  const listed = (values) => Object.entries(values ?? {}).map(([key, value]) => `${key}=${yamlFlow(value)}`);
+  const line = ({ name, op, inputs, args }) =>
+    `${name ?? "result"} = ${op}(${[...listed(inputs), ...listed(args)].join(", ")})`;
+  return codeBlock("Its steps", steps.map(line).join("\n"), "steps");
 }
 
 async function casePage() {
@@ -139,6 +177,7 @@ async function casePage() {
       casesLink({}, "List the cases"),
     );
   const { origin, spec, answers, trimmed } = await detailsOf(item);
+  const chosen = await chosenResult(item, answers);
   const navigation = caseNavigation(item); // applies the filters, which decide what comes first below
   const place = (row) => backendNames.indexOf(row.group.backend);
   const rows = item.rows.toSorted((a, b) => place(a) - place(b));
@@ -146,14 +185,17 @@ async function casePage() {
   const troubled = urgent.filter((row) => row.group.finding);
   const about = [
     item.size && plural(item.size, "input element"),
-    item.length && `reduction length ${number(item.length)}`,
+    item.length > 1 && `reduction length ${number(item.length)}`,
     origin,
   ];
   const headings = ["Backend", "Verdict", "Got", "Exact", "#Error (ulps)", "#Allowed", "Note"];
   return [
     navigation,
-    h("h1.name", null, item.id),
+    h("h1.name", null, caseName(item.id)),
     h("p.about", null, h("code", null, item.call), muted(about.filter(Boolean).join(" · "))),
+    chosen,
+    spec && graphSteps(spec),
+    formulaSteps(urgent[0].group.backend, urgent[0].group.op),
     trimmed &&
       h(
         "p.caveat",

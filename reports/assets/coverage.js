@@ -1,5 +1,7 @@
 // What was not judged, what was judged only weakly, and on which versions and devices.
 
+const none = () => (isFiltered() ? noMatch() : empty("None."));
+
 function backendTable(matches) {
   const byBackend = splitBy(matches, "backend");
   const rows = run.backends
@@ -7,7 +9,7 @@ function backendTable(matches) {
     .map(({ name, library, version, device }) => {
       const tally = new Tally(byBackend.get(name));
       const count = (value, verdict) =>
-        value ? casesLink({ backend: name, verdict }, number(value)) : muted("0");
+        value ? casesLink({ backend: name, verdict: within(verdict) }, number(value)) : muted("0");
       const judgedOps = new Tally(byBackend.get(name)?.filter(([group]) => group.verdict !== "unsupported"))
         .ops;
       return [
@@ -35,14 +37,15 @@ function unsupportedCard(backend, matches) {
   const reasons = [...splitBy(matches, "reason")].map(([reason, own]) => [reason, new Tally(own)]);
   reasons.sort(([, a], [, b]) => b.total - a.total);
   const row = ([reason, tally]) => [
-    casesLink({ backend, verdict: "unsupported", reason }, reason || "No reason given"),
-    muted([...tally.ops].sort().join(", ")),
+    casesLink({ backend, verdict: "unsupported", reason }, reason),
+    muted(someOf([...tally.ops].sort())),
     number(tally.total),
   ];
   const count = `${plural(new Tally(matches).total, "case")}, ${plural(reasons.length, "reason")}`;
-  return h(
-    "details.card.finding.none",
-    { open: reasons.length <= 4 || backend === view.backend },
+  return foldable(
+    "card.finding.none",
+    `unsupported on ${backend}`,
+    reasons.length <= 4 || backend === view.backend,
     h("summary", null, mark("unsupported"), h("b.what", null, backend), h("span.count", null, count)),
     table(["Reason", "Operators", "#Cases"], reasons.map(row)),
   );
@@ -58,7 +61,7 @@ function weakTable(matches) {
       number(tally.weak),
       number(tally.of("pass")),
     ]);
-  return rows.length ? table(["Operator", "#Weak", "#All passes"], rows) : empty("None.");
+  return rows.length ? table(["Operator", "#Weak", "#All passes"], rows) : none();
 }
 
 function coveragePage() {
@@ -100,7 +103,7 @@ function coveragePage() {
           absent.map(({ name, install }) => [h("b", null, name), h("code", null, install)]),
         ),
       ),
-    section("Unsupported, and so not judged", cards.length ? h("div.stack", null, cards) : empty("None.")),
+    section("Unsupported, and so not judged", cards.length ? h("div.stack", null, cards) : none()),
     section(
       "Weak passes",
       h("p.muted", null, "They prove little, as when an all-zero answer would pass too. Each case says why."),

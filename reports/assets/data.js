@@ -27,20 +27,24 @@ const [run, ...indexes] = await Promise.all(blocks(":is([data-part=run], [data-p
 const memberByNumber = new Map(
   run.findings.flatMap((finding) => finding.members.map(([number, cause]) => [number, { finding, cause }])),
 );
+const families = new Map(Object.entries(run.header.families));
+const familyOf = (op) => families.get(op) ?? "others";
 const groups = []; // results that are alike in all that the filters look at
 const caseById = new Map();
 
 indexes.splice(0).forEach((index, chunk) => {
-  const own = index.groups.map(([op, dtype, backend, verdict, weak, reason, number, before, after]) => {
+  const own = index.groups.map(([op, dtype, backend, verdict, weak, reason, number, edge, before, after]) => {
     const { finding, cause } = memberByNumber.get(number) ?? {};
     const rank = SEVERITY.indexOf(verdict);
     return {
       op,
+      family: familyOf(op),
       dtype,
       backend,
       verdict,
       weak,
-      reason,
+      reason: reason || (verdict === "unsupported" ? "No reason given" : ""),
+      edge,
       finding,
       cause,
       before,
@@ -77,14 +81,14 @@ indexes.splice(0).forEach((index, chunk) => {
 });
 
 const distinct = (values) => [...new Set(values)];
-const naturally = new Intl.Collator("en", { numeric: true }).compare;
 const backendNames = run.backends.map((backend) => backend.name);
 const opNames = distinct(groups.map((group) => group.op)).sort();
-const dtypeFamily = (dtype) =>
-  ["float", "bfloat", "int", "uint", "bool", ""].findIndex((f) => dtype.startsWith(f));
-const dtypeNames = distinct(groups.map((group) => group.dtype).filter(Boolean)).sort(
-  (a, b) => dtypeFamily(a) - dtypeFamily(b) || naturally(a, b),
-);
+const familyNames = distinct(opNames.map(familyOf)).sort();
+const dtypeNames = run.dtypes;
+
+// Each family that has some of these operators, with those.
+const byFamily = (ops) =>
+  familyNames.map((name) => [name, ops.filter((op) => familyOf(op) === name)]).filter(([, own]) => own.length);
 
 // One backend is right and another wrong, or their dialects make different answers right.
 function disagrees(item) {
@@ -109,7 +113,7 @@ const unpackedChunks = new Map();
 
 function partsOf(chunk) {
   if (!unpackedChunks.has(chunk)) {
-    const found = blocks(`[data-chunk="${chunk}"]:not([data-part=run], [data-part=index])`);
+    const found = blocks(`[data-chunk="${chunk}"]:not([data-part=run], [data-part=index], [data-part=profiles])`);
     unpackedChunks.set(chunk, Promise.all(found.map(unpack)));
   }
   return unpackedChunks.get(chunk);
@@ -128,6 +132,20 @@ async function detailsOf(item) {
     details.trimmed ||= !answer || !spec;
   }
   return details;
+}
+
+// The largest error of each elementwise operator, by dtype and backend. It is -1 if none is finite.
+const largest = run.largest.map(([op, dtype, backend, error, id, at]) => ({ op, dtype, backend, error, id, at }));
+const profiledOps = distinct(largest.map(({ op }) => op));
+
+async function profilesOf(op) {
+  const [block] = blocks(`[data-part=profiles][data-chunk="${profiledOps.indexOf(op)}"]`);
+  if (!block) return [];
+  const { cases, profiles } = await unpack(block);
+  return profiles.map((one) => ({
+    ...one,
+    bins: one.bins.map((bin, at) => ({ bin, error: one.errors[at], id: cases[one.cases[at]] })),
+  }));
 }
 
 function rerunCommand(item, row) {

@@ -1,16 +1,19 @@
 // Where libraries differ on purpose, and what a port from one to another would meet.
 
-const answerOf = (backend, question) => backend.dialect?.[question.name] ?? question.default;
+const answersTo = (question, backends) =>
+  run.answers[question.name].filter(({ backend }) => backends.some(({ name }) => name === backend));
 
 function questionCard(question, backends) {
-  const byAnswer = Map.groupBy(backends, (backend) => answerOf(backend, question));
+  const byAnswer = Map.groupBy(answersTo(question, backends), ({ value }) => value);
   const values = distinct([...Object.keys(question.answers), ...byAnswer.keys()]).filter((value) =>
     byAnswer.has(value),
   );
-  const backendBadge = ({ name, sources }) =>
-    sources?.[question.name]
-      ? h("span.badge.neutral", { title: sources[question.name] }, name)
-      : h("span.badge.none.assumed", { title: "Not declared" }, name);
+  const backendBadge = ({ backend, declared, only, save }) =>
+    h(
+      `span.badge.${declared ? "neutral" : "none.assumed"}`,
+      { title: !declared && "Not declared" },
+      h("span", null, backend, only.length && [" in ", someOf(only, 3)], save.length && [", but not in ", someOf(save, 3)]),
+    );
   const answer = (value) =>
     h(
       "li",
@@ -32,35 +35,12 @@ function questionCard(question, backends) {
   );
 }
 
-// Cases that pass on one backend and not on the other, by what stands in the way.
-function obstacles(from, to) {
-  const matches = [];
-  const passes = (item) => item.rows.some(({ group }) => group.backend === from && isCorrect(group.verdict));
-  eachMatch((item, { group }) => !isCorrect(group.verdict) && passes(item) && matches.push([group, 1]), {
-    backend: to,
-  });
-  const title = `Passes on ${from}, but not on ${to}`;
-  if (!matches.length) return section(title, empty("No case in this run."));
-  const rows = [...Map.groupBy(matches, ([group]) => group.finding ?? group.reason).values()]
-    .map((own) => [own[0][0], new Tally(own)])
-    .sort(([a, first], [b, second]) => a.rank - b.rank || second.total - first.total)
-    .map(([{ verdict, finding, reason }, tally]) => [
-      badge(verdict),
-      casesLink(
-        { ...NO_FILTERS, backend: to, verdict, reason, finding: finding?.number },
-        finding?.title ?? reason,
-      ),
-      [...tally.ops].sort().join(", "),
-      number(tally.total),
-    ]);
-  return section(title, table(["Verdict", "Why", "Operators", "#Cases"], rows));
-}
-
 function portabilityPage() {
   const ends = [view.from, view.to].map((name) => run.backends.find((backend) => backend.name === name));
   const isPort = ends.every(Boolean);
   const backends = isPort ? ends : run.backends;
-  const differs = (question) => distinct(backends.map((backend) => answerOf(backend, question))).length > 1;
+  const answers = (question, key) => distinct(answersTo(question, backends).map((answer) => answer[key]));
+  const differs = (question) => answers(question, "value").length > 1;
   const cards = (title, questions) =>
     questions.length &&
     section(
@@ -71,7 +51,10 @@ function portabilityPage() {
         questions.map((q) => questionCard(q, backends)),
       ),
     );
-  const { questions, judged_as } = run.header;
+  const { judged_as } = run.header;
+  // A port meets only the questions that both of its ends are asked.
+  const least = isPort ? distinct(ends).length : 1;
+  const questions = run.header.questions.filter((question) => answers(question, "backend").length >= least);
   const choose = (name, label) => h("label", null, label, choice(name, "choose", backendNames));
   return [
     h("h1", null, "Portability"),
@@ -85,12 +68,12 @@ function portabilityPage() {
       "p.muted",
       null,
       h("span.badge.none.assumed", null, "A dashed name"),
-      " declares nothing: it is held to the default, PyTorch's answer, if it takes such calls at all.",
+      " declares no answer, and is held to the default, PyTorch's. It is listed only if one of its calls raised the question.",
     ),
     backendNames.length > 1 && h("p.port", null, choose("from", "Porting from"), choose("to", "to")),
-    !questions.length && empty("This run recorded no dialect questions."),
+    !questions.length && empty("No dialect question came up."),
     cards("Where they differ", questions.filter(differs)),
-    isPort && obstacles(view.from, view.to),
+    isPort && changeList(`Passes on ${view.from}, but not on ${view.to}`, "obstacle", view),
     cards(
       "Where they agree",
       questions.filter((question) => !differs(question)),

@@ -1,6 +1,6 @@
 // The view lives in the URL's fragment, so that it can be reloaded, bookmarked and sent to someone.
 
-const FILTERS = ["q", "verdict", "op", "backend", "dtype", "disagree", "finding", "reason"];
+const FILTERS = ["q", "verdict", "family", "op", "backend", "dtype", "disagree", "finding", "reason", "change"];
 const NO_FILTERS = Object.fromEntries(FILTERS.map((name) => [name, ""]));
 
 let view = {};
@@ -11,9 +11,26 @@ function readView() {
 
 // The address of this view with some changes. The open case and the page are kept only if named.
 function address(changes) {
-  const entries = Object.entries({ ...view, case: "", page: "", ...changes });
+  const entries = Object.entries({ ...view, case: "", page: "", bin: "", ...changes });
   return `#${new URLSearchParams(entries.filter(([, value]) => value !== "" && value != null))}`;
 }
+
+// `led` names the filters that a link has set. The reader did not choose those, so no tab takes them along.
+const ledFilters = () => (view.led ?? "").split(" ").filter((name) => FILTERS.includes(name));
+
+function leadingTo(changes) {
+  const added = FILTERS.filter((name) => String(changes[name] ?? "") && String(changes[name]) !== view[name]);
+  return address({ ...changes, led: distinct([...ledFilters(), ...added]).join(" ") });
+}
+
+function tabAddress(name) {
+  const dropped = [...ledFilters(), "led", "finding", "reason", "change"];
+  return address({ ...Object.fromEntries(dropped.map((filter) => [filter, ""])), view: name });
+}
+
+// The verdict to ask for, so that a link opens no more results than the filtered page has counted.
+const within = (wanted) =>
+  view.verdict === "weak" || (view.verdict && wanted === "failing") ? view.verdict : wanted;
 
 const isFiltered = () => FILTERS.some((name) => view[name]);
 
@@ -25,6 +42,7 @@ function verdictMatches(group, wanted) {
 function groupMatches(group, filters) {
   return (
     (!filters.op || group.op === filters.op) &&
+    (!filters.family || group.family === filters.family) &&
     (!filters.backend || group.backend === filters.backend) &&
     (!filters.dtype || group.dtype === filters.dtype) &&
     (!filters.verdict || verdictMatches(group, filters.verdict)) &&
@@ -44,6 +62,7 @@ function eachMatch(visit, filters = view) {
   }
   for (const item of caseById.values()) {
     if (filters.disagree && !disagrees(item)) continue;
+    if (filters.change && !hasChange(item, filters)) continue;
     const text = words.length ? (item.text ??= `${item.id}\n${item.call}`.toLowerCase()) : "";
     for (const row of item.rows) {
       if (row.group.match && (!text || row.group.words.every((word) => text.includes(word))))
@@ -54,7 +73,7 @@ function eachMatch(visit, filters = view) {
 
 // The groups that pass the filters, each with how many of its results do.
 function matchingGroups(filters = view) {
-  if (!filters.q && !filters.disagree) {
+  if (!filters.q && !filters.disagree && !filters.change) {
     return groups.filter((group) => groupMatches(group, filters)).map((group) => [group, group.count]);
   }
   const counts = new Map();
@@ -98,15 +117,16 @@ class Tally {
 
 const splitBy = (matches, key) => Map.groupBy(matches, ([group]) => group[key]);
 
-// Cases with a matching result: the worst verdict first, and then the smallest.
+// Cases with a matching result: the worst verdict first, then ordinary calls, and then the smallest.
 function matchingCases() {
   const found = [];
-  eachMatch((item, row) => {
+  eachMatch((item, { group }) => {
     if (found.at(-1) !== item) {
       found.push(item);
-      item.rank = row.group.rank;
+      [item.rank, item.matches] = [Infinity, 0];
     }
-    item.rank = Math.min(item.rank, row.group.rank);
+    item.rank = Math.min(item.rank, 2 * group.rank + group.edge);
+    item.matches++;
   });
   return found.sort((a, b) => a.rank - b.rank || a.size - b.size || a.length - b.length);
 }

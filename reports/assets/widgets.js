@@ -23,7 +23,8 @@ const svg = (tag, attributes, ...children) =>
 const number = (value) => value.toLocaleString("en");
 const plural = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 const link = (changes, ...children) => h("a", { href: address(changes) }, children);
-const casesLink = (changes, ...children) => link({ view: "cases", ...changes }, children);
+const casesAddress = (changes) => leadingTo({ view: "cases", ...changes });
+const casesLink = (changes, ...children) => h("a", { href: casesAddress(changes) }, children);
 const muted = (...children) => h("span.muted", null, children);
 const empty = (...children) => h("p.empty", null, children);
 const section = (title, ...children) => h("section", null, h("h2", null, title), children);
@@ -31,6 +32,34 @@ const mark = (verdict) =>
   h(`span.mark.${VERDICTS[verdict].tone}`, { "aria-hidden": "true" }, VERDICTS[verdict].mark);
 const badge = (verdict, text = verdict) =>
   h(`span.badge.${VERDICTS[verdict].tone}`, { title: VERDICTS[verdict].means }, mark(verdict), text);
+
+// A case's id, which may wrap after its punctuation.
+const caseName = (id) => id.split(/(?<=[/,=[_])/).map((part) => [part, h("wbr")]);
+
+// A long list is cut short, and is whole in its tooltip.
+const someOf = (names, most = 6) =>
+  names.length <= most + 1
+    ? names.join(", ")
+    : h("span", { title: names.join(", ") }, `${names.slice(0, most).join(", ")} and ${names.length - most} more`);
+
+// What the reader has opened or closed stays so when its page is drawn again.
+const unfolded = new Map();
+
+function foldable(selector, key, open, ...children) {
+  const node = h(`details.${selector}`, { open: unfolded.get(key) ?? open }, children);
+  node.firstChild.addEventListener("click", () => unfolded.set(key, !node.open));
+  return node;
+}
+
+function picker(name, values, chosen) {
+  const pick = (value) =>
+    h(
+      "a",
+      { id: `pick-${value}`, href: leadingTo({ [name]: value }), "aria-current": value === chosen && "true" },
+      value,
+    );
+  return h("nav.picker", { "aria-label": name }, values.map(pick));
+}
 
 function ulps(value) {
   if (value == null) return "";
@@ -91,9 +120,11 @@ function codeBlock(title, text, kind) {
 }
 
 // Long lists are built on request, which keeps the page quick.
-function firstFew(items, limit, render, noun) {
+function firstFew(key, items, few, render, noun) {
+  const limit = unfolded.get(key) ? items.length : few;
   const list = h("div.stack", null, items.slice(0, limit).map(render));
   function showAll({ target }) {
+    unfolded.set(key, true);
     const rest = items.slice(limit).map((item, position) => render(item, limit + position));
     target.replaceWith(...rest);
     rest[0].querySelector("summary, a")?.focus();
@@ -143,6 +174,19 @@ function errorMap({ map, worst, wrong, total }) {
 const worstElement = ({ output, worst }) =>
   (output || "values") + (worst.index.length ? `[${worst.index.join(", ")}]` : "");
 
+const rangesText = (ranges) => ranges.map(([low, high]) => (low === high ? low : `${low} to ${high}`)).join(", ");
+
+const sourceLine = ({ file, line, text }) => [muted(`${file}:${line}`), h("pre.source", null, text)];
+
+// The steps of the formula by which a backend's kernel for this operator is judged, if it has one.
+function formulaSteps(backend, op) {
+  const { kernels = [] } = run.backends.find(({ name }) => name === backend);
+  const formulas = kernels.filter((kernel) => kernel.op === op && kernel.steps);
+  return distinct(formulas.map(({ steps }) => steps.join("\n"))).map((text) =>
+    codeBlock(`The formula of ${op}`, text, "steps"),
+  );
+}
+
 // Why one result failed: the numbers, beside a picture of where the errors lie.
 function explanation(answer, title, leading) {
   const { failure } = answer;
@@ -153,7 +197,10 @@ function explanation(answer, title, leading) {
     ["Run", answer.source],
     ["Problem", failure?.message && h("span.message", null, failure.message)],
     ["Cause", failure?.cause !== title && failure?.cause],
+    ["Config", failure?.configuration],
+    ["Source", failure?.source && sourceLine(failure.source)],
     ["Input", code(failure?.input)],
+    ["Range", code(rangesText(failure?.ranges ?? []))],
   ];
   const numbers = [
     ["Worst", worst && code(worstElement(failure))],

@@ -25,21 +25,22 @@ function yamlFlow(value, key) {
     .join(", ")}}`;
 }
 
-function yamlInput([name, input]) {
-  const key = `  ${yamlScalar(name, true)}:`;
-  if (!Array.isArray(input) || !input.length) return `${key} ${yamlFlow(input)}`;
-  return [key, ...input.map((tensor) => `    - ${yamlFlow(tensor)}`)];
+function yamlList(name, items, indent) {
+  const key = `${indent}${yamlScalar(name, true)}:`;
+  if (!Array.isArray(items) || !items.length) return `${key} ${yamlFlow(items)}`;
+  return [key, ...items.map((item) => `${indent}  - ${yamlFlow(item)}`)];
+}
+
+function parseCase(json) {
+  const tokens = /"(?:[^"\\]|\\.)*"|-?\d[\d.eE+-]*/g;
+  return JSON.parse(json.replace(tokens, (token) => (token[0] === '"' ? token : JSON.stringify(NUMBER + token))));
 }
 
 function caseYaml(json) {
-  const tokens = /"(?:[^"\\]|\\.)*"|-?\d[\d.eE+-]*/g;
-  const spec = JSON.parse(
-    json.replace(tokens, (token) => (token[0] === '"' ? token : JSON.stringify(NUMBER + token))),
-  );
-  const lines = Object.entries(spec).flatMap(([key, value]) =>
-    key === "inputs"
-      ? ["inputs:", ...Object.entries(value).flatMap(yamlInput)]
-      : `${key}: ${yamlFlow(value, key)}`,
-  );
+  const lines = Object.entries(parseCase(json)).flatMap(([key, value]) => {
+    if (key === "steps") return yamlList(key, value, "");
+    if (key !== "inputs") return `${key}: ${yamlFlow(value, key)}`;
+    return ["inputs:", ...Object.entries(value).flatMap(([name, input]) => yamlList(name, input, "  "))];
+  });
   return `cases:\n  - ${lines.join("\n    ")}\n`;
 }
