@@ -1,6 +1,6 @@
 """How large the HTML report is, and how long it takes to write and to open.
 
-    python benchmarks/report_size.py [--results 200000]
+    python benchmarks/report_size.py [--results 200000] [--only SCENARIO]
 
 The results are made up, in the shape of real ones: each has its case, and six random numbers of nine
 digits as its answer, which compress no better than real answers. Opening needs Chromium on the PATH.
@@ -19,7 +19,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from opconform.reports.html import write_html
-from opconform.reports.results import BackendInfo, Element, ErrorMap, Failure, Header, Result
+from opconform.reports.results import INPUT_EDGES, BackendInfo, Element, ErrorMap, Failure, Header, Result
 from opconform.reports.store import encode_lines, read_results
 
 OPS = ("sum", "nansum", "mean", "prod", "amax", "var", "std", "cumsum", "softmax", "logsumexp", "median")
@@ -27,29 +27,44 @@ DTYPES = ("float16", "bfloat16", "float32", "float64", "int32", "int64")
 LAYOUTS = ("contiguous", "strided", "transposed", "offset")
 FILLS = ("normal", "uniform", "exact", "arange")
 
-# Backends, and the share of results that fail.
-SCENARIOS = {"10 backends": (10, 0.01), "1 backend": (1, 0.01), "1 backend, all fail": (1, 1.0)}
+ELEMENTWISE = tuple(f"unary{number}" for number in range(90))
+FAMILIES = {f"other{number}": f"family{number % 10}" for number in range(60)} | dict.fromkeys(
+    ELEMENTWISE, "elementwise"
+)
+
+# Backends, the share of results that fail, and the ops.
+SCENARIOS = {
+    "10 backends": (10, 0.01, OPS),
+    "1 backend": (1, 0.01, OPS),
+    "1 backend, all fail": (1, 1.0, OPS),
+    "10 backends, 150 ops": (10, 0.01, tuple(FAMILIES)),
+}
 
 
-def made_up_run(count: int, backends: int, failing: float) -> tuple[Header, Iterator[Result]]:
+def made_up_run(
+    count: int, backends: int, failing: float, ops: tuple[str, ...] = OPS
+) -> tuple[Header, Iterator[Result]]:
     names = [f"backend{number}" for number in range(backends)]
-    return Header(backends=[BackendInfo(name, version="1.0", device="cpu") for name in names]), _results(
-        count, names, failing
-    )
+    records = [BackendInfo(name, version="1.0", device="cpu") for name in names]
+    return Header(backends=records, families=FAMILIES), _results(count, names, failing, ops)
 
 
-def _results(count: int, backends: list[str], failing: float) -> Iterator[Result]:
+def _results(count: int, backends: list[str], failing: float, ops: tuple[str, ...]) -> Iterator[Result]:
     rng = random.Random(0)
 
     def preview(values: list[float]) -> str:
         return f"[{', '.join(f'{value:.9g}' for value in values)}, …]"
 
     for number in range(count // len(backends)):
-        op, dtype, layout, fill = map(rng.choice, (OPS, DTYPES, LAYOUTS, FILLS))
+        op, dtype, layout, fill = map(rng.choice, (ops, DTYPES, LAYOUTS, FILLS))
         shape = [rng.randint(6, 64), int(2 ** rng.uniform(0, 17))]
         exact = [rng.gauss(0, 100) for _ in range(6)]
         case = f"{op}: rows of {fill} values {number} [dtype={dtype}, layout={layout}]"
         tensor = {"dtype": dtype, "shape": shape, "fill": fill, "layout": layout, "seed": rng.getrandbits(32)}
+        # One case in four of an elementwise op in a float dtype sweeps every input.
+        profiled = op in ELEMENTWISE and "float" in dtype
+        every_bin = range(-len(INPUT_EDGES), len(INPUT_EDGES) + 1)
+        bins = (every_bin if number % 4 == 0 else rng.sample(every_bin, 6)) if profiled else ()
         for backend in backends:
             result = Result(
                 case,
@@ -63,6 +78,7 @@ def _results(count: int, backends: list[str], failing: float) -> Iterator[Result
                 length=shape[1],
                 error=round(rng.expovariate(1), 3),
                 bound=round(shape[1] * rng.uniform(5, 20), 3),
+                errors={one: round(rng.expovariate(2), 3) for one in bins},
                 got=preview([value * rng.gauss(1, 1e-7) for value in exact]),
                 exact=preview(exact),
                 spec={"name": case, "op": op, "inputs": {"x": tensor}, "args": {"axis": 1}},
@@ -109,13 +125,17 @@ def measure_opening(page_file: Path, chromium: str) -> tuple[float, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--results", type=int, default=200_000)
-    count = parser.parse_args().results
+    parser.add_argument("--only", choices=SCENARIOS)
+    options = parser.parse_args()
+    count = options.results
     chromium = shutil.which("chromium")
-    print(f"{count:,} results on  | results.jsonl | index.html | write (CPU) | peak memory | open")
-    for name, (backends, failing) in SCENARIOS.items():
+    print(f"{count:,} results on   | results.jsonl | index.html | write (CPU) | peak memory | open")
+    for name, scenario in SCENARIOS.items():
+        if options.only not in (None, name):
+            continue
         with tempfile.TemporaryDirectory() as temporary:
             folder = Path(temporary)
-            header, results = made_up_run(count, backends, failing)
+            header, results = made_up_run(count, *scenario)
             with (folder / "results.jsonl").open("wb") as file:
                 file.write(encode_lines([header]))
                 file.writelines(encode_lines([result]) for result in results)
@@ -129,7 +149,7 @@ def main() -> None:
                 else "no Chromium"
             )
             sizes = f"{source:10.0f} MB | {page:7.1f} MB"
-            print(f"{name:<19} | {sizes} | {seconds:9.1f} s | {peak:8.0f} MB | {opening}")
+            print(f"{name:<20} | {sizes} | {seconds:9.1f} s | {peak:8.0f} MB | {opening}")
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ KEPT = 32
 
 def united(ranges: Iterable[Range], most: int = KEPT) -> list[Range]:
     """At most `most` ranges that hold all of these, then any that are no numbers. The widest gaps stay."""
-    placed = sorted({(_place(low), _place(high), low, high) for low, high in ranges}, key=_order)
+    placed = sorted([(_place(low), _place(high), low, high) for low, high in set(ranges)], key=_order)
     numbers = [one for one in placed if not math.isnan(one[0] + one[1])]
     apart: list[tuple[float, float, str, str]] = []
     for start, end, low, high in numbers:

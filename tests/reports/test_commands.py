@@ -270,3 +270,13 @@ def test_diff_compares_two_backends_of_one_run(run):
 def test_diff_takes_the_worst_of_conflicting_results(run, verdicts):
     new = run("new", *(result(verdict=verdict) for verdict in verdicts))
     assert opconform("diff", run("old", result()), new).exit_code == 1
+
+
+def test_diff_leads_with_the_regressions_and_their_causes(run):
+    old = run("old", result("a", "fail"), result("b"), result("c"))
+    new = run("new", result("a"), result("b", "unsupported"), result("c", "fail"))
+    text = opconform("diff", old, new).output
+    places = [
+        text.index(part) for part in ("Regressions", "opconform run --case c", "Lost coverage", "Fixes")
+    ]
+    assert places == sorted(places)

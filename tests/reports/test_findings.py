@@ -189,7 +189,7 @@ def test_the_terminal_gets_users_text_as_text_and_commands_unwrapped():
     assert ODD in text
     assert "\x1b" not in text
     assert "jax is not installed: pip install 'opconform[jax]'" in text
-    assert text.endswith("4 findings: 5 of 21 results failed\n")
+    assert text.endswith("4 findings: 5 of 20 judged results failed\n")
 
 
 def test_a_kernel_that_was_never_judged_is_told_but_not_an_op_that_is_absent():

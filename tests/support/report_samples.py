@@ -3,14 +3,18 @@
 from msgspec.structs import replace
 
 from opconform.reports.results import (
+    INPUT_EDGES,
     BackendInfo,
     Element,
     ErrorMap,
     Failure,
     Header,
+    KernelInfo,
     KnownFaultInfo,
+    OpDialect,
     Question,
     Result,
+    SourceLine,
 )
 from opconform.reports.store import encode_lines
 
@@ -92,6 +96,62 @@ def every_verdict():
         result("coalesce: pairs", backend="torch", op="coalesce"),
         result("coalesce: pairs", "unsupported", "numpy", op="coalesce"),
     ]
+
+
+ONE = INPUT_EDGES.index(1.0) + 1  # the bin from 1 to 2
+
+
+def elementwise(case, verdict="pass", backend="torch", op="exp", *, errors=None, ranges=(), **fields):
+    errors = errors or {-ONE: 0.5, 0: 0.0, ONE: 0.25}
+    made = result(case, verdict, backend, op, length=1, errors=errors, error=max(errors.values()), **fields)
+    return replace(made, failure=made.failure and replace(made.failure, ranges=list(ranges)))
+
+
+def every_feature():
+    """A merge of two releases of "mine" beside two libraries, with ops of several families."""
+    torch, numpy = HEADER.backends[:2]
+    old, new = (
+        BackendInfo(f"mine {n}", "mine.py", device="cpu (simulated GPU)", shards=["1/1"]) for n in "12"
+    )
+    formula = KernelInfo("fused", "fused", formula=True, steps=["def fused(x):", f"    return x  # {ODD}"])
+    header = replace(
+        HEADER,
+        families={"sum": "reductions", "mean": "reductions", "exp": "elementwise", "fused": "formulas"},
+        backends=[
+            torch,
+            replace(
+                numpy,
+                sources={"empty_axis": "its docs"},
+                op_dialects=[OpDialect("sum", {"empty_axis": "all"})],
+            ),
+            old,
+            replace(
+                new, kernels=[formula], op_dialects=[OpDialect("mean", {"empty_axis": "none"}, "average")]
+            ),
+        ],
+    )
+    overrun = result(
+        "fused: rows", "fail", new.name, "fused", kind="out-of-bounds", cause="a store outside Y"
+    )
+    overrun.failure = replace(overrun.failure, source=SourceLine("mine.py", 13, f"tl.store(Y)  # {ODD}"))
+    steps = [{"name": "minus", "op": "negative", "inputs": {"x": "x"}}, {"op": "sum", "args": {"axis": 1}}]
+    results = [replace(one, backend=new.name) if one.backend == "mine" else one for one in every_verdict()]
+    results += [
+        overrun,
+        result("graph", op="graph", spec={"name": "graph", "steps": steps}),
+        result("sum: length 1025", backend=old.name, length=1025),
+        result("sum: length 2", "fail", old.name, length=2),
+        result("sum: gone", backend=old.name),
+        result("sum: wide", "fail", new.name, cause="misses the last 1 element", dtype="float64", length=99),
+        result("sum: void", "fail", "numpy", kind="shape", edge="an empty tensor", asked=["repeated_axis"]),
+        result("sum: void", "fail", "torch", kind="shape", edge="an empty tensor"),
+        result("sum: bits", "unsupported", "numpy", reason=""),
+        *(elementwise("exp: small", backend=name) for name in ("torch", "numpy", old.name, new.name)),
+        elementwise("exp: large", errors={ONE: 0.75, ONE + 6: 0.5}, error_at="x = 1.5"),
+        elementwise("exp: large", "fail", new.name, errors={ONE + 6: 9e9}, ranges=[("88.5", "100.0")]),
+        *(elementwise(f"exp: {dtype}", dtype=dtype) for dtype in ("complex64", "float8_e4m3fn", "float16")),
+    ]
+    return results, header
 
 
 def save_run(folder, results, **header_fields):
