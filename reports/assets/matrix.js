@@ -1,5 +1,6 @@
 // Operators by backend, in their families.
 
+const FEW_OPS = 5; // these need no families
 const MANY_OPS = 40; // with more, a family starts folded
 
 function matrixCell(matches, filters, label) {
@@ -59,7 +60,7 @@ function matrixRows(matches, backends) {
     ];
   }
   const shown = byFamily(opNames.filter((op) => byOp.has(op)));
-  if (shown.length === 1) return shown[0][1].map(opRows);
+  if (shown.length === 1 || byOp.size <= FEW_OPS) return shown.flatMap(([, ops]) => ops.map(opRows));
   // A folded family still shows its operators with new failures.
   return shown.map(([family, ops]) => {
     const [button, open] = toggler("fold", family, byOp.size <= MANY_OPS, " ", muted(number(ops.length)));

@@ -40,7 +40,9 @@ function portabilityPage() {
   const isPort = ends.every(Boolean);
   const backends = isPort ? ends : run.backends;
   const answers = (question, key) => distinct(answersTo(question, backends).map((answer) => answer[key]));
-  const differs = (question) => answers(question, "value").length > 1;
+  // A backend that is alone in being asked is compared with the default.
+  const lone = (question) => (answers(question, "backend").length === 1 ? [question.default] : []);
+  const differs = (question) => distinct([...answers(question, "value"), ...lone(question)]).length > 1;
   const cards = (title, questions) =>
     questions.length &&
     section(

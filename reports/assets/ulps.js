@@ -1,7 +1,7 @@
 // Elementwise operators: the error against the input, and each backend's largest. Bins: see results.py.
 
 const EDGES = run.inputEdges; // as exponents of 2
-const MOST_ULPS = 1024; // a larger error reaches the top edge, so that it does not flatten the rest
+const MOST_ULPS = 64; // a larger error reaches the top edge, so that it does not flatten the rest
 
 const binOf = (value) => Math.sign(value) * EDGES.filter((edge) => 2 ** edge <= Math.abs(value)).length;
 const parseValue = (text) => Number(text.replace("inf", "Infinity"));
@@ -18,9 +18,9 @@ function binText({ bin, error }) {
 
 // Labels at the edges of bins, the most telling first, wherever there is room for one.
 function inputLabels(bins, x, step) {
-  const wanted = [0, 8, -8, 32, 4, -32, 16, -16, 64, -64].map((exponent) => EDGES.indexOf(exponent) + 1);
+  const wanted = [0, 10, -12, -10, 32, -32, 16, -16].map((exponent) => EDGES.indexOf(exponent) + 1);
   const placed = [];
-  for (const bin of [0, ...wanted.flatMap((one) => [one, -one]), ...bins]) {
+  for (const bin of [0, ...wanted.flatMap((one) => [one, -one]), bins[0], bins.at(-1)]) {
     const at = x(bin) + step * (bin > 0 ? 0 : bin < 0 ? 1 : 0.5);
     if (bins.includes(bin) && placed.every(([other]) => Math.abs(other - at) > 36))
       placed.push([at, bin ? powerText(bin, EDGES[Math.abs(bin) - 1]) : "0"]);
@@ -39,7 +39,7 @@ function inputPanel(profile, worst, bins, ceiling) {
   const x = (bin) => left + step * bins.filter((other) => other < bin).length;
   const rise = (error) => Math.log1p(2 * Math.min(error, ceiling));
   const y = (error) => zero - (rise(error) / rise(ceiling)) * (zero - top);
-  const rules = distinct([0, 0.5, 1, 2, 4, 16, 64, 256, ceiling]).filter((error) => error <= ceiling);
+  const rules = [0, 0.5, 1, 2, 4, 16, MOST_ULPS].filter((error) => error <= ceiling);
   const rule = (error) => [
     svg("line", { class: "rule", x1: left, x2: right, y1: y(error), y2: y(error) }),
     svg("text", { x: left - 8, y: y(error) + 4, "text-anchor": "end" }, `${error === MOST_ULPS ? "≥" : ""}${error}`),
@@ -66,11 +66,11 @@ function inputPanel(profile, worst, bins, ceiling) {
   const picture = svg(
     "svg",
     { viewBox: `0 0 ${width} ${height}`, role: "group", "aria-label": `Error against the input on ${backend}` },
-    wrong.map((verdict) => profile[verdict].map((range) => band(verdict, range))),
     rules.map(rule),
     inputLabels(bins, x, step),
-    axisTitles("first input"),
+    axisTitles(profile.dtype.startsWith("complex") ? "modulus of the input" : "input"),
     profile.bins.map(column),
+    wrong.map((verdict) => profile[verdict].map((range) => band(verdict, range))),
   );
   const most = worst.error >= 0 && ` at most ${ulps(worst.error)} ulps${worst.at && `, at ${worst.at}`}`;
   const where = (verdict) =>
@@ -130,7 +130,7 @@ async function ulpsPage() {
   profiles.sort((a, b) => backendNames.indexOf(a.backend) - backendNames.indexOf(b.backend));
   const marks = profiles.flatMap((one) => one.bins);
   const bins = distinct(marks.map(({ bin }) => bin)).sort((a, b) => a - b);
-  const ceiling = [2, 4, 16, 64, 256].find((top) => marks.every(({ error }) => error <= top)) ?? MOST_ULPS;
+  const ceiling = [2, 4, 16].find((top) => marks.every(({ error }) => error <= top)) ?? MOST_ULPS;
   const worst = ({ backend }) => ofOp.find((one) => one.dtype === dtype && one.backend === backend);
   const families = byFamily(distinct(ofDtype.map((one) => one.op)));
   return [
