@@ -119,7 +119,7 @@ class Trials:
             return np.full(shape, not is_float)
         if is_float and one.name in self.seen:
             return np.asarray(rng.choice(self.seen[one.name], shape))
-        low, high = one.values or (0, 1 if is_float else 2)
+        low, high = one.values if isinstance(one.values, tuple) else (0, 1 if is_float else 2)
         low = min(high - 1, 0) if math.isinf(low) else low
         values = low + fractions * (1 if math.isinf(high) else high - low)
         return np.asarray(values if is_float else np.ceil(values))

@@ -111,8 +111,10 @@ def _input(draft: Draft, name: str, recipe: Recipe) -> TensorSpec:
         return _sparse(draft, replace(spec, shape=shape))
     if declared.is_data:
         return _tensor(draft, name, recipe, dtype, shape, _along(draft, draft.axes[declared.name]) or last)
+    if declared.ignored:
+        declared = replace(declared, also=(*declared.also, _bound(draft, 1)[declared.ignored]))
     # Repeating the first slice would undo a structure, or the sum of a single row.
-    single_row = declared.values == "probabilities" and len(shape) == 1
+    single_row = declared.values in ("probabilities", "sorted") and len(shape) == 1
     if recipe.layout == "broadcast" and (declared.make or single_row):
         recipe = replace(recipe, layout="contiguous")
     return _in_domain(draft, declared, _tensor(draft, name, recipe, dtype, shape, last), recipe.reach)
@@ -167,7 +169,13 @@ def _holding(spec: TensorSpec, values: Array) -> TensorSpec:
 
 
 def _in_domain(draft: Draft, declared: Input, spec: TensorSpec, reach: float) -> TensorSpec:
-    """`spec.fill` is one of `domains.variants_of`."""
+    """`spec.fill` is one of `domains.variants_of`, unless the recipe wrote the values out."""
+    if declared.values == "sorted":
+        values = build_tensor(spec).values
+        order = values.astype(np.float64 if spec.dtype in FLOATS else values.dtype).argsort(-1, stable=True)
+        return _holding(spec, np.take_along_axis(values, order, -1))
+    if spec.values is not None:
+        return spec
     assert isinstance(spec.fill, str)
     if declared.make:
         values = declared.make(draft.sizes, np.random.default_rng(spec.seed))

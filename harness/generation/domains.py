@@ -45,6 +45,8 @@ def variants_of(declared: Input) -> tuple[str, ...]:
         return ("any", "any", "crowded", "any", "distinct", "sorted")
     if declared.values == "probabilities":
         return ("probabilities", "probabilities", "peaked", "probabilities", "filtered")
+    if declared.values == "sorted":
+        return ("normal", "shuffled", "many_zeros", "ties", "nearly_equal", "extremes", "one_inf")
     if declared.values == "mask":
         return ("mask", "padding", "mask", "padding", "blank_rows")
     return ("uniform", "uniform", "fractions")

@@ -32,13 +32,16 @@ class Input:
     dims: str = "..."  # see `dimensions`
     # The dtypes that it may have. Inputs with the same list share the choice. The first is the usual one.
     dtypes: tuple[str, ...] = (T,)
-    values: tuple[float, float] | Literal["probabilities", "mask"] | None = None  # None is any
+    values: tuple[float, float] | Literal["probabilities", "mask", "sorted"] | None = None  # None is any
     below: str = ""  # it holds indices below this size, written as an axis is in `dims`
     also: tuple[float, ...] = ()  # other values that it may hold, such as an index that is ignored
     make: Callable[[Sizes, "np.random.Generator"], Array] | None = None  # for values with a structure
     optional: bool = False
     many: str = ""  # it is a list of tensors, and this dimension counts them
     sparse: bool = False
+    ignored: str = ""  # an argument, such as "ignore_index", whose value it may hold too
+    beside: str = ""  # an earlier optional input, with which it comes and goes
+    constant: bool = False  # it has no gradient, though it holds floats
 
     @property
     def terms(self) -> tuple[Term, ...]:
@@ -61,6 +64,7 @@ class Output:
     dims: str | None = None  # None if its shape does not follow from the inputs' dimensions
     dtype: str = T
     keeps: str = ""  # a bool argument that keeps, with size 1, the axes of the first input that it lacks
+    updates: str = ""  # the input whose new values it is. It has that one's dtype, and is absent if that is
 
 
 @dataclass(frozen=True)

@@ -98,14 +98,20 @@ def _scaled_sum_gradient(call: Call, context: Context) -> Mapping[str, Enclosure
     return gradients
 
 
-def _check_index(index: Tensor, size: int, dialect: Dialect) -> None:
+def _check_index(index: Tensor) -> None:
     if index.dtype not in INTS:
         raise InvalidCall("dtype", f"index must hold integers, not {index.dtype}")
     if index.ndim > 1:
         raise InvalidCall("shape", f"index must have 1 dimension, not {index.ndim}")
     if index.dtype not in ("int32", "int64") or index.ndim == 0:
         raise UndefinedCall("an index that is not a vector of int32 or int64 is left to each library")
-    least, most = (int(index.values.min()), int(index.values.max())) if index.size else (0, -1)
+
+
+def check_index_range(index: Array, size: int, dialect: Dialect, used: bool = True) -> None:
+    """`used` says whether any element is read or written by these indices."""
+    least, most = (int(index.min()), int(index.max())) if index.size else (0, -1)
+    if not used and (most >= size or least < -size or (least < 0 and dialect[NEGATIVE_INDEX] == "error")):
+        raise UndefinedCall("an index that no element uses need not be checked")
     if least < -size or most >= size:
         message = f"index {most if most >= size else least} is out of range for a size of {size}"
         if dialect[INDEX_RANGE] == "unchecked":
@@ -125,12 +131,8 @@ def _index_add_result(call: Call, dialect: Dialect) -> TensorType:
     shape = (*x.shape[:axis], index.size, *x.shape[axis + 1 :])
     if source.shape != shape:
         raise InvalidCall("shape", f"source has shape {list(source.shape)}, not {list(shape)}")
-    try:
-        _check_index(index, x.shape[axis], dialect)
-    except InvalidCall as error:
-        if error.switch and source.size == 0:
-            raise UndefinedCall("an index that no element uses need not be checked") from error
-        raise
+    _check_index(index)
+    check_index_range(index.values, x.shape[axis], dialect, used=source.size > 0)
     alpha = call.args["alpha"]
     if dtype not in FLOATS and not (alpha % 1 == 0 and RANGES[dtype][0] <= alpha <= RANGES[dtype][1]):
         raise UndefinedCall(f"alpha={alpha} is not a value of {dtype}")

@@ -93,7 +93,8 @@ class Generator:
                 f"{name} less", 3
             ):
                 axes[name] = choices.pick(f"{name} axes", ways)
-        absent = [one.name for one in self.op.inputs if not self._has(choices, one)]
+        absent = [one.name for one in self.op.inputs if not (one.beside or self._has(choices, one))]
+        absent += [one.name for one in self.op.inputs if one.beside in absent]
         names = tensor_names(self.signature, sizes, absent)
         args = self._arguments(choices, geometry, len(names))
         draft = Draft(

@@ -105,8 +105,9 @@ class Prober(Sampler):
             declared = self.signature.input(name)
             own = layout if layout and laid_out in (name, "all") else None
             if declared.optional:
-                recipe = self._optional(declared, next(iter(recipes.values())), optional or name == subject)
-                if recipe is None:
+                asked = optional or name == subject or declared.beside in recipes
+                recipe = self._optional(declared, next(iter(recipes.values())), asked)
+                if recipe is None or (declared.beside and declared.beside not in recipes):
                     continue
             else:
                 recipe = Recipe(beside, own or self.layout(), variant=place)

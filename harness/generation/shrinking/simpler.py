@@ -26,7 +26,10 @@ def fewer_features(case: Case) -> Iterator[Case]:
         if spec.coalesced:
             yield with_tensors(case, {name: replace(spec, coalesced=False)})
         if name in case.inputs and signature.input(name).optional and not (case.out and case.out.input):
-            yield replace(case, inputs={other: one for other, one in case.inputs.items() if other != name})
+            gone = {name, *[one.name for one in signature.inputs if one.beside == name]}
+            yield replace(
+                case, inputs={other: one for other, one in case.inputs.items() if other not in gone}
+            )
     if signature.inputs[0].many and len(case.inputs) > 1:
         specs = list(case.inputs.values())
         numbers = [arg.name for arg in signature.args if arg.kind == "numbers"]
