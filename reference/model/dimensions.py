@@ -104,6 +104,7 @@ def place(terms: tuple[Term, ...], ndim: int, axis: Any = None) -> tuple[Dim, ..
     present = min(max(spare, 0), sum([term.optional for term in free]))
     if spare < 0 or (spare > present and not any(term.variadic for term in free)):
         return None
-    counts = [spare - present if term.variadic else present > 0 if term.optional else 1 for term in free]
+    lacking = [term for term in free if term.optional][::-1][present:]  # the first go first
+    counts = [spare - present if term.variadic else term not in lacking for term in free]
     rest = iter([dim for term, count in zip(free, counts, strict=True) for dim in term.expanded(count)])
     return tuple([pinned.get(position) or next(rest) for position in range(ndim)])

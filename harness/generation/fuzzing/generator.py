@@ -159,7 +159,8 @@ class Generator:
 
     def _input(self, choices: Choices, draft: Draft, name: str) -> Recipe:
         declared, shape = self.signature.input(name), draft.stored_shape(name)
-        options = declared.dtypes[: 1 if T in declared.dtypes and draft.dtype not in HALVES else None]
+        plain = T in declared.dtypes and draft.dtype in FLOATS and draft.dtype not in HALVES
+        options = tuple([one for one in declared.dtypes if not (plain and one in FLOATS)])
         own = (
             choices.pick(f"dtype of {declared.dtypes}", (options[0], *options)) if options[1:] else options[0]
         )
