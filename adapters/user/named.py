@@ -32,7 +32,7 @@ from opconform.reference.model.signature import REQUIRED
 from opconform.reference.op import Op
 from opconform.reference.steps import Portable
 
-_ALIASES = {"dim": "axis", "keepdim": "keepdims"}
+_ALIASES = {"dim": "axis", "keepdim": "keepdims", "kernel_size": "kernel"}
 # For each kind of argument: NumPy's kinds of number, the ranks, and both in words.
 _ARGUMENTS = {
     "axes": ("iu", (0, 1), "a whole number, a list of them, or None"),
@@ -41,6 +41,7 @@ _ARGUMENTS = {
     "integer": ("iu", (0,), "a whole number"),
     "integers": ("iu", (0, 1), "a whole number, or a list of them"),
     "number": ("iuf", (0,), "a number"),
+    "reals": ("iuf", (0, 1), "a number, or a list of them"),
     "numbers": ("iuf", (1,), "a list of numbers"),
 }
 

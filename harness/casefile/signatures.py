@@ -73,6 +73,10 @@ def _literal(value: Any) -> Any:
     return fields.each(value, _literal) if isinstance(value, Seq) else value
 
 
+def _reals(value: Any) -> float | tuple[float, ...]:
+    return fields.each(value, fields.real) if isinstance(value, Seq) else fields.real(value)
+
+
 _WHOLE_OR_LIST = WHOLES.read_by(lambda value: (WHOLES if isinstance(value, Seq) else WHOLE).read(value))
 _BY_KIND = {
     "axes": _WHOLE_OR_LIST,
@@ -84,6 +88,7 @@ _BY_KIND = {
     "integers": _WHOLE_OR_LIST,
     "number": fields.REAL,
     "numbers": list_of(fields.REAL),
+    "reals": list_of(fields.REAL).read_by(_reals),
 }
 
 

@@ -88,7 +88,10 @@ def _bound(draft: Draft, count: int) -> dict[str, Any]:
     args = scope.declaration.bind({**args, **scope.fixed}, draft.dtype, draft.shape(draft.lead))
     if not any(arg.fit for arg in draft.signature.args):
         return args
-    return draft.signature.fitted(args, {name: draft.shape(name) for name in draft.recipes}, scope.pinned)
+    args = draft.signature.fitted(args, {name: draft.shape(name) for name in draft.recipes}, scope.pinned)
+    # A default may follow an argument that has moved, as a pool's stride follows its kernel.
+    args = {name: value for name, value in args.items() if name not in scope.defaults}
+    return scope.declaration.bind(args, draft.dtype, draft.shape(draft.lead))
 
 
 def _constant(dtype: str, shape: Shape, one: bool = True) -> Array:

@@ -128,6 +128,9 @@ def _geometries(signature: Signature, ndim: int, axis: Axis, extra: int) -> tupl
             return ()
         axes[one.name] = dims
     plain = Geometry(ndim, axis, 0, (), signature, axes, extra)
+    counts = {list(map(group_of, plain.dimensions)).count(group) for group in signature.spatial}
+    if counts not in (set(), {1}, {2}, {3}):
+        return ()
     if signature.sparse:
         return tuple([replace(plain, row=(ENTRIES,), dense=dense) for dense in range(ndim // 2, -1, -1)])
     # A dimension of one size makes a poor row, unless it is the likeliest: the first input's last.

@@ -33,7 +33,9 @@ def is_defined(draft: Draft) -> bool:
 def has_hidden_limits(scope: Scope) -> bool:
     """Whether only trying shows which sizes make a valid call: for a formula, or beside a pinned k."""
     op = scope.declaration
-    return bool(op.estimate) or any(arg.fit and arg.name in scope.pinned for arg in op.args)
+    return bool(op.estimate or op.signature.fit) or any(
+        arg.fit and arg.name in scope.pinned for arg in op.args
+    )
 
 
 def room_for(draft: Draft) -> int:
@@ -48,13 +50,22 @@ def within_limits(draft: Draft) -> Draft:
     for arg in signature.args:
         if arg.kind == "numbers" and arg.name in draft.scope.fixed:
             allowed[signature.inputs[0].many] = [len(draft.scope.fixed[arg.name])]
-    if has_hidden_limits(draft.scope):
+    if has_hidden_limits(draft.scope) and not signature.fit:
         allowed |= _learned(draft)
     if any(sizes is not _ANY for sizes in allowed.values()):
         room = room_for(draft)
         draft = draft.at({name: _nearest(allowed[name], size) for name, size in draft.sizes.items()})
         draft = _shrunk(draft, allowed, lambda one: one.elements / room)
-    return _shrunk(draft, allowed, excess_cost) if draft.scope.declaration.cost else draft
+    draft = _suiting_arguments(draft)
+    return _suiting_arguments(_shrunk(draft, allowed, excess_cost)) if draft.scope.declaration.cost else draft
+
+
+def _suiting_arguments(draft: Draft) -> Draft:
+    fit = draft.signature.fit
+    try:
+        return draft.at(fit(draft.sizes, sketch(draft).args)) if fit else draft
+    except (MalformedCall, UndefinedCall):  # it is left out later
+        return draft
 
 
 def _nearest(allowed: Sequence[int], size: int) -> int:

@@ -72,11 +72,14 @@ class Arg:
     """An argument.
 
     "axes" is an int, a tuple of ints or None; "axis" an int, or None if `default` is. "numbers" holds one
-    for each tensor of a list. A "choice" is one of `examples`, or the default.
+    for each tensor of a list. A "choice" is one of `examples`, or the default. "integers" and "reals" are
+    one number or a tuple of them.
     """
 
     name: str
-    kind: Literal["axes", "axis", "bool", "choice", "dtype", "integer", "integers", "number", "numbers"]
+    kind: Literal[
+        "axes", "axis", "bool", "choice", "dtype", "integer", "integers", "number", "numbers", "reals"
+    ]
     default: Any = REQUIRED
     examples: tuple[Any, ...] = ()  # values worth trying
     meaning: str = ""
@@ -95,6 +98,9 @@ class Signature:
     along: tuple[str, ...] = ()  # the dimensions along which elements are combined
     scans: bool = False  # an output element depends only on the elements up to it
     sizes: Mapping[str, Collection[int]] = field(default_factory=dict)  # the only ones that a dimension takes
+    spatial: tuple[str, ...] = ()  # the `*name` groups that have one to three axes, and all the same number
+    # The nearest sizes that suit the arguments, as an image must hold its window. Generated calls get those.
+    fit: Callable[[Sizes, Mapping[str, Any]], Sizes] | None = None
 
     def __post_init__(self) -> None:
         for one in self.inputs:
