@@ -26,6 +26,7 @@ from opconform.reports.overview import caveats, extent, headline
 from opconform.reports.results import FAILING, Header, Result
 from opconform.reports.success import succeeded
 from opconform.reports.text import explain, facts
+from opconform.running.families import select_ops
 from opconform.running.findings import Failed, shrunk
 from opconform.running.header import make_header
 from opconform.running.runner import PROMPT
@@ -98,6 +99,7 @@ def check(
         warnings.catch_warnings(action="ignore"),  # under `-W error`, an overflow would become an exception
         Session(targets, settings) as session,
     ):
+        selection = select_ops(selection, session)
         declared = sorted({op for backend in session.backends for op in backend.ops})
         suite = Suite(
             selection if selection.ops or selection.paths else replace(selection, ops=declared), session

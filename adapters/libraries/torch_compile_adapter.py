@@ -64,7 +64,8 @@ class TorchCompileAdapter(TorchAdapter):
         self._eager = TorchAdapter(device)
         # Dynamo does not trace sparse tensors.
         scopes = [scope for scope in self.declaration.scopes if not scope.declaration.signature.sparse]
-        self.declaration = replace(self.declaration, scopes=scopes)
+        # The dialect of CUDA is that of its eager kernels. Inductor lowers an op alike for every device.
+        self.declaration = replace(self.declaration, scopes=scopes, dialect={})
 
     def lacks(self, call: Call) -> str | None:
         out = call.out

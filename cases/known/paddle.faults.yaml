@@ -1,4 +1,5 @@
 # PaddlePaddle's CPU build. Each was reproduced with paddlepaddle 3.3.1 alone.
+# An entry with `device: any` has its cause in Python code that every device shares. None was tried on a GPU.
 backend: [paddle, paddle-static]
 checked: "3.3.1"
 device: cpu
@@ -519,6 +520,7 @@ faults:
 
   - id: paddle-zero-norm-gradient
     title: Over several axes, the norm of order 0 has a gradient
+    device: any
     when:
       - {op: vector_norm, grad: true, args.ord: 0, axis_count: {min: 2}, axis_form: list}
       - {op: vector_norm, grad: true, args.ord: 0, axis_form: empty}
@@ -644,6 +646,7 @@ faults:
 
   - id: paddle-sparse-without-entries
     title: A sparse tensor with no entries cannot be made
+    device: any
     backend: paddle
     when: {nnz: 0}
     fails: {kind: unexpected-error, message: Cannot perform reduction along an axis}
@@ -822,6 +825,7 @@ faults:
 
   - id: paddle-index-add-promotes-source
     title: index_add with a fractional alpha takes an integer source
+    device: any
     when: {op: index_add, dtype: float32, source.dtype: [ints, bool], args.alpha: {not: 1}, error: dtype}
     fails: missing-error
     why: >-

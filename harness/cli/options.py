@@ -153,6 +153,8 @@ def session_of(
         )
         with Session(targets if specs else [], settings, servers) as session:
             yield session
+            for spec, why in session.without_gpu.items():
+                typer.echo(f"{spec} was left out: {why}", err=True)
 
 
 @contextmanager

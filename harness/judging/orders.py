@@ -131,7 +131,26 @@ def narrow_prefixes(rows: Array, combine: np.ufunc = np.add) -> list[Callable[[]
         partial(combine.accumulate, rows, -1, rows.dtype),
         *[partial(_prefixes_by_blocks, rows, combine, size) for size in _SIZES[3:7] if size < rows.shape[1]],
         partial(_prefixes_by_pairs, rows, combine),
+        *[
+            partial(_prefixes_by_halves, rows, combine, size)
+            for size in _SIZES[4:10]
+            if size < 2 * max(rows.shape[1], 17)
+        ],
     ]
+
+
+def _prefixes_by_halves(rows: Array, combine: np.ufunc, size: int) -> Array:
+    """Sklansky's method in each block, whose first term takes the total so far. PyTorch scans so on CUDA."""
+    blocks = _padded(rows, combine, size)
+    for at in range(blocks.shape[1]):
+        block = blocks[:, at].copy()
+        if at:
+            block[:, 0] = combine(block[:, 0], blocks[:, at - 1, -1])
+        for power in range(size.bit_length() - 1):
+            halves = block.reshape(len(rows), -1, 2, 2**power)
+            halves[:, :, 1] = combine(halves[:, :, 1], halves[:, :, 0, -1:])
+        blocks[:, at] = block
+    return blocks.reshape(len(rows), -1)[:, : rows.shape[1]]
 
 
 def _prefixes_by_pairs(rows: Array, combine: np.ufunc) -> Array:

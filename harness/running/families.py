@@ -48,5 +48,5 @@ def named_ops(
 
 def select_ops(selection: Selection, session: Session) -> Selection:
     """With each family replaced by those of its ops that the session's backends have."""
-    ops, _ = named_ops(selection.ops, session.catalogue, lambda: by_op(session.backends))
-    return replace(selection, ops=ops)
+    ops, implied = named_ops(selection.ops, session.catalogue, lambda: by_op(session.backends))
+    return replace(selection, ops=ops, implied=implied)

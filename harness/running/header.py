@@ -47,7 +47,7 @@ def make_header(
         shard="" if selection.shard == (1, 1) else "{}/{}".format(*selection.shard),
         plan=plan,
         by_id=bool(selection.ids),
-        ops=sorted(set(selection.ops)),
+        ops=sorted(set(selection.ops) - selection.implied),
         families={name: op.family for backend in session.backends for name, op in backend.ops.items()},
         fingerprint=_digest(plan, np.__version__, records, flags, selection.shard, planned),
         backends=records + session.absent,

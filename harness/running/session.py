@@ -19,6 +19,7 @@ from opconform.reports.results import BackendInfo
 from opconform.running.backends import Backend
 from opconform.running.runner import Runner
 from opconform.tolerance import parse_tolerance
+from opconform.workers.gpus import NoGpu
 from opconform.workers.servers import Servers
 from opconform.workers.targets import Target, default_specs, find_target, find_targets
 from opconform.workers.worker import Workers
@@ -59,6 +60,7 @@ class Session(ExitStack):
         self._targets, self._servers = targets or find_targets(default_specs()), servers or Servers()
         self.runner = Runner(settings.workers(self._servers))
         self.absent: list[BackendInfo] = []  # known once the backends are
+        self.without_gpu: dict[str, str] = {}  # the default backends that were left out, and why
         self.callback(self._servers.close)
         self.callback(self.runner.workers.close)
 
@@ -122,6 +124,10 @@ class Session(ExitStack):
                 backends[name] = Backend(
                     name, spec, target, adapter, declaration, judged_as, edges=self.settings.edges
                 )
+        # The reference runs on the CPU whatever is asked, and must not make a success of a run on no GPU.
+        if self.without_gpu and all(one.declaration.device.startswith("cpu") for one in backends.values()):
+            reasons = "".join(f"\n  {spec}: {why}" for spec, why in self.without_gpu.items())
+            raise UsageError(f"no installed backend runs on {self.settings.device}:{reasons}")
         return list(backends.values())
 
     def _declarations(self, target: Target, named: bool) -> Mapping[str, Declaration]:
@@ -137,12 +143,18 @@ class Session(ExitStack):
             self.absent.append(BackendInfo(target.spec, target.spec, install=target.install))
             return {}
         except Unavailable as error:
+            if isinstance(error, NoGpu) and not named:
+                self.without_gpu[target.spec] = str(error)
+                return {}
             advice = "" if named else "\nName the backends to run with -b, to leave this one out."
             raise UsageError(f"{target.spec}: {error}{advice}") from None
 
     def _dialect_of(self, spec: str) -> Mapping[str, str]:
         if spec == "torch":  # the default, so torch need not be installed
             return {}
+        if self.settings.device.startswith("cuda"):  # the backend that lends its dialect need not have a GPU
+            with Session([find_target(spec)], replace(self.settings, device="cpu")) as on_cpu:
+                return on_cpu._dialect_of(spec)
         declaration = next(iter(self._declarations(find_target(spec), named=True).values()))
         self.runner.workers.close()
         return {name: answer for name, (answer, _) in declaration.dialect.items()}

@@ -38,6 +38,7 @@ class Selection:
     depth: str = "standard"
     seed: int = 0
     shard: tuple[int, int] = (1, 1)
+    implied: frozenset[str] = frozenset()  # the `ops` that only a family brought in, which may select nothing
 
     def __post_init__(self) -> None:
         if self.depth not in DEPTHS:
@@ -129,7 +130,7 @@ class Suite:
             ids |= {one for one, op in written.ids.items() if takers[op]}
             count += sum(number * takers[op] for op, number in written.counts.items())
         idle = [f"the id {shown(one)}" for one in self.selection.ids if one not in ids]
-        idle += [f"the op {op}" for op in self.selection.ops if op not in ops]
+        idle += [f"the op {op}" for op in self.selection.ops if op not in ops | self.selection.implied]
         if idle or not ops:
             which = f" by {idle[0]}" if idle else ""
             raise UsageError(

@@ -190,5 +190,5 @@ def test_bundled_entries_are_valid_and_found_by_their_backends():
         assert [fault.id for fault in bundled_known([name])] == [
             fault.id for fault in entries if fault.names(name)
         ]
-    assert [fault.id for fault in entries if fault.warning or not fault.checked] == []
+    assert [fault.id for fault in entries if fault.warning or not (fault.checked or fault.read_in)] == []
     assert bundled_known(["reference", "triton"]) == []

@@ -6,14 +6,26 @@ import os
 import signal
 import subprocess
 import zipfile
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+import opconform
+from opconform.adapters.scope import Scope
 from opconform.adapters.user.devices import has_gpu_driver
+from opconform.case import TensorSpec
+from opconform.judging.criteria import Criteria
+from opconform.judging.judge import judge
+from opconform.judging.known import bundled_known
+from opconform.judging.prepared import PreparedCase
 from opconform.reports.results import Failure, Result
 from opconform.running.gpu_check import Agreement, compared
 from opconform.running.gpu_file import Anonymiser
+from opconform.running.session import Session, Settings
+from opconform.tolerance import parse_tolerance
+from opconform.workers.wire import Reply
 
 STAND_IN = {"PYTHONPATH": str(Path(__file__).parents[1] / "support/stand_in")}
 CASES = "cases: [{name: a, op: sum, matrix: {n: [%s]}, inputs: {x: {shape: [$n], fill: 1}}}]"
@@ -163,3 +175,51 @@ def test_the_comparison_lists_calls_that_fail_in_one_place():
     ops, differing = compared(card, cpu)
     assert ops == {"sum": Agreement(calls=4, alike=2, card_ulps=9, cpu_ulps=9)}
     assert differing == [{"case": "2", "call": "", "card": "crash", "cpu": "pass"}]
+
+
+def session_on_cuda(monkeypatch, defaults, **settings):
+    monkeypatch.setattr("opconform.running.session.default_specs", lambda: defaults)
+    return Session([], Settings("cuda", **settings))
+
+
+def test_default_backends_without_a_gpu_are_left_out_unless_none_has_one(project, on_card, monkeypatch):
+    monkeypatch.chdir(project.path)
+    monkeypatch.syspath_prepend(project.path)
+    monkeypatch.setenv("PYTHONPATH", str(project.path))
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    with session_on_cuda(monkeypatch, ["numpy", "card"], judged_as="numpy") as session:
+        assert [(one.name, one.judged_as["empty_axis"]) for one in session.backends] == [("card", "none")]
+        assert list(session.without_gpu) == ["numpy"]
+    with (
+        session_on_cuda(monkeypatch, ["reference", "numpy"]) as session,
+        pytest.raises(opconform.UsageError, match="no installed backend runs on cuda"),
+    ):
+        assert session.backends
+
+
+def test_the_entry_for_scans_on_cuda_explains_the_order_of_its_kernel_and_no_other_answer():
+    def by_threads(row, threads=64):
+        """Two terms for each thread of a block, in shared memory."""
+        total, prefixes = np.float16(0), []
+        for start in range(0, len(row), 2 * threads):
+            shared = list(row[start : start + 2 * threads])
+            shared[0] += total
+            for step in (2**power for power in range(threads.bit_length())):
+                for at in (at for at in range(len(shared)) if at & step):
+                    shared[at] += shared[at // step * step - 1]
+            total, prefixes = shared[-1], prefixes + shared
+        return prefixes
+
+    [entry] = [one for one in bundled_known(["torch"]) if one.id == "torch-cuda-half-scans"]
+    case = replace(
+        entry.case,
+        inputs={"x": TensorSpec("float16", (2, 700), fill="normal")},
+        args={**entry.case.args, "axis": 1},
+    )
+    prepared, criteria = PreparedCase(case), Criteria(Scope("cumsum"), {}, parse_tolerance("derived"))
+    got = np.array([by_threads(row) for row in prepared.call.x.values])
+    verdicts = [
+        judge(prepared.owed(criteria), Reply("answer", "", {"values": one}), criteria, [entry]).verdict
+        for one in (got, got + np.float16(1))
+    ]
+    assert verdicts == ["known", "fail"] and "not reproduced" in entry.record().why

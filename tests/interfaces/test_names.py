@@ -65,3 +65,8 @@ def test_the_backends_of_a_pytest_configuration_are_found_from_its_folder(projec
     folder = project.write("tests/a.cases.yaml", CASES).parent
     ran = subprocess.run([sys.executable, "-m", "pytest", "-q"], cwd=folder, capture_output=True, text=True)
     assert "1 passed" in ran.stdout
+
+
+def test_the_ops_of_a_family_need_not_all_have_a_case(project):
+    report = opconform.check("reference", ops="reductions", cases=project.write("a.cases.yaml", CASES))
+    assert report.ok and len(report.results) == 1

@@ -89,11 +89,11 @@ class KnownFault:
 
 
 def _on(wanted: str, device: str) -> bool:
-    """A backend on a GPU reports the GPU's name, and every other one something that starts with "cpu"."""
+    """A backend on a GPU reports "cuda (MODEL)", and every other one something that starts with "cpu"."""
     wanted, device = wanted.lower(), device.lower() or "cpu"
     if wanted in ("cpu", "cuda"):
         return device.startswith("cpu") == (wanted == "cpu")
-    return wanted in device
+    return wanted == "any" or wanted in device
 
 
 def _within(versions: str, text: str) -> bool:

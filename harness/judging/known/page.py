@@ -20,8 +20,9 @@ has a category. The categories are model-labelled, from the libraries' docs and 
 | Documented | {documented} | The library's docs say that it works this way |
 | Policy | {policy} | It falls short only of our own rules, such as a float32 accumulator for float16 |
 
-Each was seen on a CPU. Each has a script that needs only the library, NumPy and ml_dtypes, and exits with an
-error for as long as the behaviour is there. `opconform faults` prints this page.
+Each was seen on a CPU, unless it says that it was found by reading. Each has a script that needs only the
+library, NumPy and ml_dtypes, and exits with an error for as long as the behaviour is there.
+`opconform faults` prints this page.
 
 ```console
 opconform faults -b torch --scripts faults/
@@ -63,6 +64,7 @@ def _row(fault: KnownFault) -> str:
     about = [f"**{_text(fault.title)}**", f"`{fault.id}`"]
     about += [f"Versions `{fault.versions}`"] * bool(fault.versions)
     about += [f"Last reproduced with {_text(fault.checked)}"] * bool(fault.checked)
+    about += [f"Found by reading {_text(fault.read_in)}, and not reproduced"] * bool(fault.read_in)
     about += [f"Also on {_text(', '.join(fault.backends[1:]))}"] * (len(fault.backends) > 1)
     happens = [_text(fault.why), f"Minimal call: `{call}`"]
     happens += [f"Shows only with {_text(fault.depends_on)}."] * bool(fault.depends_on)
