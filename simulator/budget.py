@@ -18,8 +18,10 @@ _FREE = 1 << 16
 class Budget:
     lanes: float
     spent: int = 0
+    seconds: float = 0  # about how long all of it takes, the free blocks included
 
     def spend(self, lanes: int) -> None:
+        self.seconds += lanes / _LANES_A_SECOND
         self.spent += lanes * (lanes >= _FREE)
         self.expect(0)
 
@@ -37,10 +39,10 @@ def current() -> Budget | None:
 
 
 @contextmanager
-def limited(seconds: float) -> Iterator[None]:
+def limited(seconds: float) -> Iterator[Budget]:
     """A launch raises `TooLarge` once it is clear that those inside would take about so long in all."""
     _budgets.append(Budget(seconds * _LANES_A_SECOND))
     try:
-        yield
+        yield _budgets[-1]
     finally:
         _budgets.pop()

@@ -19,7 +19,7 @@ from opconform.reference.model.axes import from_rows, rows_shape
 from opconform.reference.model.call import Shape
 from opconform.reference.model.dialects import Dialect
 from opconform.reference.model.dimensions import Dim
-from opconform.reference.model.dtypes import FLOATS, NUMPY, Array, convert, dtype_name
+from opconform.reference.model.dtypes import ALL_FLOATS, FLOATS, INEXACT, NUMPY, Array, convert, dtype_name
 from opconform.reference.model.layouts import element_strides, fits, sliced_strides
 from opconform.reference.model.signature import ENTRIES, Input, T
 
@@ -136,7 +136,7 @@ def _tensor(
     if given := recipe.row or recipe.written:
         axes = along if along is not None and recipe.row else tuple(range(len(shape)))
         count, length = rows_shape(shape, axes)
-        row = np.array(given, np.float64 if dtype in FLOATS else NUMPY[dtype])
+        row = np.array(given, np.float64 if dtype in ALL_FLOATS else NUMPY[dtype])
         return _holding(
             spec, from_rows(np.tile(row, (count, length // row.size + 1))[:, :length], shape, axes)
         )
@@ -182,13 +182,13 @@ def _in_domain(draft: Draft, declared: Input, spec: TensorSpec, reach: float) ->
     assert isinstance(spec.fill, str)
     if declared.make:
         values = declared.make(draft.sizes, np.random.default_rng(spec.seed))
-        is_float = dtype_name(values) in FLOATS
+        is_float = dtype_name(values) in INEXACT
         return _holding(
-            spec if is_float == (spec.dtype in FLOATS) else replace(spec, dtype=dtype_name(values)), values
+            spec if is_float == (spec.dtype in INEXACT) else replace(spec, dtype=dtype_name(values)), values
         )
     if isinstance(declared.values, str):
         return spec
-    if declared.values and spec.dtype in FLOATS:
+    if declared.values and spec.dtype in ALL_FLOATS:
         low, high = declared.values
         if reach < 1 and low <= 0 <= high:
             low, high = max(low, -reach), min(high, reach)

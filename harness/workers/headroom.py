@@ -10,15 +10,18 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from opconform.adapters.contract import CannotRun, Fault
 from opconform.reference import Call
 from opconform.reference.spreading import widened
+from opconform.simulator import limited
 
 _USUAL_BYTES = 3 << 30  # less than the smallest storage of a `far` tensor, which a kernel must not copy
 _HUGE = 2**25  # elements, beyond which a call waits for its turn, and may take longer and more memory
-_SECONDS = 5.0  # of CPU time, for a spread call that is not huge
-_REHEARSED = 2**20  # elements, from which a spread call is first timed on fewer rows
+_SECONDS = 5.0  # for a spread call that is not huge
+_SECONDS_A_LINE = 5e-7
+_REHEARSED = 2**20  # elements, from which a spread call is first tried on fewer rows
 _INHERITED = resource.getrlimit(resource.RLIMIT_DATA)  # read once, since workers may be threads
 
 
@@ -43,16 +46,32 @@ def too_slow(call: Call, run: Callable[[int], object], timeout: Timeout) -> bool
     limit = timeout.seconds / 2 if is_huge(call) else min(_SECONDS, timeout.seconds / 2)
 
     def seconds(rows: int) -> float:
-        began = time.process_time()
-        run(rows)
+        run(rows)  # the first call of a size may compile
         timeout.restart()
-        return time.process_time() - began
+        found = _nominal_seconds(lambda: run(rows))
+        timeout.restart()
+        return found
 
-    # Each is timed twice if it matters, since the first call of a size may compile.
-    base = min(seconds(few), seconds(few))
-    return base > limit / 16 or all(
-        base + (seconds(more) - base) * total / (more - few) > limit for _ in range(2)
-    )
+    base = seconds(few)
+    return base > limit / 16 or base + (seconds(more) - base) * total / (more - few) > limit
+
+
+def _nominal_seconds(run: Callable[[], object]) -> float:
+    """From the lines of Python and the simulated lanes that it takes, which are the same on any machine."""
+    lines, tracer = 0, sys.gettrace()
+
+    def count(*_: object) -> Any:
+        nonlocal lines
+        lines += 1
+        return count
+
+    with limited(math.inf) as budget:
+        sys.settrace(count)
+        try:
+            run()
+        finally:
+            sys.settrace(tracer)
+    return lines * _SECONDS_A_LINE + budget.seconds
 
 
 @contextlib.contextmanager

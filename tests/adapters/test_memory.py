@@ -206,20 +206,20 @@ def test_a_spread_call_reaches_past_32_bits(kind):
     assert wrong.tolist() == (sampled_rows(call) >= {"i4": 2**17, "u4": 2**18, "i8": 2**19}[kind]).tolist()
 
 
-def test_a_spread_call_that_would_be_slow_is_left_out(monkeypatch):
-    spent, sizes = [0.0], []
-    monkeypatch.setattr(headroom.time, "process_time", lambda: spent[0])
+def test_a_spread_call_that_would_be_slow_is_left_out():
+    sizes = []
 
-    def reply_at(seconds_a_row):
+    def reply_at(steps_a_row):
         def total(x):
             sizes.append(len(x.stored))
-            spent[0] += 0.05 + seconds_a_row * len(x.stored)
+            for _ in range(int(steps_a_row * len(x.stored))):
+                pass
             return np.zeros(len(x.stored), np.float32)
 
         return execute(Kernel(total), expected("sum", normal((8, 2)), {"axis": 1}, spread=2**20).call)
 
-    assert reply_at(1e-5).kind == "unsupported" and max(sizes) <= 2**12
-    assert reply_at(1e-6).kind == "answer" and max(sizes) == 2**20
+    assert reply_at(8).kind == "unsupported" and max(sizes) <= 2**12
+    assert reply_at(0.5).kind == "answer" and max(sizes) == 2**20
 
 
 @pytest.mark.parametrize(

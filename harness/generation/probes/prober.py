@@ -131,7 +131,8 @@ class Prober(Sampler):
             self._arguments(geometry, len(recipes)) | (args or {}),
             upstream=self._upstream() if grad else None,
             sparsity=self._sparsity(geometry) if self.signature.sparse else None,
-            seed=self.seed,
+            # With no input that takes a fill, calls of one shape would otherwise all hold the same values.
+            seed=self.seed if subject or not self.tailored else f"{self.seed} {self.next('seed', range(32))}",
         )
 
     def data_inputs(self, draft: Draft) -> list[str]:
