@@ -5,16 +5,26 @@ import pkgutil
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from opconform.adapters.contract import Variant
 from opconform.adapters.expressions import Line
 from opconform.adapters.scope import Scope
 from opconform.reference import Call
 
 
 class Entry:
-    """`scope` holds keywords of `Scope`. `lacks` is as in `Adapter`."""
+    """`scope` holds keywords of `Scope`. `lacks` is as in `Adapter`.
 
-    def __init__(self, line: Line, lacks: Callable[[Call], str | None] = lambda call: None, **scope: Any):
-        self.line, self.lacks, self.scope = line, lacks, scope
+    `ways` gives the variants in which a call is run on a device, where the library has several.
+    """
+
+    def __init__(
+        self,
+        line: Line,
+        lacks: Callable[[Call], str | None] = lambda call: None,
+        ways: Callable[[Call, str], list[Variant]] = lambda call, device: [],
+        **scope: Any,
+    ):
+        self.line, self.lacks, self.ways, self.scope = line, lacks, ways, scope
 
 
 class Table:

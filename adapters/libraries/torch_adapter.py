@@ -1,11 +1,12 @@
 """PyTorch in eager mode. Its answers are the default dialect."""
 
 import warnings
+from collections.abc import Callable
 from dataclasses import replace
 
 import torch
 
-from opconform.adapters.contract import Answer, Declaration, Refusal, Unsupported
+from opconform.adapters.contract import Answer, Declaration, Outcome, Refusal, Unsupported, Variant
 from opconform.adapters.memory import Placed
 from opconform.adapters.tables import Table
 from opconform.adapters.torch_tensors import TorchExpressionAdapter
@@ -34,6 +35,14 @@ class TorchAdapter(TorchExpressionAdapter):
         if call.out and call.grad:
             return "functions with out= do not support automatic differentiation"
         return _TABLE.lacks(call)
+
+    def each_way(self, call: Call, attempt: Callable[[], Outcome]) -> list[tuple[Variant | None, Outcome]]:
+        outcomes: list[tuple[Variant | None, Outcome]] = []
+        for way in _TABLE.entries[call.op].ways(call, self.device):
+            exec(way.setup, self.namespace)
+            with eval(way.context, self.namespace):
+                outcomes.append((way, attempt()))
+        return outcomes or super().each_way(call, attempt)
 
     def run(self, call: Call, memory: dict[str, Placed]) -> Answer:
         try:

@@ -33,6 +33,8 @@ from opconform.reference.op import Op
 from opconform.reference.steps import Portable
 
 _ALIASES = {"dim": "axis", "keepdim": "keepdims", "kernel_size": "kernel"}
+_ALIASES |= {"is_causal": "causal", "attn_mask": "mask", "attention_mask": "mask", "out_dtype": "dtype"}
+_ALIASES |= {"sm_scale": "scale", "softmax_scale": "scale", "scale_a": "x_scale", "scale_b": "y_scale"}
 # For each kind of argument: NumPy's kinds of number, the ranks, and both in words.
 _ARGUMENTS = {
     "axes": ("iu", (0, 1), "a whole number, a list of them, or None"),
@@ -57,7 +59,7 @@ def _names(op: Op) -> list[str]:
 def aliases(op: Op) -> dict[str, str]:
     """PyTorch's names for arguments, unless the op has such a name itself."""
     own = _names(op)
-    return {alias: name for alias, name in _ALIASES.items() if alias not in own}
+    return {alias: name for alias, name in _ALIASES.items() if alias not in own and name in own}
 
 
 def declared_scope(

@@ -9,6 +9,7 @@ import numpy as np
 
 from opconform.generation.bit_fills import BIT_FILLS
 from opconform.generation.grid import Grid
+from opconform.generation.mark_fills import MARK_FILLS
 from opconform.reference.model.dtypes import RANGES, Array, ulp
 
 # Gives [rows, length] values, neither of which is zero. They are scaled, offset and then cast.
@@ -487,4 +488,4 @@ def _blank_rows(grid: Grid) -> Array:
     return _as_mask(grid.random.random(grid.shape, np.float32) < grid.by_row([0.5, 0, 1, 0.5], float), grid)
 
 
-FILLS |= BIT_FILLS
+FILLS |= BIT_FILLS | MARK_FILLS
