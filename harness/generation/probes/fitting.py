@@ -98,7 +98,7 @@ class Fitter:
             return False
         if draft.elements > _MOST_ELEMENTS or not self.takes(draft, roughly=True):
             return False
-        return not has_hidden_limits(draft.scope) or (is_defined(draft) and excess_cost(draft) <= 1)
+        return excess_cost(draft) <= 1 and (not has_hidden_limits(draft.scope) or is_defined(draft))
 
     def _starts(self, draft: Draft) -> Iterator[Shape]:
         known, wanted = list(self._anchors[_kind(draft)]), _sizes(draft)
@@ -130,8 +130,20 @@ class Fitter:
                     lambda size, b=before, a=after: self._fits(draft, (*b, size, *a)),
                 )
                 sizes = (*before, size, *after)
+            for pair in itertools.combinations(range(len(sizes)), 2):
+                sizes = self._together(draft, sizes, pair, max([wanted[at] for at in pair]))
             self._moves[key] = sizes
         return self._moves[key]
+
+    def _together(self, draft: Draft, sizes: Shape, pair: tuple[int, int], wanted: int) -> Shape:
+        """Two sizes that must be equal, as the lengths in self-attention, can only move at once."""
+
+        def moved(size: int) -> Shape:
+            return tuple([size if at in pair else one for at, one in enumerate(sizes)])
+
+        if not sizes[pair[0]] == sizes[pair[1]] < wanted:
+            return sizes
+        return moved(_nearest_size(sizes[pair[0]], wanted, lambda size: self._fits(draft, moved(size))))
 
     def _rebalanced(self, draft: Draft, sizes: Shape) -> Shape:
         """Spread out the probes that a limit piles up, and make up for a forced length with fewer rows."""
