@@ -59,7 +59,9 @@ def facts(result: Result, header: Header) -> list[tuple[str, str]]:
         rows += [("got", result.got), ("exact", result.exact)]
     rows += [("reason", result.reason), ("known", _known(result, header))]
     rows += [("file", result.origin if case_file(result.origin) else "")]
-    rows += [("rerun", rerun_command(result, header))] * (result.origin != "shrunk")  # which no file holds
+    # No file holds a shrunk case, and no `-b` selects a kernel that was defined inside a test.
+    nameless = any(one.name == result.backend and one.kernels and not one.spec for one in header.backends)
+    rows += [("rerun", rerun_command(result, header))] * (result.origin != "shrunk" and not nameless)
     return [(label, printable(text)) for label, text in rows if text]
 
 

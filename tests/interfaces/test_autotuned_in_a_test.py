@@ -25,4 +25,4 @@ def test_an_autotuner_keeps_its_reset_to_zero(project, isolate, reset):
     cases = project.write("a.cases.yaml", "cases: [{name: a, op: sum, inputs: {x: {values: [1, 2]}}}]")
     report = opconform.check(total, cases=cases, isolate=isolate)
     assert [result.verdict for result in report.results] == ["pass" if reset else "fail"]
-    assert report.header.backends[0].spec == ""  # no `-b` selects it
+    assert "rerun" not in str(report)  # since no `-b` selects it
