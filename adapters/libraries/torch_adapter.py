@@ -19,17 +19,30 @@ _TABLE = Table("opconform.adapters.libraries.torch_ops")
 # bool, depends on the version, the device and the code path. A missing one is a NotImplementedError.
 _LIMITED = frozenset({"uint16", "uint32", "uint64", "bool"})
 
+# By default cuBLAS may add partial products in the half dtype, and cuDNN may convolve float32 in TF32.
+# Both are documented ("Numerical accuracy"), and these switch them off. A script shows them too.
+_CUDA_SETTINGS = """
+
+torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
+torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False
+torch.backends.cudnn.allow_tf32 = False"""
+_CUDA_DIALECT = {
+    "mean_cast": ("first", "torch.mean: the input is cast to dtype first, as ATen does except on a CPU"),
+}
+
 
 class TorchAdapter(TorchExpressionAdapter):
     lines = _TABLE.lines
 
     def __init__(self, device: str) -> None:
+        self.imports += _CUDA_SETTINGS * (device == "cuda")
         super().__init__(device)
         warnings.simplefilter("ignore")
         scopes = _TABLE.scopes()
         if self.device == "cuda":  # cuBLAS multiplies no integers
             scopes = [replace(one, dtypes=FLOATS) if one.op == "matmul" else one for one in scopes]
-        self.declaration = Declaration("torch", str(torch.__version__), scopes, self.device)
+        dialect = _CUDA_DIALECT if self.device == "cuda" else {}
+        self.declaration = Declaration("torch", str(torch.__version__), scopes, self.device, dialect)
 
     def lacks(self, call: Call) -> str | None:
         if call.out and call.grad:

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from opconform.adapters.contract import Adapter, Answer, CannotRun, Fault, Refusal, Unsupported
-from opconform.adapters.exceptions import said
+from opconform.adapters.exceptions import is_out_of_gpu_memory, said
 from opconform.adapters.memory import Placed, decoy_values, place, unwritten_bits
 from opconform.reference import Call
 from opconform.reference.model.dtypes import NUMPY, TYPES, dtype_name
@@ -100,6 +100,8 @@ def _attempt(adapter: Adapter, call: Call, strict: bool = True) -> Reply:
 def _reply_to(error: Exception, adapter: Adapter) -> Reply:
     if isinstance(error, CannotRun | simulator.Unsupported):
         return Reply("not-run", str(error))
+    if is_out_of_gpu_memory(error):
+        return Reply("not-run", "the GPU has too little memory for it")
     if isinstance(error, Unsupported):
         return Reply("unsupported", str(error))
     if isinstance(error, MemoryError):
