@@ -211,6 +211,8 @@ def broadcast_axes(signature: Signature, name: str, dims: tuple[Dim, ...]) -> li
     if terms and terms[0].variadic and terms[0].dim.broadcasts:
         leading = sum([group_of(one) == terms[0].dim.name for one in _names(dims)])
         found += [one[count:] for count in range(1, leading + 1) for one in found]
-    if any(term.optional for term in terms):
+    others = [one for one in signature.inputs if one is not signature.input(name)]
+    shared = {term.dim.name for one in others for term in one.terms}
+    if any(term.optional and term.dim.name not in shared for term in terms):
         found.append(tuple([term.dim for term in terms if not (term.variadic or term.optional)]))
     return list(dict.fromkeys(found))
