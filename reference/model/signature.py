@@ -101,6 +101,7 @@ class Signature:
     spatial: tuple[str, ...] = ()  # the `*name` groups that have one to three axes, and all the same number
     # The nearest sizes that suit the arguments, as an image must hold its window. Generated calls get those.
     fit: Callable[[Sizes, Mapping[str, Any]], Sizes] | None = None
+    order: tuple[str, ...] = ()  # in which a function takes the inputs, where that is not theirs here
 
     def __post_init__(self) -> None:
         for one in self.inputs:
@@ -121,9 +122,14 @@ class Signature:
 
     def __str__(self) -> str:
         """Such as "(x, [weight], eps=1e-05)", where brackets mark an optional input."""
-        inputs = [f"[{one.name}]" if one.optional else one.name for one in self.inputs]
+        inputs = [f"[{one.name}]" if one.optional else one.name for one in self.positional]
         args = [arg.name if arg.default is REQUIRED else f"{arg.name}={arg.default}" for arg in self.args]
         return f"({', '.join(inputs + args)})"
+
+    @property
+    def positional(self) -> tuple[Input, ...]:
+        """The inputs as a function takes them. `where` takes its condition first, which is not of dtype T."""
+        return tuple(map(self.input, self.order)) or self.inputs
 
     @functools.cached_property
     def _by_name(self) -> dict[str, Input]:
