@@ -150,13 +150,17 @@ def _result_shape(x: Shape, y: Shape) -> Shape:
 
 
 def matmul(x: torch.Tensor, y: torch.Tensor, *, out: torch.Tensor | None = None) -> torch.Tensor:
-    """The matrix product, batched with broadcasting. float32 keeps its full precision: there is no TF32."""
+    """The matrix product, batched with broadcasting. float32 keeps its full precision: there is no TF32.
+
+    Operands of int8 or uint8, in any mix, are multiplied in int32 if `out` has that dtype.
+    """
     check_tensors(x=x, y=y)
-    if x.dtype != y.dtype or x.dtype == torch.bool:
+    widens = getattr(out, "dtype", None) == torch.int32 and {x.dtype, y.dtype} <= {torch.int8, torch.uint8}
+    if (x.dtype != y.dtype and not widens) or x.dtype == torch.bool:
         raise TypeError(f"matmul needs numbers of one dtype, not {x.dtype} and {y.dtype}")
     shape = _result_shape(x.shape, y.shape)
 
     def fill(result: torch.Tensor) -> None:
         _multiply(*_as_matrices(x, y, result))
 
-    return produce(fill, [x, y], x.dtype, out, Backward(_gradients, [x, y]), shape)
+    return produce(fill, [x, y], torch.int32 if widens else x.dtype, out, Backward(_gradients, [x, y]), shape)

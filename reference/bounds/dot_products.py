@@ -23,6 +23,7 @@ Multiply = Callable[[Array, Array], Array]
 # The fewest bits that a unit keeps below the largest exponent: V100's, and for 8-bit floats Hopper's.
 FRACTION, FLOAT8_FRACTION = 23, 13
 _TF32_LOST_BITS, _TF32_ULP = 0x1FFF, 2.0**-10
+TF32_PRODUCT = (1 + _TF32_ULP) ** 2 - 1  # the relative error of a product of two normal factors
 
 
 def _least_of_all(left: Array, right: Array) -> Array:

@@ -20,11 +20,13 @@ from opconform.reference.model.signature import Input, Output, Signature
 from opconform.reference.op import Op, shared_dtype, signature_shape
 
 TILE = 16 * BLOCK  # elements: a product is compute-bound, so its blocks can be larger
-_WIDE = "int32"
+_BYTES, _WIDE = {"int8", "uint8"}, "int32"
 
 
 def _result(call: Call, dialect: Dialect) -> TensorType:
     shape = signature_shape(call)
+    if call.out and call.out.dtype == _WIDE and {one.dtype for one in call.inputs.values()} <= _BYTES:
+        return TensorType(_WIDE, shape)
     return TensorType(shared_dtype(call.x, call.inputs["y"], dialect), shape)
 
 
@@ -127,7 +129,8 @@ def _gradient(call: Call, context: Context) -> Mapping[str, Enclosure]:
 OPS = (
     Op(
         "matmul",
-        "The matrix product, batched with broadcasting. A 1-D x is a row, and a 1-D y a column.",
+        "The matrix product, batched with broadcasting. A 1-D x is a row, and a 1-D y a column. "
+        "Operands of int8 or uint8, in any mix, are multiplied in int32 if the destination has that dtype.",
         Signature(
             (Input("x", "*#batch m? k"), Input("y", "*#batch k n?")),
             (Output(dims="*batch m? n?"),),
