@@ -55,8 +55,10 @@ def _results(count: int, backends: list[str], failing: float, ops: tuple[str, ..
     def preview(values: list[float]) -> str:
         return f"[{', '.join(f'{value:.9g}' for value in values)}, …]"
 
-    for number in range(count // len(backends)):
-        op, dtype, layout, fill = map(rng.choice, (ops, DTYPES, LAYOUTS, FILLS))
+    cases = count // len(backends)
+    for number in range(cases):
+        op = ops[number * len(ops) // cases]  # a run takes its ops in turn
+        dtype, layout, fill = map(rng.choice, (DTYPES, LAYOUTS, FILLS))
         shape = [rng.randint(6, 64), int(2 ** rng.uniform(0, 17))]
         exact = [rng.gauss(0, 100) for _ in range(6)]
         case = f"{op}: rows of {fill} values {number} [dtype={dtype}, layout={layout}]"
