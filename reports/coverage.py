@@ -15,6 +15,7 @@ class Tally:
     gradient: bool
     proven: int = 0  # calls that are not trivial, and that failed or passed and are not weak
     too_wide: int = 0
+    probes: int = 0  # of the proven calls
     launched: bool = False  # not every such call went around its Triton kernel
     weak: bool = False
     not_run: bool = False
@@ -55,6 +56,7 @@ class Coverage:
                 tally.left_out[result.reason] += 1
             else:
                 tally.proven += 1
+                tally.probes += result.origin == "probe"
                 tally.launched |= not result.bypassed
 
 

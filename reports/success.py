@@ -12,8 +12,10 @@ from typing import Literal
 from opconform.reports.coverage import Coverage, Tally, commonest
 from opconform.reports.findings import Summary
 from opconform.reports.results import BackendInfo, Header, KernelInfo
+from opconform.reports.text import plural
 
 _MANY = 20  # calls, which are then no longer a few that somebody chose
+_FEWEST_PROBES = {"quick": 8}  # by depth, where it is not `_MANY`
 
 
 @dataclass(frozen=True)
@@ -91,7 +93,8 @@ def _unjudged(summary: Summary, header: Header) -> list[Shortfall]:
             whole = f" in {', '.join(kernel.dtypes)}" if shares_op and kernel.dtypes else ""
             for part, reason in _kernel_gaps(kernel, tallies, header.by_id):
                 gaps[f"{kernel.op}{part or whole} on {backend.name} ({kernel.name})"] = reason
-            thin += _mostly_too_wide(kernel, tallies, backend.name)
+            wide = list(_mostly_too_wide(kernel, tallies, backend.name))
+            thin += wide or _few_probes(kernel, tallies, backend.name, header.depth)
         gaps |= _unlisted_kernel_gaps(backend, coverage)
     if not gaps:
         gaps = _idle(header, coverage)
@@ -115,6 +118,27 @@ def _mostly_too_wide(kernel: KernelInfo, tallies: Sequence[Tally], backend: str)
                 "or leave that dtype out."
             )
             yield Shortfall("unjudged", text, what)
+
+
+def _few_probes(
+    kernel: KernelInfo, tallies: Sequence[Tally], backend: str, depth: str
+) -> Iterator[Shortfall]:
+    """A probe that `make` or the formula refuses leaves no result, so this goes by those that are left."""
+    least = _FEWEST_PROBES.get(depth, _MANY)
+    dtypes = sorted({tally.dtype for tally in tallies})
+    for dtype in ["", *dtypes] if kernel.probed else ():
+        own = [tally for tally in tallies if dtype in ("", tally.dtype)]
+        proven, left_out = sum([one.proven for one in own]), sum([one.left_out.total() for one in own])
+        few = proven < least if not dtype else proven < least / 4 and left_out > 4 * proven
+        if few and any(one.probes for one in own):
+            what = f"{kernel.op}{f' in {dtype}' * bool(dtype)} on {backend} ({kernel.name})"
+            why = commonest(one.left_out + one.reasons for one in own) or "the others could not be made"
+            text = (
+                f"Too little was judged of {what}: only {plural(proven, 'call')}, since {why}. "
+                "State its sizes in `sizes`, so that `supports`, `make` and the formula refuse fewer."
+            )
+            yield Shortfall("unjudged", text, what)
+            return
 
 
 def _kernel_gaps(kernel: KernelInfo, tallies: Sequence[Tally], by_id: bool) -> Iterator[tuple[str, str]]:
