@@ -136,12 +136,17 @@ def _plans(backend: BackendInfo, header: Header) -> dict[str, list[str]]:
     return backend.plans or {plan: backend.shards or [header.shard or "1/1"]}
 
 
+def _spec(backend: BackendInfo) -> str:
+    """It must outlast a longer name. Kernels that have none cannot be selected at all."""
+    return backend.spec or ("" if backend.kernels else backend.name)
+
+
 def _merged_backends(runs: list[_Run]) -> list[BackendInfo]:
     merged: dict[str, BackendInfo] = {}
     for run in runs:
         for backend in _installed(run.header):
             name = run.names[backend.name]
-            first = merged.get(name) or replace(backend, name=name, spec=backend.spec or backend.name)
+            first = merged.get(name) or replace(backend, name=name, spec=_spec(backend))
             plans = {plan: set(shards) for plan, shards in first.plans.items()}
             for plan, shards in _plans(backend, run.header).items():
                 plans.setdefault(plan, set()).update(shards)

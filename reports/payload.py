@@ -26,7 +26,7 @@ from opconform.reports.portability import answers
 from opconform.reports.ranges import united
 from opconform.reports.results import INPUT_EDGES, MAX_RANGES, Header, Result
 from opconform.reports.success import succeeded
-from opconform.reports.text import case_file, rerun_frame
+from opconform.reports.text import can_rerun, case_file, rerun_frame
 
 CHUNK = 4096  # results
 BUDGET = 9_000_000  # characters of packed data; the rest of the page stays under 1 MB
@@ -114,7 +114,8 @@ class Payload:
             key = (shown, case_file(r.origin), None if r.rerun_flags is None else tuple(r.rerun_flags))
             if key not in numbers:
                 numbers[key] = len(groups)
-                groups.append((*shown, *rerun_frame(r, self.header)))
+                frame = rerun_frame(r, self.header) if can_rerun(r, self.header) else ("", "")
+                groups.append((*shown, *frame))
             column.append(numbers[key])
         # The plot is of the first output, so a wrong gradient has no place on it.
         figures = [(None, None) if _of_gradient(r) else _figures(r) for r in chunk]

@@ -33,6 +33,12 @@ def case_file(origin: str) -> str:
     return file if line.isdigit() and not origin.startswith("bundled:") else ""
 
 
+def can_rerun(result: Result, header: Header) -> bool:
+    """No file holds a shrunk case, and no `-b` selects a kernel that was defined inside a test."""
+    nameless = any(one.name == result.backend and one.kernels and not one.spec for one in header.backends)
+    return result.origin != "shrunk" and not nameless
+
+
 def rerun_frame(result: Result, header: Header) -> tuple[str, str]:
     """The rerun command before and after the case's id."""
     file = case_file(result.origin)
@@ -59,9 +65,7 @@ def facts(result: Result, header: Header) -> list[tuple[str, str]]:
         rows += [("got", result.got), ("exact", result.exact)]
     rows += [("reason", result.reason), ("known", _known(result, header))]
     rows += [("file", result.origin if case_file(result.origin) else "")]
-    # No file holds a shrunk case, and no `-b` selects a kernel that was defined inside a test.
-    nameless = any(one.name == result.backend and one.kernels and not one.spec for one in header.backends)
-    rows += [("rerun", rerun_command(result, header))] * (result.origin != "shrunk" and not nameless)
+    rows += [("rerun", rerun_command(result, header))] * can_rerun(result, header)
     return [(label, printable(text)) for label, text in rows if text]
 
 

@@ -24,7 +24,11 @@ function caseRow(item, backends) {
     );
   };
   const cell = (name) =>
-    h("td.verdict", { "data-label": name }, item.rows.filter((row) => row.group.backend === name).map(verdictMark));
+    h(
+      "td.verdict",
+      { "data-label": name },
+      item.rows.filter((row) => row.group.backend === name).map(verdictMark),
+    );
   const cause = item.rows.find(({ group }) => group.match && group.cause)?.group.cause;
   const name = link({ case: item.id }, h("span.name", null, caseName(item.id)));
   const about = h("div.muted", null, h("code", null, item.call), cause && ` · ${cause}`);
@@ -103,11 +107,15 @@ function troubleCard(item, row, answer) {
       "div.body",
       null,
       answer && explanation(answer, cause, faultFacts(finding)),
-      codeBlock("Rerun", rerunCommand(item, row), "command"),
+      rerunBlock("Rerun", item, row),
       answer?.script
         ? codeBlock("Standalone script", answer.script, "script")
         : answer?.failure &&
-          h("p.onward.muted", null, "This page has no script for it. If its inputs were too long, the rerun writes one."),
+            h(
+              "p.onward.muted",
+              null,
+              "This page has no script for it. If its inputs were too long, the rerun writes one.",
+            ),
     ),
   );
 }
@@ -223,8 +231,7 @@ async function casePage() {
       spec
         ? codeBlock("As a case file", caseYaml(spec), "yaml")
         : !trimmed && h("p.muted", null, "Its YAML is too long to be stored with the results."),
-      !urgent[0].group.finding &&
-        codeBlock(`Rerun on ${urgent[0].group.backend}`, rerunCommand(item, urgent[0]), "command"),
+      !urgent[0].group.finding && rerunBlock(`Rerun on ${urgent[0].group.backend}`, item, urgent[0]),
     ),
   ];
 }

@@ -51,8 +51,10 @@ const regressions = ([from, to]) =>
   changeList(changeText({ change: "regression", from, to }), "regression", { from, to });
 
 function changesPage() {
-  const others = (change) => ([from, to]) =>
-    changeList(changeText({ change, from, to }), change, { from, to }, true);
+  const others =
+    (change) =>
+    ([from, to]) =>
+      changeList(changeText({ change, from, to }), change, { from, to }, true);
   return [
     h("h1", null, "Changes"),
     run.successions.map(regressions),

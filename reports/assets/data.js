@@ -88,7 +88,9 @@ const dtypeNames = run.dtypes;
 
 // Each family that has some of these operators, with those.
 const byFamily = (ops) =>
-  familyNames.map((name) => [name, ops.filter((op) => familyOf(op) === name)]).filter(([, own]) => own.length);
+  familyNames
+    .map((name) => [name, ops.filter((op) => familyOf(op) === name)])
+    .filter(([, own]) => own.length);
 
 // One backend is right and another wrong, or their dialects make different answers right.
 function disagrees(item) {
@@ -113,7 +115,9 @@ const unpackedChunks = new Map();
 
 function partsOf(chunk) {
   if (!unpackedChunks.has(chunk)) {
-    const found = blocks(`[data-chunk="${chunk}"]:not([data-part=run], [data-part=index], [data-part=profiles])`);
+    const found = blocks(
+      `[data-chunk="${chunk}"]:not([data-part=run], [data-part=index], [data-part=profiles])`,
+    );
     unpackedChunks.set(chunk, Promise.all(found.map(unpack)));
   }
   return unpackedChunks.get(chunk);
@@ -135,7 +139,14 @@ async function detailsOf(item) {
 }
 
 // The largest error of each elementwise operator, by dtype and backend. It is -1 if none is finite.
-const largest = run.largest.map(([op, dtype, backend, error, id, at]) => ({ op, dtype, backend, error, id, at }));
+const largest = run.largest.map(([op, dtype, backend, error, id, at]) => ({
+  op,
+  dtype,
+  backend,
+  error,
+  id,
+  at,
+}));
 const profiledOps = distinct(largest.map(({ op }) => op));
 
 async function profilesOf(op) {

@@ -3,7 +3,12 @@
 // For each finding, the result that stands for it among those that pass the filters: its own smallest if that does.
 function examples() {
   const found = new Map();
-  const order = ({ item, row }) => [item.id !== row.group.finding.case, row.group.edge, item.size, item.length];
+  const order = ({ item, row }) => [
+    item.id !== row.group.finding.case,
+    row.group.edge,
+    item.size,
+    item.length,
+  ];
   const isBefore = (a, b) => a.map((value, at) => value - b[at]).find(Boolean) < 0;
   function consider(item, row) {
     const { finding } = row.group;
@@ -12,10 +17,11 @@ function examples() {
     if (!rival || isBefore(order({ item, row }), order(rival))) found.set(finding, { item, row });
   }
   if (isFiltered()) eachMatch(consider);
-  else for (const { case: id } of run.findings) {
-    const item = caseById.get(id);
-    for (const row of item.rows) consider(item, row);
-  }
+  else
+    for (const { case: id } of run.findings) {
+      const item = caseById.get(id);
+      for (const row of item.rows) consider(item, row);
+    }
   return found;
 }
 
@@ -30,7 +36,7 @@ function findingBody(finding, count, { item, row }, answer) {
   return [
     explanation(answer, finding.title, leading),
     formulaSteps(finding.backend, row.group.op),
-    codeBlock("Rerun", rerunCommand(item, row), "command"),
+    rerunBlock("Rerun", item, row),
     h(
       "p.onward",
       null,

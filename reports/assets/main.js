@@ -51,7 +51,9 @@ function choice(name, blank, values, chosen = view[name]) {
 
 function filterControls() {
   const present = new Tally(matchingGroups({}));
-  const verdicts = [present.failing && "failing", ...present.verdicts, present.weak && "weak"].filter(Boolean);
+  const verdicts = [present.failing && "failing", ...present.verdicts, present.weak && "weak"].filter(
+    Boolean,
+  );
   const change = ({ target }) => show({ disagree: target.checked ? "1" : "" });
   const removable = (name, text) =>
     view[name] &&

@@ -46,7 +46,8 @@ function toggler(list, name, open, ...children) {
 function matrixRows(matches, backends) {
   function row(kind, heading, own, filters, label) {
     const split = splitBy(own, "backend");
-    const cell = ({ name }) => matrixCell(split.get(name), { ...filters, backend: name }, `${label} on ${name}`);
+    const cell = ({ name }) =>
+      matrixCell(split.get(name), { ...filters, backend: name }, `${label} on ${name}`);
     return h(`tr.${kind}`, null, h("th", { scope: "row" }, heading), backends.map(cell));
   }
   const byOp = splitBy(matches, "op");

@@ -2,7 +2,9 @@
 
 function devices(judged) {
   const about = ({ name, version = "" }) =>
-    [name, !name.includes(version) && version, !judged.has(name) && "(nothing judged)"].filter(Boolean).join(" ");
+    [name, !name.includes(version) && version, !judged.has(name) && "(nothing judged)"]
+      .filter(Boolean)
+      .join(" ");
   const line = ([device, own]) =>
     h("span", null, device && h("b", null, `On ${device}: `), own.map(about).join(", "));
   return h("p.devices", null, [...Map.groupBy(run.backends, ({ device }) => device ?? "")].map(line));

@@ -12,7 +12,13 @@ function questionCard(question, backends) {
     h(
       `span.badge.${declared ? "neutral" : "none.assumed"}`,
       { title: !declared && "Not declared" },
-      h("span", null, backend, only.length && [" in ", someOf(only, 3)], save.length && [", but not in ", someOf(save, 3)]),
+      h(
+        "span",
+        null,
+        backend,
+        only.length && [" in ", someOf(only, 3)],
+        save.length && [", but not in ", someOf(save, 3)],
+      ),
     );
   const answer = (value) =>
     h(

@@ -42,7 +42,11 @@ function inputPanel(profile, worst, bins, ceiling) {
   const rules = [0, 0.5, 1, 2, 4, 16, MOST_ULPS].filter((error) => error <= ceiling);
   const rule = (error) => [
     svg("line", { class: "rule", x1: left, x2: right, y1: y(error), y2: y(error) }),
-    svg("text", { x: left - 8, y: y(error) + 4, "text-anchor": "end" }, `${error === MOST_ULPS ? "≥" : ""}${error}`),
+    svg(
+      "text",
+      { x: left - 8, y: y(error) + 4, "text-anchor": "end" },
+      `${error === MOST_ULPS ? "≥" : ""}${error}`,
+    ),
   ];
   const box = (from, to, upper) => ({ x: from, width: to - from, y: upper, height: zero + 1 - upper });
   function band(verdict, range) {
@@ -65,7 +69,11 @@ function inputPanel(profile, worst, bins, ceiling) {
   const wrong = ["fail", "known"].filter((verdict) => profile[verdict].length);
   const picture = svg(
     "svg",
-    { viewBox: `0 0 ${width} ${height}`, role: "group", "aria-label": `Error against the input on ${backend}` },
+    {
+      viewBox: `0 0 ${width} ${height}`,
+      role: "group",
+      "aria-label": `Error against the input on ${backend}`,
+    },
     rules.map(rule),
     inputLabels(bins, x, step),
     axisTitles(profile.dtype.startsWith("complex") ? "modulus of the input" : "input"),
@@ -100,16 +108,33 @@ function errorTable(entries, key, sections, chosen, troubles) {
   const backends = backendNames.filter((name) => entries.some(({ backend }) => backend === name));
   const byName = Map.groupBy(entries, (one) => one[key]);
   function row(name) {
-    const heading = h("a", { href: leadingTo({ ...chosen, [key]: name }), "aria-current": name === chosen[key] }, name);
-    const cell = (backend) => errorCell(byName.get(name).find((one) => one.backend === backend), troubles);
+    const heading = h(
+      "a",
+      { href: leadingTo({ ...chosen, [key]: name }), "aria-current": name === chosen[key] },
+      name,
+    );
+    const cell = (backend) =>
+      errorCell(
+        byName.get(name).find((one) => one.backend === backend),
+        troubles,
+      );
     return h("tr", null, h("th", { scope: "row" }, heading), backends.map(cell));
   }
   const rows = ([title, names]) => [
     sections.length > 1 && h("tr.family", null, h("th", { colspan: backends.length + 1 }, title)),
     names.map(row),
   ];
-  const head = h("tr", null, h("td"), backends.map((name) => h("th.numeric", { scope: "col" }, name)));
-  return h("div.card.scroll", null, h("table.errors", null, h("thead", null, head), h("tbody", null, sections.map(rows))));
+  const head = h(
+    "tr",
+    null,
+    h("td"),
+    backends.map((name) => h("th.numeric", { scope: "col" }, name)),
+  );
+  return h(
+    "div.card.scroll",
+    null,
+    h("table.errors", null, h("thead", null, head), h("tbody", null, sections.map(rows))),
+  );
 }
 
 async function ulpsPage() {
@@ -117,14 +142,21 @@ async function ulpsPage() {
   const troubles = Map.groupBy(troubled, ([{ op, dtype, backend }]) => `${op} ${dtype} ${backend}`);
   // Where the address leaves the choice open: what has new failures, then float32, then the largest error.
   const weight = ({ op, dtype, backend, error }) =>
-    4 * Boolean(new Tally(troubles.get(`${op} ${dtype} ${backend}`)).failing) + 2 * (dtype === "float32") + Math.atan(error) / 2;
+    4 * Boolean(new Tally(troubles.get(`${op} ${dtype} ${backend}`)).failing) +
+    2 * (dtype === "float32") +
+    Math.atan(error) / 2;
   const narrowed = (entries, key) => {
     const own = entries.filter((one) => one[key] === view[key]);
     return own.length ? own : entries;
   };
-  const { op, dtype } = narrowed(narrowed(largest, "op"), "dtype").reduce((a, b) => (weight(b) > weight(a) ? b : a));
+  const { op, dtype } = narrowed(narrowed(largest, "op"), "dtype").reduce((a, b) =>
+    weight(b) > weight(a) ? b : a,
+  );
 
-  const [ofOp, ofDtype] = [largest.filter((one) => one.op === op), largest.filter((one) => one.dtype === dtype)];
+  const [ofOp, ofDtype] = [
+    largest.filter((one) => one.op === op),
+    largest.filter((one) => one.dtype === dtype),
+  ];
   const dtypes = dtypeNames.filter((name) => ofOp.some((one) => one.dtype === name));
   const profiles = (await profilesOf(op)).filter((one) => one.dtype === dtype);
   profiles.sort((a, b) => backendNames.indexOf(a.backend) - backendNames.indexOf(b.backend));
@@ -141,8 +173,18 @@ async function ulpsPage() {
       "A column is the largest error among the inputs of its range, and opens the case that has it. A correctly rounded result errs by at most 0.5 ulps. Wrong answers lie in the shaded ranges.",
     ),
     h("div.chips.choices", null, choice("op", null, profiledOps, op), picker("dtype", dtypes, dtype)),
-    h("div.plots", null, profiles.map((profile) => inputPanel(profile, worst(profile), bins, ceiling))),
-    section(`Largest errors of ${op}, in ulps`, errorTable(ofOp, "dtype", [["", dtypes]], { op, dtype }, troubles)),
-    section(`Largest errors in ${dtype}, in ulps`, errorTable(ofDtype, "op", families, { op, dtype }, troubles)),
+    h(
+      "div.plots",
+      null,
+      profiles.map((profile) => inputPanel(profile, worst(profile), bins, ceiling)),
+    ),
+    section(
+      `Largest errors of ${op}, in ulps`,
+      errorTable(ofOp, "dtype", [["", dtypes]], { op, dtype }, troubles),
+    ),
+    section(
+      `Largest errors in ${dtype}, in ulps`,
+      errorTable(ofDtype, "op", families, { op, dtype }, troubles),
+    ),
   ];
 }

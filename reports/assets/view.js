@@ -1,6 +1,17 @@
 // The view lives in the URL's fragment, so that it can be reloaded, bookmarked and sent to someone.
 
-const FILTERS = ["q", "verdict", "family", "op", "backend", "dtype", "disagree", "finding", "reason", "change"];
+const FILTERS = [
+  "q",
+  "verdict",
+  "family",
+  "op",
+  "backend",
+  "dtype",
+  "disagree",
+  "finding",
+  "reason",
+  "change",
+];
 const NO_FILTERS = Object.fromEntries(FILTERS.map((name) => [name, ""]));
 
 let view = {};

@@ -40,7 +40,11 @@ const caseName = (id) => id.split(/(?<=[/,=[_])/).map((part) => [part, h("wbr")]
 const someOf = (names, most = 6) =>
   names.length <= most + 1
     ? names.join(", ")
-    : h("span", { title: names.join(", ") }, `${names.slice(0, most).join(", ")} and ${names.length - most} more`);
+    : h(
+        "span",
+        { title: names.join(", ") },
+        `${names.slice(0, most).join(", ")} and ${names.length - most} more`,
+      );
 
 // What the reader has opened or closed stays so when its page is drawn again.
 const unfolded = new Map();
@@ -119,6 +123,9 @@ function codeBlock(title, text, kind) {
   return h("figure.code", null, h("figcaption", null, title, button), code);
 }
 
+const rerunBlock = (title, item, row) =>
+  row.group.before && codeBlock(title, rerunCommand(item, row), "command");
+
 // Long lists are built on request, which keeps the page quick.
 function firstFew(key, items, few, render, noun) {
   const limit = unfolded.get(key) ? items.length : few;
@@ -174,7 +181,8 @@ function errorMap({ map, worst, wrong, total }) {
 const worstElement = ({ output, worst }) =>
   (output || "values") + (worst.index.length ? `[${worst.index.join(", ")}]` : "");
 
-const rangesText = (ranges) => ranges.map(([low, high]) => (low === high ? low : `${low} to ${high}`)).join(", ");
+const rangesText = (ranges) =>
+  ranges.map(([low, high]) => (low === high ? low : `${low} to ${high}`)).join(", ");
 
 const sourceLine = ({ file, line, text }) => [muted(`${file}:${line}`), h("pre.source", null, text)];
 

@@ -33,7 +33,9 @@ function yamlList(name, items, indent) {
 
 function parseCase(json) {
   const tokens = /"(?:[^"\\]|\\.)*"|-?\d[\d.eE+-]*/g;
-  return JSON.parse(json.replace(tokens, (token) => (token[0] === '"' ? token : JSON.stringify(NUMBER + token))));
+  return JSON.parse(
+    json.replace(tokens, (token) => (token[0] === '"' ? token : JSON.stringify(NUMBER + token))),
+  );
 }
 
 function caseYaml(json) {

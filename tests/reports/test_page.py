@@ -346,7 +346,9 @@ def test_a_folded_family_shows_only_its_ops_that_fail(open_report):
 
 def test_steps_and_a_kernel_s_source_line_show_as_text(open_report):
     results, header = every_feature()
+    header.backends[-1] = replace(header.backends[-1], spec="")  # as for a kernel inside a test
     page = open_report(results, header, case="fused: rows")
+    expect(page.locator("pre.command")).to_have_count(0)
     assert page.locator("pre.source").text_content() == f"tl.store(Y)  # {ODD}"
     assert page.locator("pre.steps").text_content() == f"def fused(x):\n    return x  # {ODD}"
     go(page, case="graph")
