@@ -12,6 +12,11 @@ from opconform.reference import Call
 from opconform.reference.model.call import Shape
 from opconform.reference.model.dtypes import FLOATS, NUMPY
 
+
+def _widens(call: Call) -> bool:
+    return bool(call.result and call.result.dtype != call.x.dtype)
+
+
 LINES: dict[str, Line] = {
     "sum": "np.sum(x, axis=axis, dtype=dtype, out=out, keepdims=keepdims)",
     "nansum": "np.nansum(x, axis=axis, dtype=dtype, out=out, keepdims=keepdims)",
@@ -35,7 +40,7 @@ LINES: dict[str, Line] = {
     "logcumsumexp": "np.logaddexp.accumulate(x, axis=axis, out=out)",
     "cummax": "np.maximum.accumulate(x, axis=axis, out=out)",
     "cummin": "np.minimum.accumulate(x, axis=axis, out=out)",
-    "matmul": "np.matmul(x, y, out=out)",
+    "matmul": lambda call: f"np.matmul(x, y, out=out{', dtype=np.int32' * _widens(call)})",
     "index_add": "x = x.copy(); np.add.at(x.swapaxes(0, axis), index, source.swapaxes(0, axis)); x",
 }
 

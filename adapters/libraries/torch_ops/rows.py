@@ -4,6 +4,7 @@ from opconform.adapters.expressions import Line
 from opconform.adapters.tables import Entry
 from opconform.reference import OPS, Call
 from opconform.reference.model.dtypes import FLOATS, REALS
+from opconform.reference.model.layouts import ROW_MAJOR
 
 
 def _prod(call: Call) -> str:
@@ -27,6 +28,10 @@ def _median(call: Call) -> str:
     if call.args["axis"] is None:
         return f"torch.{call.op}(x)"
     return f"torch.{call.op}(x, dim=axis, keepdim=keepdims{_pair(call)}).values"
+
+
+def _widens(call: Call) -> bool:
+    return bool(call.op == "matmul" and call.result and call.result.dtype != call.x.dtype)
 
 
 _LINES: dict[str, Line] = {
@@ -57,7 +62,7 @@ _LINES: dict[str, Line] = {
     "log_softmax": "torch.log_softmax(x, dim=axis, out=out)",
     "layer_norm": "torch.nn.functional.layer_norm(x, x.shape[-1:], weight, bias, eps)",
     "rms_norm": "torch.nn.functional.rms_norm(x, x.shape[-1:], weight, eps)",
-    "matmul": "torch.matmul(x, y, out=out)",
+    "matmul": lambda call: f"torch.{'_int_mm' if _widens(call) else 'matmul'}(x, y, out=out)",
     "index_add": "torch.index_add(x, axis, index, source, alpha=alpha, out=out)",
     "coalesce": "merged = x.coalesce(); merged.values(), merged.indices(), merged.is_coalesced()",
     "is_coalesced": "x.is_coalesced()",
@@ -77,6 +82,11 @@ def _lacks(call: Call) -> str | None:
             return "torch.prod takes one dim"
     if call.op == "nansum" and call.x.dtype in FLOATS and call.result and call.result.dtype not in FLOATS:
         return "torch.nansum has no kernel from floats to integers"
+    if _widens(call):
+        assert call.out and call.result
+        y, fits = call.inputs["y"], call.out.layout in ROW_MAJOR and call.out.shape == call.result.shape
+        if not (call.x.ndim == y.ndim == 2 and y.dtype == "int8" and fits):
+            return "torch._int_mm takes two matrices, the second of int8, and a contiguous destination"
     if call.op.endswith("softmax") and call.args["axis"] is None:
         return f"torch.{call.op} needs a dim"
     return None
