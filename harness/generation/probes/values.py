@@ -16,6 +16,7 @@ from opconform.generation.probes.hard_values import (
 )
 from opconform.generation.probes.prober import Prober
 from opconform.generation.probes.sampler import NOT_FLOATS, SCATTERED
+from opconform.reference import Destination
 from opconform.reference.model.dtypes import FLOATS, HALVES, NUMPY, RANGES
 from opconform.reference.model.signature import T
 
@@ -203,6 +204,18 @@ def integers(prober: Prober) -> Iterator[Draft]:
         for draft in prober.rows("normal", dtype, 32, geometry=prober.simplest):
             first, second, *_ = prober.data_inputs(draft)
             yield draft.changed(first, row=(most,)).changed(second, row=(most, most, -most, -most))
+    # Bytes are multiplied into int32, with either sign. Only the calls that the op gives a meaning are kept.
+    widens = sums_products(prober.op) and prober.scope.out
+    for dtype, other in itertools.product(prober.each_dtype(["int8", "uint8"]) * widens, ("int8", "uint8")):
+        for theme, length in [
+            ("extremes", 32),
+            ("normal", 35),
+            *prober.more([("huge", 1035)], [("huge", 40001)]),
+        ]:
+            for draft in prober.rows((theme, theme), dtype, length, geometry=prober.simplest):
+                yield replace(
+                    draft.changed(prober.data_inputs(draft)[1], dtype=other), out=Destination("int32")
+                )
 
 
 def mixed(prober: Prober) -> Iterator[Draft]:
