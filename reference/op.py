@@ -181,6 +181,9 @@ class Op:
                 f"out={out.input or _describe(out.dtype or '', shape, out.layout, out.strides)}{dynamic}"
             )
         gradient = " with gradient" if call.grad else ""
+        if (upstream := call.grad) and (upstream.layout != "contiguous" or upstream.strides):
+            laid_out = _describe("", upstream.shape, upstream.layout, upstream.strides)
+            gradient += f" of upstream {laid_out}"
         spread = f", spread over {call.spread:,} rows" if call.spread else ""
         return f"{self.name}({', '.join(parts)}){gradient}{spread}"
 

@@ -1,6 +1,8 @@
 """Binding a kernel to a formula: the op that the formula defines, and the calls that the kernel takes."""
 
 import hashlib
+import inspect
+import textwrap
 import uuid
 import warnings
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -186,7 +188,16 @@ def _op(
         f"{origin}{digest[:8]}",
         grads=gradients,
         summary=f"The formula {name}({described}).",
+        source=_source(formula.function),
     )
+
+
+def _source(function: Any) -> str:
+    module = modules.module_of(function)
+    try:
+        return textwrap.dedent(inspect.getsource(function if module is None else type(module).forward))
+    except (OSError, TypeError):  # it is built in, or was typed at a prompt
+        return ""
 
 
 def _takes_strides(trials: Trials, point: Sizes) -> bool:

@@ -137,7 +137,7 @@ def _layout(call: Call) -> str:
     """What is unusual about the call's memory, in a word."""
     if call.spread or (call.out and call.out.input):
         return "spread" if call.spread else "in-place"
-    for part in (*call.inputs.values(), call.out):
+    for part in (*call.inputs.values(), call.out, call.grad):
         if part and part.layout not in ("contiguous", "coo"):
             return part.layout
         if part and part.strides:

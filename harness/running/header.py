@@ -11,6 +11,8 @@ from msgspec.structs import replace
 
 from opconform import __version__
 from opconform.reference import SWITCHES
+from opconform.reference.op import Op
+from opconform.reference.steps.declaration import Formula
 from opconform.reports import results
 from opconform.running.backends import Backend
 from opconform.running.session import Session, Settings
@@ -75,6 +77,7 @@ def _record(
             scope.grad,
             probed,
             bool(scope.declaration.estimate),
+            _steps(scope.declaration),
         )
         for scope in backend.declaration.scopes
         if scope.kernel and (not ops or scope.op in ops)
@@ -85,6 +88,11 @@ def _record(
     return replace(
         record, warning=warning, asked_as=backend.target.spec * named, kernels=kernels, digest=digest
     )
+
+
+def _steps(op: Op) -> list[str]:
+    formula = getattr(op.estimate, "__self__", None)
+    return formula.source.splitlines() if isinstance(formula, Formula) else []
 
 
 def _digest(*parts: object) -> str:

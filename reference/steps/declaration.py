@@ -25,6 +25,7 @@ class Outline(NamedTuple):
 class Formula:
     function: Portable
     grads: frozenset[str] | None = None
+    source: str = ""  # its steps as the user wrote them, for the report
 
     def differentiated(self, call: Call) -> tuple[str, ...]:
         """The call's tensors that get a gradient, if it has an upstream."""
@@ -64,6 +65,7 @@ def formula_op(
     *,
     grads: Collection[str] | None = None,
     summary: str = "",
+    source: str = "",
 ) -> Op:
     """The op that `function` defines.
 
@@ -71,7 +73,7 @@ def formula_op(
     of `signature`. `grads` names the inputs that get a gradient: by default, each float input but a mask.
     """
     portable = function if isinstance(function, Portable) else Portable.of(function)
-    formula = Formula(portable, None if grads is None else frozenset(grads))
+    formula = Formula(portable, None if grads is None else frozenset(grads), source)
     summary = summary or f"The formula {name}."
     return Op(
         name,
