@@ -7,6 +7,7 @@ import numpy as np
 
 from opconform.adapters.memory import decoy_values, place_input
 from opconform.reference import Call, Tensor
+from opconform.reference.model.axes import rows_shape
 from opconform.reference.model.call import Shape
 from opconform.reference.model.dtypes import Array
 from opconform.reference.model.layouts import STRIDED, element_strides
@@ -31,7 +32,8 @@ def is_per_column(call: Call, name: str) -> bool:
     tensor = call.inputs.get(name)
     if tensor is None or tensor is call.x or not tensor.ndim:
         return False
-    return len(call.declaration.signature.along_axes(name, tensor.ndim, call.args)) == tensor.ndim
+    along = call.declaration.signature.along_axes(name, tensor.ndim, call.args)
+    return len(along) == tensor.ndim and tensor.size == rows_shape(call.x.shape, row_axes(call))[1]
 
 
 def data_tensors(call: Call) -> dict[str, Tensor]:

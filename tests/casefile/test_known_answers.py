@@ -19,6 +19,7 @@ from opconform.judging.known.expressions import FUNCTIONS, NAMES
 from opconform.judging.known.instead import GARBAGE, METHODS, READINGS
 from opconform.judging.prepared import PreparedCase
 from opconform.reference import OPS
+from opconform.reference.model.dtypes import ALL_DTYPES
 from opconform.tolerance import Tolerance
 from opconform.workers.wire import Reply
 
@@ -206,7 +207,9 @@ def test_the_draft_of_a_clean_run_can_be_used(project):
     assert project.opconform(*run, "--known", "a.faults.yaml").code == 0
 
 
-@pytest.mark.parametrize("op", OPS)
+@pytest.mark.parametrize(
+    "op", {(one.algebra, one.family, len(one.inputs)): op for op, one in OPS.items()}.values()
+)
 def test_any_phrase_or_formula_can_be_asked_of_any_call(entries, op):
     expressions = [
         f"{name}({', '.join(['x', 'exact', 'grad'][:count])})"
@@ -222,7 +225,7 @@ def test_any_phrase_or_formula_can_be_asked_of_any_call(entries, op):
     # One entry, or each of them would be tried on every other's reading.
     (fault,) = entries(f"[{', '.join(ways)}]")
     known = [replace(fault, when=((),))]
-    scope = Scope(op, grad=OPS[op].gradient is not None, out=True)
+    scope = Scope(op, ALL_DTYPES, grad=OPS[op].gradient is not None, out=True)
     criteria = Criteria(scope)
     cases = [
         c

@@ -1,14 +1,25 @@
 """On any call in any dialect, the reference refuses it, leaves it open, or has its answer inside."""
 
+import math
+from random import Random
+
 import numpy as np
 import pytest
 from reference_calls import KINDS, coo, hard_values, tensor
 
+from opconform.adapters.scope import Scope
+from opconform.generation.fuzzing.choices import Varied
+from opconform.generation.fuzzing.generator import Generator
+from opconform.generation.inputs import build_call
 from opconform.reference import OPS, SWITCHES, Call, Destination, expect
 from opconform.reference.closeness import bind_written
 from opconform.reference.comparison import outside
-from opconform.reference.model.dtypes import DTYPES, FLOATS, FORMATS, NUMPY, RANGES
+from opconform.reference.model.dtypes import ALL_DTYPES, DTYPES, FLOATS, FORMATS, NUMPY, RANGES
 from opconform.reference.weakness import needed_allowance
+
+# The ops that `draw_call` knows. The others get the fuzzer's calls.
+ALGEBRAS = ("add", "multiply", "order", "logic", "moment", "norm", "exponential")
+BY_HAND = [name for name, op in OPS.items() if op.algebra in ALGEBRAS]
 
 
 def pick(random, options):
@@ -82,7 +93,7 @@ def assert_exact_is_inside(expectation, dialect, returns):
 
 
 @pytest.mark.parametrize("returned", [False, True], ids=["own dtype", "another dtype"])
-@pytest.mark.parametrize("name", OPS)
+@pytest.mark.parametrize("name", BY_HAND)
 @np.errstate(all="ignore")
 def test_the_exact_answer_is_inside_its_interval(name, returned):
     random, judged = np.random.default_rng(int(returned)), 0
@@ -97,6 +108,22 @@ def test_the_exact_answer_is_inside_its_interval(name, returned):
             assert expectation.outputs["values"].shape == expectation.call.result.shape
             assert OPS[name].length(expectation.call) >= 0
     assert judged > 25
+
+
+@pytest.mark.parametrize("name", [name for name in OPS if name not in BY_HAND])
+@np.errstate(all="ignore")
+def test_the_exact_answer_to_a_fuzzed_call_is_inside_its_interval(name):
+    random, source, judged = np.random.default_rng(0), Random(name), 0
+    generator = Generator(Scope(name, ALL_DTYPES, grad=OPS[name].differentiable, out=True))
+    for number in range(32):
+        case = generator.case(Varied({}, 1, source), str(number))
+        if case and all(math.prod(spec.shape) < 3000 for spec in case.inputs.values()):
+            dialect = {key: pick(random, list(SWITCHES[key].answers)) for key in sorted(SWITCHES)}
+            expectation = expect(build_call(case), dialect)
+            for output, expected in expectation.outputs.items():
+                assert outside(expected, expected.nearest) is None, (output, dialect, case)
+            judged += bool(expectation.outputs)
+    assert judged > 5
 
 
 @pytest.mark.parametrize("op", ["logsumexp", "logcumsumexp"])
