@@ -14,7 +14,7 @@ from opconform.kernels.sums import DOT, SUM
 from opconform.kernels.templates import reduce
 from opconform.kernels.tiles import offsets
 
-_LEAST = 16  # side of a `tl.dot`
+LEAST_SIDE = 16  # side of a `tl.dot`
 _FEW = 16  # results of one product, which would leave nearly all of a tile idle
 
 
@@ -82,9 +82,9 @@ def _multiply(x: torch.Tensor, y: torch.Tensor, result: torch.Tensor) -> None:
     if not x.dtype.is_floating_point:
         tile = (tile[0] // 4, tile[1] // 4, tile[2] // 8)  # every product of a step is held at once
     elif x.dtype not in HALVES:
-        tile = tuple(max(size // 2, _LEAST) for size in tile)
-    if depth <= _LEAST < tile[2]:
-        tile = (*tile[:2], _LEAST)
+        tile = tuple(max(size // 2, LEAST_SIDE) for size in tile)
+    if depth <= LEAST_SIDE < tile[2]:
+        tile = (*tile[:2], LEAST_SIDE)
     steps = -(-depth // tile[2])
     arguments = {
         "x": x,

@@ -1,3 +1,7 @@
 """Attention, and what goes with it."""
 
-__all__: list[str] = []
+from opconform.kernels.attending.flash import attention
+from opconform.kernels.attending.quantized import scaled_matmul
+from opconform.kernels.attending.rotary import rope
+
+__all__ = ["attention", "rope", "scaled_matmul"]

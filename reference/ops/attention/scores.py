@@ -153,7 +153,7 @@ def weights_of(
     # An online method rescales a term once for each larger score.
     rescaling = wide.growth((FUNCTION + 1) * (count - tied.sum(-1, keepdims=True) + 1))
     errors = np.where(live & ~tied, errors + shifting, 0) + rescaling
-    overflows = reach * (1 + rounded.growth(4)) > rounded.largest
+    overflows = reach > min(rounded.largest / (1 + rounded.growth(4)), wide.largest / 2)  # times log2(e)
     lost = (overflows & seen).any(-1, keepdims=True) | (np.abs(peak) > rounded.largest)
     # Fused into a product, the shift leaves the largest score its rounding error.
     unsteady = 2 * wide.unit * np.abs(peak) > np.log(precision.stored.largest) / 2
