@@ -14,10 +14,11 @@ import numpy as np
 from opconform.reference.bounds.accumulating import Sum, open_sum
 from opconform.reference.bounds.arithmetic import Arithmetic
 from opconform.reference.bounds.context import Context
+from opconform.reference.bounds.dot_products import raised_products
 from opconform.reference.bounds.intervals import Enclosure, ball
 from opconform.reference.model.axes import to_rows
 from opconform.reference.model.call import Shape
-from opconform.reference.model.dtypes import FORMATS, Array
+from opconform.reference.model.dtypes import FORMATS, Array, dtype_name
 
 # The relative error of an approximate operation, in roundings. One ulp is at most two.
 FUNCTION = 8  # exp, log, sqrt and rsqrt: 4 ulps
@@ -147,7 +148,7 @@ class Steps:
         """Sums of products, as `np.einsum` writes them, in any order.
 
         `plus`, such as a bias, is one more term. Matrix units truncate where they add, so each term
-        counts as two roundings.
+        counts as two roundings. They align a subnormal factor as the smallest normal number.
         """
         left, right, last = map(self.read, (first, second, plus))
         large = left.exact.size * right.exact.size > 2**20  # for a small one, planning takes the longer
@@ -155,6 +156,9 @@ class Steps:
         exact, magnitude = product(left.exact, right.exact), product(left.reach, right.reach)
         radius = np.maximum(magnitude - product(np.abs(left.exact), np.abs(right.exact)), 0)
         count = product(*[(one.reach != 0).astype(np.float64) for one in (left, right)])
+        normals = self._smallest_normal(first), self._smallest_normal(second)
+        raised = raised_products(product, (left.reach, right.reach), normals)
+        radius = radius + 2 * self.wide.unit * (count + 1) * np.fmax(raised - magnitude, 0)
         totals = _Totals(exact, radius, magnitude, count).plus(
             _Totals(last.exact, last.radius, last.reach, last.reach != 0)
         )
@@ -185,6 +189,11 @@ class Steps:
         residue = 2 * self.wide.growth(values.shape[1] + FUNCTION + DIVISION) * mass
         peaks = values == values.max(-1, keepdims=True, initial=-np.inf)
         return gradient.widened(np.where(peaks, residue, 0))
+
+    def _smallest_normal(self, value: Value) -> float:
+        """Of the dtype in which a matrix unit gets this operand."""
+        form = FORMATS.get(dtype_name(value)) if isinstance(value, np.ndarray) else None
+        return form.smallest_normal if form else self.stored.smallest_normal
 
     def _total(self, totals: _Totals, divisor: int = 1) -> Enclosure:
         exact, radius, magnitude, count, *_ = totals
