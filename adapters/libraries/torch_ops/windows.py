@@ -2,14 +2,14 @@
 
 from opconform.adapters.tables import Entry
 from opconform.reference import Call
-from opconform.reference.model.dtypes import FLOATS, SIGNED
+from opconform.reference.model.dtypes import FLOATS, HALVES, SIGNED
 
 _F = "torch.nn.functional"
 
 
-def _ranked(name: str, arguments: str, **scope: object) -> Entry:
+def _ranked(name: str, arguments: str) -> Entry:
     """PyTorch has a function for each count of spatial axes."""
-    return Entry(lambda call: f"{_F}.{name}{call.x.ndim - 2}d({arguments})", grad=True, **scope)  # type: ignore[arg-type]
+    return Entry(lambda call: f"{_F}.{name}{call.x.ndim - 2}d({arguments})", grad=True)
 
 
 def _avg_pool(call: Call) -> str:
@@ -22,6 +22,12 @@ def _avg_pool(call: Call) -> str:
 def _avg_pool_lacks(call: Call) -> str | None:
     if call.x.ndim == 3 and call.args["divisor_override"] is not None:
         return "avg_pool1d takes no divisor_override"
+    return None
+
+
+def _resize_lacks(call: Call) -> str | None:
+    if call.args["antialias"] and call.x.dtype in HALVES:
+        return "antialias has no kernel for half dtypes on the CPU"
     return None
 
 
@@ -45,11 +51,16 @@ ENTRIES = {
     "conv_transpose": _ranked(
         "conv_transpose", "x, weight, bias, stride, padding, output_padding, groups, dilation"
     ),
-    "max_pool": _ranked(
-        "max_pool", "x, kernel, stride, padding, dilation, ceil_mode", dtypes=(*FLOATS, *SIGNED, "uint8")
+    "max_pool": Entry(
+        lambda call: f"{_F}.max_pool{call.x.ndim - 2}d(x, kernel, stride, padding, dilation, ceil_mode)",
+        lambda call: (
+            "max_pool1d takes only floats" if call.x.ndim == 3 and call.x.dtype not in FLOATS else None
+        ),
+        dtypes=(*FLOATS, *SIGNED, "uint8"),
+        grad=True,
     ),
     "avg_pool": Entry(_avg_pool, _avg_pool_lacks, grad=True),
     "adaptive_avg_pool": _ranked("adaptive_avg_pool", "x, output_size"),
-    "interpolate": Entry(f"{_F}.interpolate({_RESIZE})", grad=True),
+    "interpolate": Entry(f"{_F}.interpolate({_RESIZE})", _resize_lacks, grad=True),
     "pad": Entry(_pad, _pad_lacks, grad=True),
 }

@@ -49,7 +49,7 @@ from opconform.reference.ops.windows.geometry import (
 
 CONVOLUTION_METHOD = Switch(
     "convolution_method",
-    "May a convolution go through Winograd's transform or a Fourier transform?",
+    "May a float32 or float64 convolution go through Winograd's transform or a Fourier transform?",
     "conv([[[1e8, 1, 1]]], [[[0, 1]]]) in float32",
     {"direct": "[[[1, 1]]]", "transformed": "anything within an error that grows with the 1e8"},
 )
@@ -166,9 +166,10 @@ def _sums(
     unit = Unit.of(context.call.x.dtype, context)
     products = products_of(Contraction(sliding), left, right, unit)
     found = products.enclosure(unit) if bias is None else products.plus(addend(bias, unit)).enclosure(unit)
-    if bias is not None and TYPES[context.result.dtype].is_narrow:
+    narrow = TYPES[context.result.dtype].is_narrow
+    if bias is not None and narrow:
         found = _or_added_later(found, products.enclosure(unit), bias, context)
-    if max(groups.window.kernel) > 1 and context.dialect[CONVOLUTION_METHOD] == "transformed":
+    if not narrow and max(groups.window.kernel) > 1 and context.dialect[CONVOLUTION_METHOD] == "transformed":
         return _transformed(found, by_plane, left, right, context)
     if (special := ~np.isfinite(right)).any():
         # A kernel may multiply the zeros of its padding, or those between the elements of a strided input.
