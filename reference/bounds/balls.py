@@ -68,7 +68,8 @@ class Steps:
     @staticmethod
     def backward(context: Context) -> "Steps":
         """A backward pass may be a chain of tensor operations, each of which rounds to the dtype."""
-        dtypes = [context.call.x.dtype, context.result.dtype, context.stored]
+        dtypes = [context.call.typical.dtype, context.result.dtype, context.stored]
+        dtypes = [name for name in dtypes if name in FORMATS]
         dtype = min(dtypes, key=lambda name: FORMATS[name].precision)
         stored = context.storage(dtype)
         if dtypes[0] == "bfloat16" and "float16" in dtypes:  # the steps behind the cast have float16's range

@@ -93,6 +93,15 @@ FLUSH_SUBNORMALS = Switch(
     "sum([1e-40, 1e-40]) in float32, and sum([1e-7, 1e-7]) in float16",
     {"none": "2e-40 and 2e-7", "not_float16": "0 and 2e-7", "all": "0 and 0"},
 )
+ACCURACY = Switch(
+    "accuracy",
+    "May an approximate elementwise function take a GPU's fast form?",
+    "exp(80), log(1.0000001) and sqrt(1e-40) in float32",
+    {
+        "library": "within 6, 4 and 1 ulps",
+        "fast": "within 100 ulps, within 4e-7, and 0 as well",
+    },
+)
 
 
 def flushes(answer: str, dtype: str) -> bool:
