@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from opconform.reference.bounds.accuracy import Accuracy, approximate, either
+from opconform.reference.bounds.accuracy import Accuracy, approximate, beside, either
 from opconform.reference.bounds.balls import Steps, Value
 from opconform.reference.bounds.context import Context
 from opconform.reference.bounds.integers import overflowed
@@ -186,7 +186,7 @@ class Elementwise:
                 estimate = self.function(*self._spread(operands, lambda one: one.astype(np.float64)), **args)
                 found = overflowed(exact, estimate, context)
             else:
-                found = self._exactly(exact, None, context)
+                found = self._exactly(exact, context)
         else:
             wide = self._spread(operands, context.arithmetic(dtype).widen)
             found, given = self._rounded(context, dtype, given, wide), wide
@@ -200,19 +200,19 @@ class Elementwise:
         accuracy = Accuracy(context, dtype, exact)
         ulps = self.ulps(accuracy) if callable(self.ulps) else self.ulps
         if not ulps and not self.error:
-            # A long double has too few bits to spare: rounding twice can end on the wrong side of a tie.
-            nearest = np.asarray(self.function(*given, **args)) if dtype == "float64" else None
-            return self._exactly(exact, nearest, context)
+            if dtype == "float64":
+                exact = beside(exact, self.function(*given, **args))
+            return self._exactly(exact, context)
         error = self.error(accuracy, *wide, **args) if self.error else 0
         pinned = self.pinned(*given, **args) if self.pinned else None
         if self.special_values and not given[1:] and (limits := (given[0] == 0) | np.isinf(given[0])).any():
             pinned = limits & (exact == np.rint(exact))
         return approximate(accuracy, ulps, error, pinned, self.special_values)
 
-    def _exactly(self, exact: Array, nearest: Array | None, context: Context) -> Enclosure:
+    def _exactly(self, exact: Array, context: Context) -> Enclosure:
         if context.result.dtype not in INEXACT:
             return Enclosure(exact)
-        found = Enclosure(exact.astype(np.float32) if exact.itemsize < 4 else exact, nearest, nearest)
+        found = Enclosure(exact.astype(np.float32) if exact.itemsize < 4 else exact)
         if not self.special_values:
             return found
         if exact.dtype.kind == "c":

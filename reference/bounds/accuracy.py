@@ -134,6 +134,11 @@ def _near_zero(accuracy: Accuracy, bound: Array, error: Any, small: Array, signe
     return signed_zeros(found, keeps_sign) if signed else found
 
 
+def beside(exact: Array, nearest: Array) -> Array:
+    """A long double that rounds to `nearest`. It has too few bits to spare, and may have ended on a tie."""
+    return np.where(exact.astype(nearest.dtype) == nearest, exact, np.nextafter(exact, nearest))
+
+
 def either(first: Enclosure, second: Enclosure) -> Enclosure:
     """What is valid if either of two readings of the operands, or of the definition, is."""
     dtype = {"f": "float64", "c": "complex128"}.get(first.exact.dtype.kind, "int64")

@@ -52,9 +52,7 @@ _NUMBERS = {
     "clip": ("min", "max"),
 }
 # Of the functions of floats, these take no integers. The others promote them.
-_FLOATS_ONLY = (
-    "hypot logaddexp leaky_relu elu selu gelu silu log_sigmoid softplus mish hardswish hardsigmoid"
-)
+_FLOATS_ONLY = "hypot logaddexp leaky_relu elu selu gelu silu log_sigmoid softplus mish hardswish hardsigmoid"
 # float8 is a "shell dtype" in torch.dtype's docs: few kernels take it.
 _WITH_FLOAT8 = ("equal", "not_equal", "isnan", "where", "multiply", "abs")
 _WIDE_UNSIGNED = {"uint16", "uint32", "uint64"}

@@ -6,7 +6,7 @@ import numpy as np
 
 from opconform.reference.bounds.accuracy import FAST_DIVIDE, POW, Accuracy, either
 from opconform.reference.bounds.context import Context
-from opconform.reference.bounds.intervals import Enclosure, ball
+from opconform.reference.bounds.intervals import Enclosure
 from opconform.reference.bounds.slopes import Kink, Slope, Slopes
 from opconform.reference.elementwise import PART
 from opconform.reference.model.dialects import Switch
@@ -77,8 +77,7 @@ def _copysign_slopes(steps: Slopes, x: Array, y: Array) -> list[Slope]:
 
 def _hypot_slopes(steps: Slopes, x: Array, y: Array) -> list[Slope]:
     inverse = steps.inverse(steps.result)
-    # Where the length is below the normal range, its inverse may overflow, but no quotient does.
-    return [ball(one * inverse.exact, steps.multiply(one, inverse).radius) for one in (x, y)]
+    return [(x, inverse), (y, inverse)]
 
 
 OPS = (

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from opconform.reference.bounds.accuracy import Accuracy, approximate, either
+from opconform.reference.bounds.accuracy import Accuracy, approximate, beside, either
 from opconform.reference.bounds.intervals import (
     Enclosure,
     around,
@@ -42,7 +42,7 @@ def by_parts(function: Callable[..., Array]) -> Rule:
     def rule(accuracy_of: AccuracyOf, *operands: Array) -> Enclosure:
         accuracy = accuracy_of(exact := function(*operands))
         nearest = function(*[one.astype(accuracy.context.result.dtype) for one in operands])
-        found = Enclosure(exact, nearest, nearest)
+        found = Enclosure(complex_of(beside(exact.real, nearest.real), beside(exact.imag, nearest.imag)))
         # A real operand has no imaginary part, which differs from one of +0 in the sign of a sum.
         mixed = any(one.values.dtype.kind != "c" for one in accuracy.context.call.inputs.values())
         return found if mixed else signed_zeros(found)

@@ -132,7 +132,7 @@ def digamma(x: Array) -> Array:
         x,
         (np.abs(x) < 2.0 ** (-33 if is_long(x) else -18), lambda part: -1 / part - like(x, _EULER)),
         (x > 0, lambda part: _polished(part, _digamma_of_positive(part), 4, _digamma_in_decimal)),
-        (x != np.floor(x), reflected),
+        (x > np.floor(x), reflected),
     )
 
 
@@ -144,7 +144,7 @@ def trigamma(x: Array) -> Array:
     def reflected(part: Array) -> Array:
         return np.asarray((like(x, PI) / np.sin(_turns(part))) ** 2 - positive(1 - part))
 
-    return piecewise(x, (x > 0, positive), (x != np.floor(x), reflected))
+    return piecewise(x, (x > 0, positive), (x > np.floor(x), reflected))
 
 
 def _polished(x: Array, values: Array, terms: Any, again: Callable[[Decimal], Decimal]) -> Array:

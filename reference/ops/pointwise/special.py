@@ -40,7 +40,7 @@ def _lgamma_error(accuracy: Accuracy, x: Array) -> Array:
         return np.asarray(_SHIFTED_TERMS + np.abs(first) + np.abs(second))
 
     terms = piecewise(
-        x, (x > -0.5, lambda part: np.full_like(part, _SHIFTED_TERMS)), (x != np.floor(x), reflected)
+        x, (x > -0.5, lambda part: np.full_like(part, _SHIFTED_TERMS)), (x > np.floor(x), reflected)
     )
     return np.asarray(terms * (_GAMMA * accuracy.unit))
 
@@ -52,7 +52,7 @@ def _digamma_error(accuracy: Accuracy, x: Array) -> Array:
         return np.asarray(_SHIFTED_TERMS + np.log1p(-part) + np.abs(gamma_functions.cotangent_term(part)))
 
     terms = piecewise(
-        x, (x > -0.5, lambda part: np.full_like(part, _SHIFTED_TERMS)), (x != np.floor(x), reflected)
+        x, (x > -0.5, lambda part: np.full_like(part, _SHIFTED_TERMS)), (x > np.floor(x), reflected)
     )
     return np.asarray(terms * (_GAMMA * accuracy.unit))
 
