@@ -17,6 +17,7 @@ from opconform.reference.op import Op
 from opconform.tolerance import Tolerance
 
 Number = bool | int | float
+Element = Number | complex
 
 
 @record
@@ -27,17 +28,18 @@ class TensorSpec:
     shape: Shape
     layout: str = "contiguous"
     values: Array | None = None  # in `dtype`; for `coo` of shape [nnz, *dense]
-    fill: str | Number | None = None  # a name in `fills.FILLS`, or a constant
-    file: str | None = None  # the absolute path of a .npy file
+    fill: str | Element | None = None  # a name in `fills.FILLS`, or a constant
+    file: str | None = None  # the absolute path of a file of tensors
     loaded: Array | None = None  # that file's array, for another machine
     seed: int = 0
     along: tuple[int, ...] | None = None  # the axes that a fill treats as one row; None is all
     scale: float = 1  # a named fill is multiplied by this, then `offset` is added
     offset: float = 0
-    set: tuple[tuple[Shape, Number], ...] = ()  # (index, value), applied last
+    set: tuple[tuple[Shape, Element], ...] = ()  # (index, value), applied last
     indices: Array | None = None  # for `coo`: [sparse_dim, nnz], in the index dtype
     coalesced: bool = False
     strides: Shape | None = None  # in elements, where they are not those that `layout` implies
+    key: str | None = None  # of the tensor, in a `file` that names them
 
     @property
     def written(self) -> int:
@@ -57,7 +59,7 @@ class Claims:
     file: str = field(default="", compare=False)
     lines: Mapping[str, int] = field(default_factory=dict, compare=False)  # by output or key of `expect`
     # The values of float inputs before they were rounded to their dtypes, flat.
-    written: Mapping[str, list[Number]] = field(default_factory=dict, compare=False)
+    written: Mapping[str, list[Element]] = field(default_factory=dict, compare=False)
 
 
 @record

@@ -14,19 +14,21 @@ import numpy as np
 
 from opconform.adapters.memory import Placed, decoy_values, place
 from opconform.adapters.scope import Scope
-from opconform.reference import Call, Expectation
-from opconform.reference.model.dtypes import FLOATS, Array, dtype_name
+from opconform.reference import Call, Expectation, Expected
+from opconform.reference.bounds.intervals import ALSO_ANY, NOT_MINUS_ZERO, NOT_PLUS_ZERO, SOME_PART_NOT_FINITE
+from opconform.reference.comparison import block_at
+from opconform.reference.model.dtypes import COMPLEX, INEXACT, Array, bits_of, dtype_name
 from opconform.reference.model.layouts import BLOCKS, element_strides
 from opconform.reference.spreading import is_spread, sampled_rows, spread_tensors
 from opconform.reports.folder import SCRIPT_MARK
-from opconform.reports.results import Failure, Result
+from opconform.reports.results import Element, Failure, Result
 
 _LISTED = 400  # values, beyond which a list no longer helps a reader
 
 _IN_BUFFER = '''
 def in_buffer(values, strides, offset, size, bits):
     """The values with these strides, in a buffer whose other elements hold these bits."""
-    buffer = np.full(size, bits, f"u{values.itemsize}")
+    buffer = np.tile(np.frombuffer(bits.to_bytes(values.itemsize, "little"), np.uint8), size)
     strides = [stride * values.itemsize for stride in strides]
     array = np.ndarray(values.shape, values.dtype, buffer, offset * values.itemsize, strides)
     array[...] = values
@@ -37,9 +39,9 @@ _IN_PAGES = '''
 def in_pages(values, shape, rows, strides, offset, windows, bits):
     """The values, as these rows, in virtual memory that is untouched but for windows that hold these bits."""
     size, no_reserve = max(stop for _, stop in windows) * values.itemsize, 0x4000 * (sys.platform == "linux")
-    buffer = np.frombuffer(mmap.mmap(-1, size, mmap.MAP_PRIVATE | no_reserve), f"u{values.itemsize}")
+    buffer = np.frombuffer(mmap.mmap(-1, size, mmap.MAP_PRIVATE | no_reserve), f"V{values.itemsize}")
     for start, stop in windows:
-        buffer[start:stop] = bits
+        buffer[start:stop] = bits.to_bytes(values.itemsize, "little")
         watched.append(buffer[start:stop])
     strides = [stride * values.itemsize for stride in strides]
     array = np.ndarray(shape, values.dtype, buffer, offset * values.itemsize, strides)
@@ -71,6 +73,7 @@ def written_inputs(call: Call, failure: Failure, guarded: bool, limit: float) ->
         return None
     memory = place(replace(call, out=None) if out and out.input else call)
     guarded = guarded or failure.kind in _DAMAGE
+    memory = {name: placed for name, placed in memory.items() if name not in call.scalars}
     sources = {name: _placed(name, placed, guarded, limit) for name, placed in memory.items()}
     for name, tensor in call.inputs.items():
         if tensor.indices is not None:
@@ -89,11 +92,10 @@ def written_inputs(call: Call, failure: Failure, guarded: bool, limit: float) ->
 
 def _placed(name: str, placed: Placed, guarded: bool, limit: float) -> str | None:
     stored, strides = placed.stored, placed.strides
-    bits = int(placed.watched()[0].view(f"u{stored.itemsize}")[0])
+    bits = int.from_bytes((poison := placed.watched()[0][:1].tobytes()), "little")
     if name == "out":
-        values: str | None = (
-            f"np.full({stored.shape}, {bits:#x}, 'u{stored.itemsize}').view({_dtype(stored)})"
-        )
+        one = f"{bits:#x}, 'u{stored.itemsize}'" if stored.itemsize <= 8 else f"np.void({poison!r})"
+        values: str | None = f"np.full({stored.shape}, {one}).view({_dtype(stored)})"
     else:
         values = _array(stored[placed.rows], limit)
     if values and placed.windows:
@@ -112,17 +114,18 @@ def _placed(name: str, placed: Placed, guarded: bool, limit: float) -> str | Non
 
 def _dtype(array: Array) -> str:
     name = dtype_name(array)
-    return {"bfloat16": "ml_dtypes.bfloat16", "bool": "np.bool_"}.get(name, f"np.{name}")
+    return "np.bool_" if name == "bool" else f"{'np' if hasattr(np, name) else 'ml_dtypes'}.{name}"
 
 
 def _array(array: Array, limit: float) -> str | None:
     dtype, flat = _dtype(array), np.ascontiguousarray(array).reshape(-1)
     if not flat.size:
         return f"np.empty({array.shape}, {dtype})"
-    bits = flat.view(f"u{flat.itemsize}")
+    bits = bits_of(flat)
     # A NaN that is written out loses its payload.
-    nans = flat[flat != flat] if dtype_name(array) in FLOATS else flat[:0]
-    if np.abs(nans).tobytes() == np.full(nans.size, math.nan, flat.dtype).tobytes():
+    parts = flat.view(flat.real.dtype)
+    nans = parts[parts != parts]
+    if not nans.size or np.abs(nans).tobytes() == np.full(nans.size, math.nan, parts.dtype).tobytes():
         usual = int(np.argsort(bits[:_LISTED], kind="stable")[min(flat.size, _LISTED) // 2])
         others = np.flatnonzero(bits != bits[usual])
         if flat.size > 16 and not others.size:
@@ -146,6 +149,8 @@ def _nested(array: Array) -> str:
 def _number(value: Any) -> str:
     if value.dtype.kind in "iub":
         return str(value)
+    if value.dtype.kind == "c":
+        return f"complex({_number(value.real)}, {_number(value.imag)})"
     if not math.isfinite(value):
         return "-" * bool(np.signbit(value)) + ("np.nan" if value != value else "np.inf")
     # Short digits can round twice, through float64, to a neighbour.
@@ -215,10 +220,10 @@ def _checked(body: str, failure: Failure, expectation: Expectation, scope: Scope
         return f"{before}\n\n{body}\n\n{after}"
     if kind == "layout" and (out := call.out) and out.shape:
         padding = f"arrays['out'][:, -1, ..., {out.shape[1] % BLOCKS[out.layout]}:]"
-        return f"{body}\n\nassert not {padding}.astype(float).any(), {failure.message!r}"
+        return f"{body}\n\nassert not {padding}.astype(bool).any(), {failure.message!r}"
     if kind == "unwritten":
         check = "got = arrays['out']\nassert not (got.view(poison.dtype) == poison).any(), "
-        bits = "poison = arrays['out'].view(f\"u{arrays['out'].itemsize}\").flat[0]"
+        bits = "poison = arrays['out'].view(f\"V{arrays['out'].itemsize}\").flat[0]"
         return f"{bits}\n\n{body}\n\n{check}{failure.message!r}"
     if name not in expectation.outputs:  # the call itself raises, dies or hangs
         return body
@@ -233,19 +238,40 @@ def _checked(body: str, failure: Failure, expectation: Expectation, scope: Scope
     elif kind == "dtype":
         lines += [f'assert got.dtype.name == "{expected.dtype}", f"got {{got.dtype}}, not {expected.dtype}"']
     elif worst := failure.worst:
-        number = float if expected.dtype in FLOATS else int
-        if expected.accepts:
-            condition = "got == got" if worst.got == "nan" else f"got != {_typed(worst.got, number)}"
-        elif worst.low == "nan":
-            condition = "got != got"
-        else:
-            condition = f"{_typed(worst.low, number)} <= got <= {_typed(worst.high, number)}"
+        condition = _is_right(worst, expected)
         where = f"{name}{sample}{worst.index or ''}"
         lines += [f'assert {condition}, f"{where} is {{got}}; the exact answer is {worst.exact}"']
     return "\n".join([body, "", *lines])
 
 
-def _typed(text: str, number: type) -> str:
-    if number is int:
-        return text
-    return f"got.dtype.type({text.replace('inf', 'np.inf')})"
+def _is_right(worst: Element, expected: Expected) -> str:
+    """A condition on `got`, the element at the place of the worst one."""
+    if expected.dtype not in INEXACT:
+        return f"got != {worst.got}" if expected.accepts else f"{worst.low} <= got <= {worst.high}"
+    if expected.accepts:
+        return "got == got" if worst.got == "nan" else f"got != {_typed('got', worst.got)}"
+    index, block = block_at(expected, tuple(worst.index))
+    at = tuple([place - (cut.start or 0) for place, cut in zip(worst.index, index, strict=True)])
+    flags = 0 if block.also is None else int(np.broadcast_to(block.also, block.shape)[at])
+    if expected.dtype not in COMPLEX:
+        return _is_between("got", worst.low, worst.high, flags)
+    if flags & SOME_PART_NOT_FINITE:
+        return "not np.isfinite(got)"
+    low, high = complex(worst.low), complex(worst.high)
+    real = _is_between("got.real", str(low.real), str(high.real), flags & 0xFF)
+    return f"({real}) and ({_is_between('got.imag', str(low.imag), str(high.imag), flags >> 8)})"
+
+
+def _is_between(got: str, low: str, high: str, flags: int) -> str:
+    if low == "nan":
+        return f"{got} != {got}"
+    if (low, high, flags & ALSO_ANY) == ("-inf", "inf", ALSO_ANY):
+        return "True"
+    condition = f"{_typed(got, low)} <= {got} <= {_typed(got, high)}"
+    if flags & (NOT_PLUS_ZERO | NOT_MINUS_ZERO):
+        condition += f" and ({got} != 0 or {'not ' * bool(flags & NOT_MINUS_ZERO)}np.signbit({got}))"
+    return condition
+
+
+def _typed(got: str, text: str) -> str:
+    return f"{got}.dtype.type({text.replace('inf', 'np.inf')})"

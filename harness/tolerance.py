@@ -9,8 +9,8 @@ import numpy as np
 
 from opconform.reference import Expected
 from opconform.reference.blocks import combined
-from opconform.reference.bounds.intervals import ALSO_ANY
-from opconform.reference.model.dtypes import FLOATS, FORMATS, NUMPY, Array
+from opconform.reference.bounds.intervals import ALSO_ANY, around_modulus, by_halves, rounded
+from opconform.reference.model.dtypes import COMPLEX, FLOAT8, FORMATS, INEXACT, NUMPY, TYPES, Array, ulp
 
 # The defaults of torch.testing.assert_close, as (rtol, atol).
 _TORCH = {
@@ -18,6 +18,7 @@ _TORCH = {
     "bfloat16": (1.6e-2, 1e-5),
     "float32": (1.3e-6, 1e-5),
     "float64": (1e-7, 1e-7),
+    **dict.fromkeys(FLOAT8, (0, 0)),
 }
 
 
@@ -53,7 +54,7 @@ def parse_tolerance(written: Any) -> Tolerance:
 
 def apply_tolerance(expected: Expected, tolerance: Tolerance) -> Expected:
     """The interval under `tolerance`. Only floats have one, and NaN and infinities must still match."""
-    if tolerance.policy == "derived" or expected.dtype not in FLOATS:
+    if tolerance.policy == "derived" or expected.dtype not in INEXACT:
         return expected
     return combined(lambda part: _around_nearest(part, tolerance), expected)
 
@@ -61,6 +62,8 @@ def apply_tolerance(expected: Expected, tolerance: Tolerance) -> Expected:
 def _around_nearest(expected: Expected, tolerance: Tolerance) -> Expected:
     if expected.accepts:
         return expected
+    if expected.dtype in COMPLEX:
+        return _around_complex(expected, tolerance)
     dtype, nearest = expected.dtype, expected.nearest
     largest = FORMATS[dtype].largest
     with np.errstate(all="ignore"):
@@ -75,10 +78,28 @@ def _around_nearest(expected: Expected, tolerance: Tolerance) -> Expected:
             high = _inward(np.minimum(centre + reach, largest), dtype, -1)
         finite = np.isfinite(nearest)
         # Where the reference demands nothing, as at a point with no derivative, neither does a policy.
-        free = (expected.low == -np.inf) & (expected.high == np.inf) & (nearest != nearest)
+        least, most = (-np.inf, np.inf) if TYPES[dtype].has_infinities else (-largest, largest)
+        free = (expected.low == least) & (expected.high == most) & (nearest != nearest)
     low = np.where(free, expected.low, np.where(finite, low, nearest))
     high = np.where(free, expected.high, np.where(finite, high, nearest))
     return Expected(dtype, expected.exact, low, high, np.asarray(free * ALSO_ANY, np.uint8))
+
+
+def _around_complex(expected: Expected, tolerance: Tolerance) -> Expected:
+    """Each part gets the distance that the policy gives the modulus. Infinities and NaN get no policy."""
+    if tolerance.policy == "exact":
+        return by_halves(lambda part: _around_nearest(part, tolerance), expected)
+    dtype, centre = expected.dtype, expected.nearest.astype(np.clongdouble)
+    rtol, atol = (
+        _TORCH[TYPES[dtype].parts[0]] if tolerance.policy == "torch" else (tolerance.rtol, tolerance.atol)
+    )
+    with np.errstate(all="ignore"):
+        reach = atol + rtol * np.abs(centre) + tolerance.ulp * ulp(centre, dtype)
+        near, finite = rounded(around_modulus(centre, reach), dtype), np.isfinite(centre)
+    low, high = np.where(finite, near.low, expected.low), np.where(finite, near.high, expected.high)
+    return Expected(
+        dtype, expected.exact, low, high, None if expected.also is None else expected.also * ~finite
+    )
 
 
 def _inward(end: Array, dtype: str, direction: int) -> Array:

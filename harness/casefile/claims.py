@@ -10,18 +10,21 @@ import numpy as np
 from opconform.case import Case, Claims
 from opconform.casefile.discovery import place_of
 from opconform.casefile.mistakes import Mistake
+from opconform.casefile.syntax import plain
 from opconform.casefile.tensors import too_large
 from opconform.casefile.validity import error_kinds, refused_by_all
 from opconform.casefile.values import Nested, misfit
 from opconform.generation.inputs import build_call, build_tensor
 from opconform.generation.outcome import outcome
 from opconform.reference import SWITCHES, Expectation, Expected, InvalidCall, TensorType, expect
-from opconform.reference.model.dtypes import FLOATS, NUMPY, Array, convert
+from opconform.reference.model.dtypes import COMPLEX, FLOATS, INEXACT, NUMPY, Array, convert
 from opconform.reference.spreading import spread_problem
 
 DIGITS = 6
 # The reference works with 11 more bits than float64, so it errs by at most this share of a float64 bound.
 _OWN_ERROR = 2.0**-10
+
+_WIDER = dict.fromkeys(FLOATS, "float64") | dict.fromkeys(COMPLEX, "complex128")
 
 _Found = Iterator[tuple[str, str]]  # the key of `expect` at fault, or "" for the case itself; and the cause
 
@@ -123,17 +126,19 @@ class _Reference:
         case, call = self.case, build_call(self.case)
         inputs = dict(call.inputs)
         for name, spec in case.inputs.items():
-            if spec.dtype in FLOATS:
-                values = inputs[name].values.astype(np.float64)
+            if wide := _WIDER.get(spec.dtype):
+                values = inputs[name].values.astype(wide)
                 if name in self.claims.written:
-                    values = np.array(self.claims.written[name], np.float64).reshape(values.shape)
-                if isinstance(spec.fill, int | float):
-                    values = np.full(values.shape, float(spec.fill))
-                inputs[name] = build_tensor(
-                    replace(spec, dtype="float64", values=values, fill=None, file=None)
-                )
-        args = {name: "float64" if value in FLOATS else value for name, value in call.args.items()}
-        out = replace(call.out, dtype="float64") if call.out and call.out.dtype in FLOATS else call.out
+                    values = np.array(self.claims.written[name], wide).reshape(values.shape)
+                if isinstance(spec.fill, int | float | complex):
+                    values = np.full(values.shape, spec.fill, wide)
+                inputs[name] = build_tensor(replace(spec, dtype=wide, values=values, fill=None, file=None))
+        args = {name: _WIDER[value] if value in tuple(_WIDER) else value for name, value in call.args.items()}
+        out = (
+            replace(call.out, dtype=_WIDER[call.out.dtype])
+            if call.out and call.out.dtype in _WIDER
+            else call.out
+        )
         return expect(replace(call, inputs=inputs, args=args, out=out), case.dialect)
 
     @cached_property
@@ -141,7 +146,7 @@ class _Reference:
         """Whether even float64 rounds a written input, as it does 0.1."""
         from decimal import Decimal
 
-        numbers = {number for written in self.claims.written.values() for number in written}
+        numbers = {part for one in self.claims.written.values() for n in one for part in (n.real, n.imag)}
         return any(isinstance(n, float) and abs(n) < 2**53 and Decimal(repr(n)) != n for n in numbers)
 
 
@@ -151,20 +156,11 @@ def _mismatch(name: str, claim: Nested, reference: _Reference) -> str | None:
     flat = reference.claims.shape is not None or name.startswith("grad.")
     if not (claim.fills(shape) if flat else claim.spells(shape)):
         return f"expected {name} of shape {list(claim.shape)}, but the reference gives shape {list(shape)}"
+    if claim.is_complex and expected.dtype not in COMPLEX:
+        return f"expected complex {name}, but the reference gives {expected.dtype}"
     with np.errstate(all="ignore"):
-        if expected.dtype in FLOATS:
-            claimed = np.array(claim.numbers, np.float64).reshape(shape)
-            right = _agrees(claimed, expected, expected.exact, expected.exact)
-            if not right.all() and (wide := reference.as_written.outputs.get(name)):
-                if reference.case.declaration.algebra == "exponential":
-                    # Float64 arithmetic, from which many take their values, may hold a small one as 1 + x.
-                    plain = (1 + np.abs(expected.exact).astype(np.float64) - 1) * np.sign(expected.exact)
-                    possible = (wide.low <= plain) & (plain <= wide.high) & (np.abs(plain) < 1e-9)
-                    right |= _agrees(claimed, expected, plain, plain) & possible
-                share = 1 if reference.has_decimals else _OWN_ERROR
-                reach = share * np.minimum(wide.exact - wide.low, wide.high - wide.exact).clip(0)
-                reach = np.where(np.isfinite(reach), reach, 0)
-                right |= _agrees(claimed, expected, wide.exact - reach, wide.exact + reach)
+        if expected.dtype in INEXACT:
+            right = _is_near(claim.array.reshape(shape), name, reference)
         else:
             right = _equals(claim, expected)
     if right.all():
@@ -172,19 +168,47 @@ def _mismatch(name: str, claim: Nested, reference: _Reference) -> str | None:
     wrong = np.flatnonzero(~right)
     at = int(wrong[0])
     index = str([int(one) for one in np.unravel_index(at, shape)]) if shape else ""
-    exact = (expected.exact if expected.dtype in FLOATS else expected.nearest).ravel()[at]
-    given = f"{float(exact):.9g}" if expected.dtype in FLOATS else str(exact).lower()
+    exact = (expected.exact if expected.dtype in INEXACT else expected.nearest).ravel()[at]
+    given = f"{float(exact.real):.9g}" if expected.dtype in INEXACT else str(exact).lower()
+    given += f"{float(exact.imag):+.9g}j" if expected.dtype in COMPLEX else ""
     more = f"; {len(wrong)} of {right.size} elements differ" if len(wrong) > 1 else ""
-    return f"expected {name}{index} = {str(claim.numbers[at]).lower()}, but the reference gives {given}{more}"
+    written = str(plain(claim.numbers[at])).lower()
+    return f"expected {name}{index} = {written}, but the reference gives {given}{more}"
 
 
-def _agrees(claimed: Array, expected: Expected, low: Array, high: Array) -> Array:
+def _parts(expected: Expected) -> tuple[Expected, ...]:
+    return expected.halves if expected.dtype in COMPLEX else (expected,)
+
+
+def _is_near(claimed: Array, name: str, reference: _Reference) -> Array:
+    """Whether each claim has enough digits. Those of a complex number are counted from its modulus."""
+    whole, right = reference.typed.outputs[name], np.ones(claimed.shape, bool)
+    modulus = np.abs(whole.exact).astype(np.float64) if whole.dtype in COMPLEX else np.zeros(())
+    modulus = np.where(np.isfinite(modulus), modulus, 0)
+    for at, (expected, part) in enumerate(zip(_parts(whole), (claimed.real, claimed.imag), strict=False)):
+        near = _agrees(part, expected, expected.exact, expected.exact, modulus)
+        if not near.all() and (widened := reference.as_written.outputs.get(name)):
+            wide = _parts(widened)[at]
+            if reference.case.declaration.algebra == "exponential":
+                # Float64 arithmetic, from which many take their values, may hold a small one as 1 + x.
+                held = (1 + np.abs(expected.exact).astype(np.float64) - 1) * np.sign(expected.exact)
+                possible = (wide.low <= held) & (held <= wide.high) & (np.abs(held) < 1e-9)
+                near |= _agrees(part, expected, held, held) & possible
+            share = 1 if reference.has_decimals else _OWN_ERROR
+            reach = share * np.minimum(wide.exact - wide.low, wide.high - wide.exact).clip(0)
+            reach = np.where(np.isfinite(reach), reach, 0)
+            near |= _agrees(part, expected, wide.exact - reach, wide.exact + reach, modulus)
+        right &= near
+    return right
+
+
+def _agrees(claimed: Array, expected: Expected, low: Array, high: Array, size: Array | float = 0) -> Array:
     """Whether each claim lies among the exact result, `low`, `high` and their roundings."""
     ends = [np.asarray(end) for end in (expected.exact, low, high)]
     ends += [convert(end, expected.dtype) for end in ends]
     readings = np.stack([end.astype(np.float64) for end in ends])
     # Just under one unit of the last digit, so that a number may be cut off as well as rounded.
-    slack = 0.999 * 10 ** (np.floor(np.log10(np.abs(readings))) - (DIGITS - 1))
+    slack = 0.999 * 10 ** (np.floor(np.log10(np.maximum(np.abs(readings), size))) - (DIGITS - 1))
     finite = np.isfinite(readings)
     least = np.where(finite, readings - slack, math.inf).min(0)
     most = np.where(finite, readings + slack, -math.inf).max(0)
@@ -197,7 +221,7 @@ def _equals(claim: Nested, expected: Expected) -> Array:
     nearest = expected.nearest
     if expected.accepts and not any(misfit(value, expected.dtype) for value in claim.numbers):
         # Among ties, any valid index may be expected.
-        claimed = np.array([int(value) for value in claim.numbers], NUMPY[expected.dtype])
+        claimed = np.array([int(value.real) for value in claim.numbers], NUMPY[expected.dtype])
         return np.asarray(expected.admits(claimed.reshape(nearest.shape)))
     pairs = zip(nearest.ravel().tolist(), claim.numbers, strict=True)
     return np.array([ours == theirs for ours, theirs in pairs], bool)

@@ -5,27 +5,38 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 from opconform.adapters.names import shown, unknown
-from opconform.case import Number
+from opconform.case import Element, Number
 from opconform.casefile.mistakes import Wrong
-from opconform.casefile.syntax import Map, Seq, scalar
-from opconform.reference.model.dtypes import DTYPES, FLOATS, INTS, REALS
+from opconform.casefile.syntax import Map, Seq, complex_number, scalar
+from opconform.reference.model.dtypes import ALL_DTYPES, COMPLEX, FLOAT8, FLOATS, INTS, REALS
 
 _Value = TypeVar("_Value")
 Schema = dict[str, Any]
 
-DTYPE_GROUPS = {"floats": FLOATS, "ints": INTS, "reals": REALS}
+DTYPE_GROUPS = {"floats": FLOATS, "ints": INTS, "reals": REALS, "float8s": FLOAT8, "complexes": COMPLEX}
 # A bare `float` or `int` is left out: NumPy and PyTorch mean different widths by them.
 _DTYPE_ALIASES = {
-    **{name: name for name in DTYPES},
+    **{name: name for name in ALL_DTYPES},
     **{f"{short}{bits}": f"float{bits}" for short in ("f", "fp") for bits in (16, 32, 64)},
     **{f"{short}{bits}": f"int{bits}" for short in ("i", "s") for bits in (8, 16, 32, 64)},
     **{f"u{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
+    **dict.fromkeys(["e4m3", "e4m3fn", "fp8_e4m3", "f8_e4m3", "float8e4nv"], "float8_e4m3fn"),
+    **dict.fromkeys(["e5m2", "fp8_e5m2", "f8_e5m2", "float8e5"], "float8_e5m2"),
+    **dict.fromkeys(["c64", "cfloat"], "complex64"),
+    **dict.fromkeys(["c128", "cdouble"], "complex128"),
     "bf16": "bfloat16",
     "half": "float16",
     "double": "float64",
     "long": "int64",
     "bool_": "bool",
     "boolean": "bool",
+}
+_WIDTHS = {
+    "float": "float32 in PyTorch, but float64 in NumPy",
+    "int": "int32 in PyTorch, but int64 in NumPy",
+    "complex": "complex64 or complex128",
+    "float8": "float8_e4m3fn or float8_e5m2",
+    "fp8": "float8_e4m3fn or float8_e5m2",
 }
 ARG_ALIASES = {"dim": "axis", "dims": "axis", "axes": "axis", "keepdim": "keepdims"}
 TRUTHS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
@@ -138,6 +149,12 @@ def number(value: Any) -> Number:
     raise Wrong(f"expected a number, not {shown(value)}{hint}")
 
 
+def element(value: Any) -> Element:
+    """A number that a tensor may hold."""
+    found = complex_number(value.strip()) if isinstance(value, str) else None
+    return number(value) if found is None else found
+
+
 def real(value: Any) -> int | float:
     found = number(value)
     if isinstance(found, bool):
@@ -184,7 +201,9 @@ def dtype(value: Any) -> str:
         return found
     if isinstance(value, list) or value in tuple(DTYPE_GROUPS):
         raise Wrong("several dtypes need a matrix, as in `matrix: {dtype: floats}` with `dtype: $dtype`")
-    raise Wrong(unknown("dtype", value, DTYPES))
+    if value in tuple(_WIDTHS):
+        raise Wrong(f"unknown dtype {value!r}: it is {_WIDTHS[value]}, so write the one that you mean")
+    raise Wrong(unknown("dtype", value, ALL_DTYPES))
 
 
 def renamed(node: Any, aliases: Mapping[str, str]) -> Any:
@@ -252,7 +271,15 @@ ANYTHING = Kind(lambda value: value, {})
 TEXT = Kind(text, {"type": ["string", "number", "boolean"]})
 TRUTH = Kind(truth, defined("truth", {"type": "boolean"}, _text_like(*TRUTHS)))
 REAL = Kind(real, defined("number", {"type": "number"}, _NUMBER_AS_TEXT))
+ELEMENT = Kind(
+    element,
+    defined(
+        "element", REAL.schema, {"type": "boolean"}, _text_like(r"\(?[-+. 0-9eEnNaAiIfFty*]*[ijIJ] *\)?")
+    ),
+)
 WHOLE = Kind(whole, defined("whole", {"type": "integer"}, _NUMBER_AS_TEXT))
 WHOLES = list_of(WHOLE)
 NATURAL = WHOLE.read_by(natural)
-DTYPE = Kind(dtype, defined("dtype", {"enum": list(DTYPES)}, _text_like(*map(re.escape, _DTYPE_SPELLINGS))))
+DTYPE = Kind(
+    dtype, defined("dtype", {"enum": list(ALL_DTYPES)}, _text_like(*map(re.escape, _DTYPE_SPELLINGS)))
+)

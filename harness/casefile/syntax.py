@@ -18,7 +18,9 @@ from opconform.casefile import limits
 from opconform.casefile.mistakes import CaseFileError, Mistake, Wrong
 
 # The values of these keys are text, whatever they look like: `name: 1.10`, `versions: 2.10`.
-TEXT_KEYS = frozenset({"name", "formula", "note", "file", "id", "title", "why", "versions", "message", "got"})
+TEXT_KEYS = frozenset(
+    {"name", "formula", "note", "file", "key", "id", "title", "why", "versions", "message", "got"}
+)
 
 _Parser = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _STANDARD = "tag:yaml.org,2002:"
@@ -44,6 +46,12 @@ _NUMBER = re.compile(
     )""",
     re.VERBOSE | re.IGNORECASE | re.ASCII,
 )
+_PART = r"(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|nan|inf(?:inity)?)"
+COMPLEX_NUMBER = rf"(?:([-+]?{_PART}) *(?=[-+])|(?![ij]))([-+]?) *({_PART})? *\*?[ij]"
+_COMPLEX = re.compile(COMPLEX_NUMBER, re.IGNORECASE | re.ASCII)
+# JSON escapes a character past U+FFFF as two halves, which YAML refuses.
+_QUOTED = re.compile(rb'"(?:[^"\\\n]|\\.)*+"')
+_HALVES = re.compile(rb"\\\\|\\u(d[89ab][0-9a-f]{2})\\u(d[c-f][0-9a-f]{2})", re.IGNORECASE)
 
 
 class Map(dict[str, Any]):
@@ -95,8 +103,28 @@ def scalar(text: str) -> Any:
     return text if math.isinf(value) else value
 
 
+def complex_number(text: str) -> complex | None:
+    """As Python, NumPy or a person writes one: `1+2j`, `(1+2j)`, `1 - 2i`, `-j`, `nan+infj`."""
+    inner = text[1:-1].strip() if text.startswith("(") and text.endswith(")") else text
+    if len(inner) > 200 or not (match := _COMPLEX.fullmatch(inner)):
+        return None
+    parts = match[1] or "0", match[2] + (match[3] or "1")
+    if any(math.isinf(float(part)) and "inf" not in part.lower() for part in parts):
+        return None
+    return complex(*map(float, parts))
+
+
+def _whole_characters(data: bytes) -> bytes:
+    def joined(match: re.Match[bytes]) -> bytes:
+        if not match[1]:
+            return match[0]
+        return b"\\U%08x" % ord(bytes.fromhex((match[1] + match[2]).decode()).decode("utf-16-be"))
+
+    return _QUOTED.sub(lambda text: _HALVES.sub(joined, text[0]), data) if b"\\u" in data else data
+
+
 def plain(value: Any) -> Any:
-    """A value as JSON can hold it. What it cannot becomes text, from which `scalar` gets numbers back."""
+    """A value as JSON can hold it. What it cannot becomes text, which reads back as the same number."""
     kind = type(value)
     if kind is str or kind is bool or value is None:
         return value
@@ -106,6 +134,9 @@ def plain(value: Any) -> Any:
         if value != value:
             return "-nan" if math.copysign(1, value) < 0 else "nan"
         return str(value) if math.isinf(value) else value
+    if kind is complex:
+        real, imag = (str(plain(part)).removesuffix(".0") for part in (value.real, value.imag))
+        return f"{real}{'' if imag.startswith('-') else '+'}{imag}j"
     if isinstance(value, (tuple, list)):
         return [plain(item) for item in value]
     if isinstance(value, dict):
@@ -131,7 +162,7 @@ def read_documents(path: Path) -> tuple[list[tuple[int, Any]], list[Mistake]]:
         if len(data) > limits.FILE_BYTES:
             megabytes = limits.FILE_BYTES >> 20
             raise Wrong(f"the file is larger than the limit of {megabytes} MiB; put tensors in .npy files", 1)
-        if not (documents := list(_Builder(_Parser(data), found).documents())):
+        if not (documents := list(_Builder(_Parser(_whole_characters(data)), found).documents())):
             raise Wrong("the file is empty", 1)
     except OSError as error:
         found.append((0, error.strerror or str(error)))

@@ -6,17 +6,20 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from opconform.adapters.names import shown, unknown
-from opconform.case import Number, TensorSpec, seed_for
+from opconform.case import Element, TensorSpec, seed_for
 from opconform.casefile import fields, limits
 from opconform.casefile.fields import DTYPE, TEXT, WHOLES, Kind, list_of, one_of, remembered
 from opconform.casefile.mistakes import Wrong
-from opconform.casefile.syntax import Map, Seq, scalar
+from opconform.casefile.syntax import Map, Seq, complex_number, scalar
 from opconform.casefile.tables import Given, Key, Table
-from opconform.casefile.values import VALUES, checked_file, fitting, mapped_file, typed
+from opconform.casefile.values import VALUES, Stored, checked_file, fitting, nested, stored_file, typed
+from opconform.generation.domains import INDEX_PATTERNS, sparse_indices
 from opconform.generation.fills import FILLS
-from opconform.reference.model.call import Destination, Shape
-from opconform.reference.model.dtypes import FLOATS, INTS, NUMPY, Array
+from opconform.reference.model.call import SCALAR, Destination, Shape
+from opconform.reference.model.dtypes import FLOATS, INEXACT, INTS, NUMPY, SCALAR_DTYPES, Array, bits_of
 from opconform.reference.model.layouts import LAYOUTS, allocated_shape, layout_of
 from opconform.reference.model.placement import owners, shares_elements, strides_problem
 
@@ -29,7 +32,7 @@ class Written:
 
     parts: dict[str, Any]  # the fields of its TensorSpec
     spec: TensorSpec | None  # None while it needs a seed from its case
-    numbers: list[Number] | None  # its values before they were rounded to a float dtype
+    numbers: list[Element] | None  # its values before they were rounded to a float dtype
     bytes: int
 
     def seeded(self, text: str) -> TensorSpec:
@@ -54,8 +57,8 @@ def _shape(node: Any) -> Shape:
     return shape
 
 
-def _fill(value: Any, dtype: str) -> str | Number:
-    if isinstance(value, str) and isinstance(scalar(value), str):
+def _fill(value: Any, dtype: str) -> str | Element:
+    if isinstance(value, str) and isinstance(scalar(value), str) and complex_number(value) is None:
         if value not in FILLS:
             raise Wrong(unknown("fill", value, [*FILLS, "a number"]))
         return value
@@ -76,7 +79,7 @@ def _along(node: Any, ndim: int) -> tuple[int, ...]:
     return tuple([axis % ndim for axis in axes])
 
 
-def _element(node: Any, shape: Shape, dtype: str) -> tuple[Shape, Number]:
+def _element(node: Any, shape: Shape, dtype: str) -> tuple[Shape, Element]:
     entry = Given(_ELEMENT, node, "an item of set")
     index, value = entry.values["at"], entry.take("value", dtype)
     if index is not None and (
@@ -87,40 +90,80 @@ def _element(node: Any, shape: Shape, dtype: str) -> tuple[Shape, Number]:
     return tuple([at % size for at, size in zip(index, shape, strict=True)]), value
 
 
-def _indices(node: Any, dtype: str, shape: Shape, count: int) -> Array:
-    written, flat = typed(node, dtype)
-    if written.shape == (0,):
-        return flat.reshape(0, count)
-    if len(written.shape) != 2 or written.shape[0] > len(shape):
+def _indices(node: Any, dtype: str, shape: Shape, count: int, folder: Path) -> Array:
+    if isinstance(node, Map):
+        indices = _made_indices(node, dtype, shape, folder)
+    elif (written := nested(node)).shape == (0,):
+        return np.zeros((0, count), dtype)
+    else:
+        indices = typed(node, written, dtype).reshape(written.shape)
+    if indices.ndim != 2 or len(indices) > len(shape):
         raise Wrong(f"expected one list for each sparse dimension of shape {list(shape)}: [sparse_dim][nnz]")
-    indices = flat.reshape(written.shape)
-    for axis, row in enumerate(indices.tolist()):
-        if outside := [index for index in row if not 0 <= index < shape[axis]]:
-            raise Wrong(f"index {outside[0]} is outside axis {axis} of shape {list(shape)}", node.lines[axis])
+    for axis, row in enumerate(indices):
+        if (outside := row[(row < 0) | (row >= shape[axis])]).size:
+            line = node.lines[axis] if isinstance(node, Seq) else node.line
+            raise Wrong(f"index {outside[0]} is outside axis {axis} of shape {list(shape)}", line)
     return indices
+
+
+def _made_indices(node: Map, dtype: str, space: Shape, folder: Path) -> Array:
+    given = Given(_MADE_INDICES, node, "indices")
+    file = given.take("file", folder, given.values["key"], "indices")
+    if given.has("file") == given.has("fill"):
+        given.refuse("", "indices need one of fill and file")
+    if given.has("fill"):
+        given.require("shape")
+    given.finish()
+    shape = file.array.shape if given.values["shape"] is None else given.values["shape"]
+    if cause := too_large(shape, "int64"):
+        raise Wrong(f"the array {cause}")
+    if file:
+        return np.array(checked_file(file.array, shape, dtype), dtype, order="C")
+    if len(shape) != 2 or not 0 < shape[0] <= len(space) or shape[1] < 0:
+        raise Wrong(f"shape is [sparse_dim, nnz], with sparse_dim from 1 to {len(space)}")
+    if shape[1] and not 0 < math.prod(allocated_shape(space[: shape[0]])) < 2**63:
+        raise Wrong(f"a fill needs from 1 to 2^63 places, which shape {list(space)} does not have")
+    made = sparse_indices(given.values["fill"], given.values["seed"], space[: shape[0]], shape[1])
+    return np.array(checked_file(made, shape, dtype), dtype, order="C")
 
 
 SHAPE = WHOLES.read_by(_shape)
 _FINITE = fields.REAL.read_by(_finite)
 _FILLS = fields.described({name: (fill.__doc__ or "").partition("\n")[0] for name, fill in FILLS.items()})
-_FILL = Kind(_fill, {"anyOf": [_FILLS, fields.REAL.schema, {"type": "boolean"}]}, waits=True)
+_FILL = Kind(_fill, {"anyOf": [_FILLS, fields.ELEMENT.schema]}, waits=True)
 _INDEX_DTYPE = DTYPE.read_by(lambda value: fields.choice(fields.dtype(value), "index dtype", INTS))
 _STRIDES = Key(SHAPE, "How many elements apart the neighbours along each axis lie in memory.")
 _ELEMENT = Table(
     {"at": Key(WHOLES, required=True), "value": Key(VALUES.read_by(fitting, waits=True), required=True)}
 )
-# The keys of these two are the fields of a TensorSpec, but for `index_dtype`, and those of a Destination.
+_FILE_KEYS = {
+    "file": Key(
+        TEXT.read_by(stored_file, waits=True), ".npy, .npz, .safetensors or .pt, beside the case file."
+    ),
+    "key": Key(TEXT, "Which of the file's tensors; by default its only one, or that of the input's name."),
+}
+_MADE_INDICES = Table(
+    {
+        "fill": Key(one_of("pattern of indices", INDEX_PATTERNS)),
+        "shape": Key(SHAPE, "With `fill`: [sparse_dim, nnz]."),
+        "seed": Key(fields.NATURAL, default=0),
+        **_FILE_KEYS,
+    }
+)
+_INDICES = Kind(_indices, {"anyOf": [VALUES.schema, _MADE_INDICES.schema]}, waits=True)
+# Their keys are the fields of a TensorSpec, but for `index_dtype` and `scalar`; and of `out`.
 TENSOR_TABLE = Table(
     {
         "dtype": Key(DTYPE, "float32 by default."),
         "shape": Key(SHAPE),
         "layout": Key(one_of("layout", LAYOUTS), "How the values lie in memory.", "contiguous"),
         "strides": _STRIDES,
-        "indices": Key(VALUES.read_by(_indices, waits=True), "Of a sparse tensor: [sparse_dim][nnz]."),
+        "indices": Key(_INDICES, "Of a sparse tensor: [sparse_dim][nnz]."),
         "index_dtype": Key(_INDEX_DTYPE, default="int64"),
         "coalesced": Key(fields.TRUTH, "Pass the sparse tensor through the library's coalesce first.", False),
-        "values": Key(VALUES.read_by(typed, waits=True), "Nested lists, a scalar, or flat with `shape`."),
-        "file": Key(TEXT.read_by(mapped_file, waits=True), "A .npy file, relative to the case file."),
+        "values": Key(VALUES, "Nested lists, a scalar, or flat with `shape`."),
+        "scalar": Key(fields.ELEMENT, "A Python number in place of a tensor."),
+        **_FILE_KEYS,
         "fill": Key(_FILL, "A number or a seeded recipe."),
         "seed": Key(fields.NATURAL, "Of a named fill; by default it follows from the case's id."),
         "along": Key(WHOLES.read_by(_along, waits=True), "The axes that a named fill treats as one row."),
@@ -144,22 +187,31 @@ DESTINATION_TABLE = Table(
 @remembered
 def _tensor(node: Any, what: str, folder: Path, default_dtype: str = "float32") -> Written:
     if not isinstance(node, Map):
-        raise Wrong(f"{what} must be a mapping such as {{values: ...}}, not {shown(node)}")
+        hint = f"; a Python number is {{scalar: {node}}}" if type(node) in (int, float) else ""
+        raise Wrong(f"{what} must be a mapping such as {{values: ...}}, not {shown(node)}{hint}")
     tensor = Given(TENSOR_TABLE, node, what)
-    parts, stored = tensor.values, tensor.take("file", folder)
-    usual = default_dtype if stored is None else stored.dtype.name
+    if tensor.has("scalar"):
+        return _scalar(tensor, what)
+    parts, written = tensor.values, tensor.values["values"]
+    file: Stored | None = tensor.take("file", folder, parts["key"], what)
+    stored = file.array if file else None
+    is_complex = written.is_complex if written else complex_number(str(node.get("fill"))) is not None
+    usual = stored.dtype.name if stored is not None else "complex64" if is_complex else default_dtype
     # After a mistake, which may be in the dtype, the widest stands in, so that values are still checked.
     dtype = parts["dtype"] = parts["dtype"] or ("float64" if tensor.found else usual)
-    written, values = tensor.take("values", dtype) or (None, stored)
+    values: Any = tensor.read("values", typed, written, dtype) if written else stored
     sparse = parts["layout"] == "coo" or tensor.has("indices")
     _check_keys(tensor, what, sparse, tensor.take("fill", dtype))
     shape, index_dtype = parts["shape"], parts.pop("index_dtype")
+    del parts["scalar"]
     if sparse and shape is not None:
-        tensor.take("indices", index_dtype, shape, written.shape[0] if written and written.shape else 0)
+        tensor.take(
+            "indices", index_dtype, shape, written.shape[0] if written and written.shape else 0, folder
+        )
     tensor.finish()
 
     if shape is None:
-        shape = parts["shape"] = written.shape if written else stored.shape
+        shape = parts["shape"] = written.shape if written else values.shape
     held = allocated_shape(shape)
     if sparse:
         parts["layout"], held = "coo", (parts["indices"].shape[1], *held[len(parts["indices"]) :])
@@ -177,9 +229,9 @@ def _tensor(node: Any, what: str, folder: Path, default_dtype: str = "float32") 
         hint = "; `fill` repeats one number" if len(written.numbers) == 1 else ""
         needs = "its indices and shape need" if sparse else "its shape is"
         raise Wrong(f"{what} has {found}, but {needs} {list(held)}{hint}", node.lines["values"])
-    elif stored is not None:
-        parts["file"] = str(Path(stored.filename).absolute())
-        values = tensor.read("file", lambda _: checked_file(stored, held, dtype))
+    elif file:
+        parts["file"], parts["key"] = str(file.path), file.key
+        values = tensor.read("file", lambda _: checked_file(file.array, held, dtype))
     if not sparse and (parts["layout"] != "contiguous" or parts["strides"] is not None):
         _check_layout(tensor, what, held, values)
     tensor.take("along", len(held))
@@ -187,8 +239,27 @@ def _tensor(node: Any, what: str, folder: Path, default_dtype: str = "float32") 
     tensor.finish()
     seed = parts.pop("seed")
     spec = None if seed is None and isinstance(parts["fill"], str) else TensorSpec(**parts, seed=seed or 0)
-    numbers = written.numbers if written and dtype in FLOATS else None
+    numbers = written.numbers if written and dtype in INEXACT else None
     return Written(parts, spec, numbers, math.prod(held) * NUMPY[dtype].itemsize)
+
+
+def _scalar(tensor: Given, what: str) -> Written:
+    """Its dtype is that of the number as it is written, unless `dtype` names another of Python's."""
+    for key in tensor.node.keys() & TENSOR_TABLE.keys.keys() - {"scalar", "dtype"}:
+        tensor.refuse(key, f"{what} is a Python number, which has no {key}")
+    tensor.finish()
+    dtype = tensor.values["dtype"] or SCALAR_DTYPES[type(tensor.values["scalar"])]
+    if dtype not in SCALAR_DTYPES.values():
+        tensor.refuse("dtype", f"a Python number is {', '.join(SCALAR_DTYPES.values())}, and not {dtype}")
+    number = tensor.read("scalar", fitting, dtype)
+    tensor.finish()
+    parts: dict[str, Any] = {
+        "dtype": dtype,
+        "shape": (),
+        "layout": SCALAR,
+        "values": np.array(number, NUMPY[dtype]),
+    }
+    return Written(parts, TensorSpec(**parts), None, 0)
 
 
 def _check_keys(tensor: Given, what: str, sparse: bool, fill: Any) -> None:
@@ -198,6 +269,8 @@ def _check_keys(tensor: Given, what: str, sparse: bool, fill: Any) -> None:
         tensor.refuse(sources[1], f"{what} has both {sources[0]} and {sources[1]}; keep one")
     elif not sources and not any(map(tensor.misspelt, _SOURCES)):
         tensor.refuse("", f"{what} needs one of values, fill and file")
+    if "key" in given and "file" not in given:
+        tensor.refuse("key", "key names a tensor in a file, so it needs `file`")
     if sparse or sources == ["fill"]:
         tensor.require("shape")
     if sparse:
@@ -209,7 +282,7 @@ def _check_keys(tensor: Given, what: str, sparse: bool, fill: Any) -> None:
     elif tensor.node.get("layout", "nchw") in LAYOUTS:
         for key in given & {"index_dtype", "coalesced"}:
             tensor.refuse(key, f"{key} needs the layout coo")
-    if "fill" not in given or isinstance(fill, int | float):
+    if "fill" not in given or isinstance(fill, int | float | complex):
         for key in given & {"along", "scale", "offset"}:
             tensor.refuse(key, f"{key} applies only to a named fill, such as normal")
 
@@ -229,7 +302,7 @@ def _check_layout(tensor: Given, what: str, shape: Shape, values: Array | None) 
     if cause := strides_problem(shape, layout, strides):
         tensor.refuse(key, f"{what}: {cause}")
     elif values is not None and shares_elements(shape, layout, strides):
-        bits = values.view(f"u{values.itemsize}")
+        bits = bits_of(values)
         if strides is None and (bits != bits[0]).any():
             tensor.refuse(key, f"broadcast needs equal slices along axis 0, but those of {what} differ")
         elif strides is not None and (bits != bits.flat[owners(shape, strides)]).any():
@@ -239,6 +312,8 @@ def _check_layout(tensor: Given, what: str, shape: Shape, values: Array | None) 
 def _upstream(node: Any, folder: Path, input_dtype: str | None) -> Written | bool:
     if not isinstance(node, Map | Seq):
         return fields.truth(node)
+    if isinstance(node, Map) and "scalar" in node:
+        raise Wrong("the upstream is a tensor; write {values: ...}")
     # The engine rounds the upstream to the result's dtype, so written numbers must not be rounded before.
     named = isinstance(node, Map) and isinstance(node.get("fill"), str) and node["fill"] in FILLS
     return _tensor(node, "grad", folder, input_dtype if named and input_dtype in FLOATS else "float64")

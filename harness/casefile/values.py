@@ -1,4 +1,4 @@
-"""Numbers in nested lists or in a .npy file, and whether they fit a dtype."""
+"""Numbers in nested lists or in a file, and whether they fit a dtype."""
 
 import math
 from collections.abc import Iterator
@@ -9,16 +9,17 @@ from typing import Any
 import numpy as np
 
 from opconform.adapters.names import shown
-from opconform.case import Number
+from opconform.case import Element
 from opconform.casefile import limits
-from opconform.casefile.fields import REAL, Kind, defined, either, number, text
+from opconform.casefile.fields import ELEMENT, Kind, defined, either, element, text
 from opconform.casefile.mistakes import Wrong
-from opconform.casefile.syntax import Seq
+from opconform.casefile.syntax import Seq, plain
+from opconform.generation.stored import Unreadable, read_tensor
 from opconform.reference.model.call import Shape
-from opconform.reference.model.dtypes import DTYPES, FLOATS, FORMATS, NUMPY, RANGES, Array, convert
+from opconform.reference.model.dtypes import COMPLEX, FORMATS, INEXACT, NUMPY, RANGES, TYPES, Array, convert
 
 _NUMBERS = frozenset({bool, int, float})
-_CHUNK = 1 << 20  # elements of a .npy file that are checked at a time
+_CHUNK = 1 << 20  # elements of a file that are checked at a time
 _LISTED = 5  # bad values named in one list
 
 
@@ -26,8 +27,17 @@ _LISTED = 5  # bad values named in one list
 class Nested:
     """Numbers as they were written."""
 
-    numbers: list[Number]
+    numbers: list[Element]
     shape: Shape
+
+    @property
+    def is_complex(self) -> bool:
+        return complex in map(type, self.numbers)
+
+    @property
+    def array(self) -> Array:
+        """Flat, in float64 or complex128."""
+        return np.array(self.numbers, np.complex128 if self.is_complex else np.float64)
 
     def spells(self, shape: Shape) -> bool:
         """Whether the nesting is that of `shape`. Lists cannot show the dimensions after an empty one."""
@@ -58,16 +68,16 @@ def nested(node: Any) -> Nested:
 
 
 _ROWS = {"type": "array", "items": either({"$ref": "#/definitions/values"})}
-VALUES = Kind(nested, defined("values", REAL.schema, {"type": "boolean"}, _ROWS))
+VALUES = Kind(nested, defined("values", ELEMENT.schema, _ROWS))
 
 
-def _numbers(node: Any, items: list[Any]) -> list[Number]:
+def _numbers(node: Any, items: list[Any]) -> list[Element]:
     numbers, found = [], []
     for item, line in zip(items, _lines(node), strict=False):
         if isinstance(item, Seq):
             raise Wrong("ragged lists: a list stands beside a number", item.line)
         try:
-            numbers.append(number(item))
+            numbers.append(element(item))
         except Wrong as wrong:
             found += wrong.at(line)
     if found:
@@ -84,11 +94,17 @@ def _lines(node: Any, line: int = 0) -> Iterator[int]:
         yield line
 
 
-def misfit(value: Number, dtype: str) -> str | None:
-    """Why `dtype` cannot hold the value. Rounding a float is no reason; turning it infinite is."""
-    if dtype in FLOATS:
+def misfit(value: Element, dtype: str) -> str | None:
+    """Why `dtype` cannot hold the value. Rounding a float is no reason; an overflow is."""
+    if isinstance(value, complex):
+        if dtype not in COMPLEX:
+            return f"{plain(value)} does not fit {dtype}; a complex number needs complex64 or complex128"
+        return misfit(value.real, dtype) or misfit(value.imag, dtype)
+    if dtype in INEXACT:
         largest = FORMATS[dtype].largest
-        if largest < abs(value) < math.inf and np.isinf(convert(np.array(float(value)), dtype)):
+        if math.isinf(value) and not TYPES[dtype].has_infinities:
+            return f"{value!r} does not fit {dtype}, which has no infinities"
+        if largest < abs(value) < math.inf and not np.isfinite(convert(np.array(float(value)), dtype)):
             return f"{value!r} does not fit {dtype}, whose largest value is {largest:.6g}"
         return None
     least, most = RANGES[dtype]
@@ -97,58 +113,75 @@ def misfit(value: Number, dtype: str) -> str | None:
     return f"{value!r} does not fit {dtype}, which holds whole numbers from {least} to {most}"
 
 
-def fitting(value: Any, dtype: str) -> Number:
-    found = number(value)
+def fitting(value: Any, dtype: str) -> Element:
+    found = element(value)
     if cause := misfit(found, dtype):
         raise Wrong(cause)
-    if dtype not in FLOATS:
+    if isinstance(found, complex):
+        return found
+    if dtype not in INEXACT:
         return bool(found) if dtype == "bool" else int(found)
     return found if abs(found) <= 2**53 else float(found)
 
 
-def typed(node: Any, dtype: str) -> tuple[Nested, Array]:
-    """The numbers, and a flat array of them in `dtype`."""
-    written = nested(node)
+def typed(node: Any, written: Nested, dtype: str) -> Array:
+    """A flat array in `dtype` of the numbers that were written at `node`."""
     numbers = written.numbers
-    if dtype in FLOATS:
-        wide = np.array(numbers, np.float64)
+    if dtype in INEXACT:
+        wide = written.array
         array = convert(wide, dtype)
-        if np.count_nonzero(np.isinf(array)) == np.count_nonzero(np.isinf(wide)):
-            return written, array
+        stay = np.count_nonzero(np.isfinite(array)) == np.count_nonzero(np.isfinite(wide))
+        if stay and TYPES[dtype].has_infinities and wide.dtype.kind == "f":
+            return array
     elif not any(misfit(value, dtype) for value in set(numbers)):
-        return written, np.array([int(value) for value in numbers], NUMPY[dtype])
-    causes = ((line, misfit(value, dtype)) for value, line in zip(numbers, _lines(node), strict=True))
-    raise Wrong(found=[(line, cause) for line, cause in causes if cause][:_LISTED])
+        return np.array([int(value.real) for value in numbers], NUMPY[dtype])
+    causes = ((line, misfit(value, dtype)) for value, line in zip(numbers, _lines(node), strict=False))
+    if found := [(line, cause) for line, cause in causes if cause]:
+        raise Wrong(found=found[:_LISTED])
+    return convert(written.array, dtype)
 
 
-def mapped_file(name: Any, folder: Path) -> Array:
-    """The file's array, mapped and not yet read."""
-    from tokenize import TokenError
+@dataclass(frozen=True)
+class Stored:
+    """A tensor in a file."""
 
+    path: Path
+    key: str | None
+    array: Array  # mapped and not yet read, where the format allows
+
+
+def stored_file(name: Any, folder: Path, key: str | None, usual_key: str) -> Stored:
     path = folder / text(name)
     try:
         if not path.is_file():
             raise Wrong(f"there is no file {shown(str(name))} in {folder}")
-        stored: Array = np.lib.format.open_memmap(path, mode="r")
-    except (OSError, ValueError, OverflowError, SyntaxError, TokenError) as error:
-        raise Wrong(f"{path} is not a .npy file of numbers: {error}") from None
-    if stored.dtype.name not in DTYPES:
-        raise Wrong(f"{path} holds {stored.dtype.name}; save bfloat16 as float32, and add `dtype: bfloat16`")
-    return stored
+        key, array = read_tensor(path, key, usual_key, limits.TENSOR_BYTES)
+    except (Unreadable, OSError) as error:
+        raise Wrong(str(error)) from None
+    return Stored(path.absolute(), key or None, array)
 
 
 def checked_file(stored: Array, shape: Shape, dtype: str) -> Array:
     if stored.shape != shape and (stored.ndim > 1 or stored.size != math.prod(shape)):
         raise Wrong(f"it holds shape {list(stored.shape)}, not {list(shape)}")
     if stored.dtype.name != dtype:
+        if stored.dtype.kind == "c" and dtype not in COMPLEX:
+            raise Wrong(f"it holds {stored.dtype.name}, which does not fit {dtype}")
         flat = stored.ravel("K")
         for start in range(0, flat.size, _CHUNK):
-            part = flat[start : start + _CHUNK]
-            if stored.dtype.kind == "f" and dtype in FLOATS:
-                part = part[np.isfinite(part)]
-            elif stored.dtype.kind == "f" and (broken := part[part != np.trunc(part)]).size:
-                part = broken
-            for value in (part.min().item(), part.max().item()) if part.size else ():
+            for value in _hardest(flat[start : start + _CHUNK], dtype):
                 if cause := misfit(value, dtype):
                     raise Wrong(cause)
     return stored.reshape(shape)
+
+
+def _hardest(values: Array, dtype: str) -> list[Element]:
+    """If `dtype` holds these, it holds all the values."""
+    if values.dtype.name in INEXACT:
+        values = np.concatenate([values.real, values.imag]) if values.dtype.kind == "c" else values
+        values = values.astype(np.float64)
+        if dtype in INEXACT:
+            values = values[np.isfinite(values) if TYPES[dtype].has_infinities else values == values]
+        elif (broken := values[values != np.trunc(values)]).size:
+            values = broken
+    return [values.min().item(), values.max().item()] if values.size else []

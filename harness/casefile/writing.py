@@ -8,17 +8,24 @@ from typing import Any
 import numpy as np
 import yaml
 
-from opconform.case import Case, Claims, Number, TensorSpec
+from opconform.case import Case, Claims, Element, TensorSpec
 from opconform.casefile.cases import CASE
 from opconform.casefile.signatures import arguments_table, expect_table
 from opconform.casefile.syntax import TEXT_KEYS, plain, scalar
 from opconform.casefile.tensors import DESTINATION_TABLE, TENSOR_TABLE
 from opconform.casefile.validity import refused_by_all
+from opconform.generation.inputs import build_tensor
 from opconform.reference import InvalidCall
-from opconform.reference.model.call import Shape, gather_lists
-from opconform.reference.model.dtypes import Array, convert
+from opconform.reference.model.call import SCALAR, Shape, gather_lists
+from opconform.reference.model.dtypes import COMPLEX, TYPES, Array, convert
 
-_DIGITS = {"float16": 5, "bfloat16": 4, "float32": 9}  # always enough to give the same bits back
+_DIGITS = {
+    "float16": 5,
+    "bfloat16": 4,
+    "float32": 9,
+    "float8_e4m3fn": 5,
+    "float8_e5m2": 5,
+}  # always enough to give the same bits back
 
 
 def case_document(case: Case, error: InvalidCall | None = None) -> dict[str, Any]:
@@ -48,8 +55,13 @@ def case_document(case: Case, error: InvalidCall | None = None) -> dict[str, Any
     return CASE.write(keys)
 
 
-def _tensor(spec: TensorSpec, default_dtype: str, written: list[Number] | None) -> dict[str, Any]:
+def _tensor(spec: TensorSpec, default_dtype: str, written: list[Element] | None) -> dict[str, Any]:
     keys, values = dict(vars(spec)), spec.values
+    if spec.layout == SCALAR:
+        number = build_tensor(spec).values.item()
+        # Some readers of JSON drop the point of 2.0.
+        whole = isinstance(number, float) and number.is_integer()
+        return {**({"dtype": spec.dtype} if whole else {}), "scalar": plain(number)}
     if spec.dtype == default_dtype and not spec.file:
         del keys["dtype"]
     if not isinstance(spec.fill, str):
@@ -67,6 +79,8 @@ def _tensor(spec: TensorSpec, default_dtype: str, written: list[Number] | None) 
 
 def _numbers(flat: Array, dtype: str) -> list[Any]:
     """With no more digits than give the same bits back."""
+    if dtype in COMPLEX:
+        return list(map(complex, *[_numbers(part, TYPES[dtype].parts[0]) for part in (flat.real, flat.imag)]))
     if dtype not in _DIGITS:
         return list(flat.tolist())
     with np.errstate(invalid="ignore"):

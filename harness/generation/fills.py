@@ -10,7 +10,8 @@ import numpy as np
 from opconform.generation.bit_fills import BIT_FILLS
 from opconform.generation.grid import Grid
 from opconform.generation.mark_fills import MARK_FILLS
-from opconform.reference.model.dtypes import RANGES, Array, ulp
+from opconform.reference.bounds.intervals import complex_of
+from opconform.reference.model.dtypes import COMPLEX, FLOAT8, RANGES, TYPES, Array, ulp
 
 # Gives [rows, length] values, neither of which is zero. They are scaled, offset and then cast.
 Fill = Callable[[Grid], Array]
@@ -33,8 +34,20 @@ _INTEGER_LIMITS = (2**53, -(2**53), 2**24, -(2**24), 2**32, 2**31, 2**16, 2**11,
 
 
 def _fill(function: Fill) -> Fill:
-    FILLS[function.__name__.lstrip("_")] = function
+    FILLS[function.__name__.lstrip("_")] = functools.wraps(function)(functools.partial(_in_dtype, function))
     return function
+
+
+def _in_dtype(function: Fill, grid: Grid) -> Array:
+    """Each fill is written for integers and for floats of some range. This gives it the other dtypes."""
+    if grid.dtype in COMPLEX:
+        # The factor keeps exact sums exact, and tells the parts apart where a fill has no randomness.
+        part = replace(grid, dtype=TYPES[grid.dtype].parts[0])
+        return complex_of(function(part).astype(part.work), function(part).astype(part.work) / -2)
+    values = function(grid)
+    if grid.dtype in FLOAT8:
+        return np.where(np.isfinite(values), values.clip(-grid.format.largest, grid.format.largest), values)
+    return values
 
 
 def _float_fill(function: Fill) -> Fill:

@@ -1,12 +1,14 @@
 """Make the call that a case describes."""
 
 import threading
+from pathlib import Path
 
 import numpy as np
 
 from opconform.case import Case, TensorSpec
 from opconform.generation.fills import FILLS
 from opconform.generation.grid import VARIANTS, Grid
+from opconform.generation.stored import read_tensor
 from opconform.reference import Call, Tensor
 from opconform.reference.model.axes import from_rows, rows_shape
 from opconform.reference.model.call import Shape
@@ -43,7 +45,7 @@ def _filled(spec: TensorSpec, shape: Shape) -> Array:
         Grid(_generator(spec.seed), rows, length, spec.dtype, spec.seed % VARIANTS, spec.seed)
     )
     if spec.scale != 1 or spec.offset:
-        wide = values.astype(np.float64 if values.dtype.kind == "f" else np.int64)
+        wide = values.astype(np.int64 if values.dtype.kind in "iub" else np.promote_types(values.dtype, "f8"))
         with np.errstate(over="ignore", invalid="ignore"):
             values = wide * spec.scale + spec.offset
     return from_rows(convert(values, spec.dtype), shape, axes)
@@ -57,6 +59,15 @@ def _shared(values: Array, spec: TensorSpec, strides: Shape) -> Array:
     return np.asarray(flat[first])
 
 
+def load_file(spec: TensorSpec) -> Array:
+    """What a tensor's `file` holds."""
+    if spec.loaded is not None:
+        return spec.loaded
+    assert spec.file
+    stored = read_tensor(Path(spec.file), spec.key)[1]
+    return np.array(stored, stored.dtype.newbyteorder("=") if stored.dtype.byteorder == ">" else None)
+
+
 def build_tensor(spec: TensorSpec) -> Tensor:
     shape = allocated_shape(spec.shape)
     if spec.indices is not None:
@@ -65,8 +76,7 @@ def build_tensor(spec: TensorSpec) -> Tensor:
     if spec.values is not None:
         values = spec.values
     elif spec.file is not None:
-        loaded = np.load(spec.file, allow_pickle=False) if spec.loaded is None else spec.loaded
-        values = loaded.astype(NUMPY[spec.dtype], copy=False).reshape(shape)
+        values = convert(load_file(spec), spec.dtype).reshape(shape)
     else:
         values = _filled(spec, (1, *shape[1:]) if repeats else shape)
     if spec.strides is not None and not strides_problem(shape, spec.layout, spec.strides):

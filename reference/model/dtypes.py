@@ -120,6 +120,11 @@ def dtype_name(array: Array) -> str:
     return _NAMES.get(array.dtype) or str(array.dtype)
 
 
+def bits_of(array: Array) -> Array:
+    """A view whose elements are equal just where their bits are, so that NaN equals itself."""
+    return array.view(f"{'u' if array.itemsize <= 8 else 'V'}{array.itemsize}")
+
+
 def convert(values: Array, dtype: str) -> Array:
     """Cast as C does, rounding once. Floats must be in range where `dtype` is an integer.
 
