@@ -226,7 +226,7 @@ def test_ids_may_not_clash_across_files(tmp_path):
     ("array", "keys", "cause"),
     [
         (np.array([{}], object), "", "is not a .npy file of numbers"),
-        (np.array([1j]), "", "holds complex128"),
+        (np.array(["a"]), "", "holds str32"),
         (np.array([1, 1.5]), "dtype: int8", "1.5 does not fit int8"),
         (np.array([np.inf, 1e6]), "dtype: float16", "does not fit float16"),
         (np.zeros((2, 3)), "shape: [3, 2]", "it holds shape [2, 3]"),

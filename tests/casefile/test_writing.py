@@ -14,7 +14,7 @@ from opconform.case import Case, TensorSpec
 from opconform.casefile import bundled_files, case_document, case_from_document, dump_cases, load_cases
 from opconform.generation.fills import FILLS
 from opconform.reference import OPS
-from opconform.reference.model.dtypes import DTYPES, FLOATS, NUMPY
+from opconform.reference.model.dtypes import ALL_DTYPES, FLOATS, NUMPY
 
 EVERY_KEY = Path(__file__).parent / "format1" / "every-key.cases.yaml"
 
@@ -34,7 +34,7 @@ def test_every_key_survives(tmp_path):
     assert_round_trip(tmp_path, list(load_cases(EVERY_KEY)))
 
 
-@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("dtype", ALL_DTYPES)
 def test_any_bits_survive(tmp_path, dtype):
     raw = np.random.default_rng(0).integers(
         0, 2 if dtype == "bool" else 256, 200 * NUMPY[dtype].itemsize, np.uint8
