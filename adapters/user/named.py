@@ -25,9 +25,11 @@ from opconform.adapters.user.options import (
     dtypes_of,
     inputs_named,
     layouts_of,
+    listed,
     ranks_of,
 )
 from opconform.reference import OPS
+from opconform.reference.model.call import SCALAR
 from opconform.reference.model.signature import REQUIRED
 from opconform.reference.op import Op
 from opconform.reference.steps import Portable
@@ -35,6 +37,7 @@ from opconform.reference.steps import Portable
 _ALIASES = {"dim": "axis", "keepdim": "keepdims", "kernel_size": "kernel"}
 _ALIASES |= {"is_causal": "causal", "attn_mask": "mask", "attention_mask": "mask", "out_dtype": "dtype"}
 _ALIASES |= {"sm_scale": "scale", "softmax_scale": "scale", "scale_a": "x_scale", "scale_b": "y_scale"}
+_ALIASES |= {"scales": "scale", "zero_points": "zero_point", "group_size": "block_size"}
 # For each kind of argument: NumPy's kinds of number, the ranks, and both in words.
 _ARGUMENTS = {
     "axes": ("iu", (0, 1), "a whole number, a list of them, or None"),
@@ -59,7 +62,9 @@ def _names(op: Op) -> list[str]:
 def aliases(op: Op) -> dict[str, str]:
     """PyTorch's names for arguments, unless the op has such a name itself."""
     own = _names(op)
-    return {alias: name for alias, name in _ALIASES.items() if alias not in own and name in own}
+    # For an op on rows `dtype` casts the input, which is not what a kernel means by `out_dtype`.
+    taken = [*own, *["out_dtype"] * op.signature.has_rows]
+    return {alias: name for alias, name in _ALIASES.items() if alias not in taken and name in own}
 
 
 def declared_scope(
@@ -70,12 +75,13 @@ def declared_scope(
     fixed: Mapping[str, Any] | None,
 ) -> Scope:
     """The valid calls of `op` within these limits, which are as a user wrote them."""
-    declared = declaration(op)
+    declared, layouts = declaration(op), listed(layouts or ())
     return Scope(
         declared.name,
         dtypes=dtypes_of(dtypes),
         ndim=ranks_of(ndim),
-        layouts=layouts_of(layouts, *["coo"] * declared.signature.sparse),
+        layouts=layouts_of([one for one in layouts if one != SCALAR], *["coo"] * declared.signature.sparse),
+        scalars=tuple([one.name for one in declared.inputs[1:] if SCALAR in layouts]),
         fixed=dict(_argument(declared, name, value) for name, value in (fixed or {}).items()),
         errors=False,
         declaration=declared,
@@ -119,7 +125,8 @@ def bind(scope: Scope, function: Callable[..., Any], options: Options) -> Bindin
     # An input goes by the op's name for it, or by that of its parameter.
     inputs = {one.name: one.name for one in op.inputs if one.name in taken}
     inputs |= {taken[name].name: name for name in inputs}
-    floats = {alias: name for alias, name in inputs.items() if not op.signature.input(name).below}
+    declared = {alias: op.signature.input(name) for alias, name in inputs.items()}
+    floats = {alias: one.name for alias, one in declared.items() if not (one.below or one.constant)}
     chosen = options.gradients
     scope = replace(
         scope,

@@ -34,8 +34,12 @@ _INTEGER_LIMITS = (2**53, -(2**53), 2**24, -(2**24), 2**32, 2**31, 2**16, 2**11,
 
 
 def _fill(function: Fill) -> Fill:
-    FILLS[function.__name__.lstrip("_")] = functools.wraps(function)(functools.partial(_in_dtype, function))
+    FILLS[function.__name__.lstrip("_")] = _in_any_dtype(function)
     return function
+
+
+def _in_any_dtype(function: Fill) -> Fill:
+    return functools.wraps(function)(functools.partial(_in_dtype, function))
 
 
 def _in_dtype(function: Fill, grid: Grid) -> Array:
@@ -501,4 +505,4 @@ def _blank_rows(grid: Grid) -> Array:
     return _as_mask(grid.random.random(grid.shape, np.float32) < grid.by_row([0.5, 0, 1, 0.5], float), grid)
 
 
-FILLS |= BIT_FILLS | MARK_FILLS
+FILLS |= BIT_FILLS | {name: _in_any_dtype(fill) for name, fill in MARK_FILLS.items()}

@@ -14,7 +14,7 @@ from opconform.case import Case, TensorSpec
 from opconform.casefile import bundled_files, case_document, case_from_document, dump_cases, load_cases
 from opconform.generation.fills import FILLS
 from opconform.reference import OPS
-from opconform.reference.model.dtypes import ALL_DTYPES, FLOATS, NUMPY
+from opconform.reference.model.dtypes import ALL_DTYPES, INEXACT, NUMPY
 
 EVERY_KEY = Path(__file__).parent / "format1" / "every-key.cases.yaml"
 
@@ -40,7 +40,7 @@ def test_any_bits_survive(tmp_path, dtype):
         0, 2 if dtype == "bool" else 256, 200 * NUMPY[dtype].itemsize, np.uint8
     )
     values = raw.view(NUMPY[dtype]).copy()
-    if dtype in FLOATS:
+    if dtype in INEXACT:
         with np.errstate(invalid="ignore"):
             values[values != values] = 0  # a NaN keeps its sign, but not its payload
         values[:6] = [math.nan, -math.nan, math.inf, -math.inf, -0.0, 0.1]
