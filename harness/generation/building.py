@@ -20,7 +20,7 @@ from opconform.reference.model.call import Shape
 from opconform.reference.model.dialects import Dialect
 from opconform.reference.model.dimensions import Dim
 from opconform.reference.model.dtypes import ALL_FLOATS, FLOATS, INEXACT, NUMPY, Array, convert, dtype_name
-from opconform.reference.model.layouts import element_strides, fits, sliced_strides
+from opconform.reference.model.layouts import SCALAR, element_strides, fits, sliced_strides
 from opconform.reference.model.signature import ENTRIES, Input, T
 
 _ONES = {name: np.ones(1, dtype).tobytes() for name, dtype in NUMPY.items()}
@@ -130,7 +130,7 @@ def _along(draft: Draft, dims: tuple[Dim, ...]) -> tuple[int, ...]:
 def _tensor(
     draft: Draft, name: str, recipe: Recipe, dtype: str, shape: Shape, along: tuple[int, ...] | None
 ) -> TensorSpec:
-    if not fits(recipe.layout, shape):
+    if not fits(recipe.layout, shape) and recipe.layout != SCALAR:
         recipe = replace(recipe, layout="contiguous")
     spec = TensorSpec(dtype, shape, recipe.layout, strides=_strides(recipe, shape))
     if given := recipe.row or recipe.written:

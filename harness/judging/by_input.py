@@ -34,7 +34,7 @@ def measure(result: Result, call: Call, expected: Expected, got: Array | None) -
     operand = np.broadcast_to(_operand(call), got.shape)
     by_bin, largest = np.full(2 * _EDGES.size + 1, -1.0), -1.0
     for index, part in parts_of(expected):
-        spacing = ulp(np.abs(part.exact) if expected.dtype in COMPLEX else part.exact, expected.dtype)
+        spacing = ulp(part.exact, expected.dtype)
         errors = np.ravel(np.abs(got[index] - part.exact) / spacing).astype(np.float64, copy=False)
         if not math.isfinite(errors[at := errors.argmax()]):
             errors = np.where(np.isfinite(errors), errors, -1)

@@ -27,6 +27,7 @@ from opconform.reference.closeness import bind_written
 from opconform.reference.comparison import outside
 from opconform.reference.model.axes import to_rows
 from opconform.reference.model.dialects import FLUSH_SUBNORMALS
+from opconform.reference.model.dtypes import COMPLEX
 from opconform.reference.model.dtypes import FLOATS, FORMATS, HALVES, INTS, NUMPY, Array, ulp
 from opconform.reference.model.layouts import STRIDED, element_strides
 from opconform.reference.model.placement import extent, offsets
@@ -114,11 +115,13 @@ def diagnose(seen: Observation, failure: Failure) -> Diagnosis | None:
         return None
     evidence = _Evidence(seen, call, call.declaration.signature, expected, seen.got, wrong)
     guessers: list[Callable[[_Evidence], _Guesses]] = [_memory] if small else []
-    guessers += [_wrapped_offsets, _first_results_only, _dropped_nan, _store, _narrow_integers]
-    # These come first, since a last element that is lost in rounding is not a missed element.
-    guessers += [_half_sums, _half_errors] if failure.kind == "precision" else []
-    guessers += [_rows, _arguments, _past_the_end] if small else [_rows]
-    guessers += [_faulty_step, _narrow_floats] if small else [_narrow_floats]
+    guessers += [_wrapped_offsets, _first_results_only]
+    if expected.dtype not in COMPLEX and call.x.dtype not in COMPLEX:
+        guessers += [_dropped_nan, _store, _narrow_integers]
+        # These come first, since a last element that is lost in rounding is not a missed element.
+        guessers += [_half_sums, _half_errors] if failure.kind == "precision" else []
+        guessers += [_rows, _arguments, _past_the_end] if small else [_rows]
+        guessers += [_faulty_step, _narrow_floats] if small else [_narrow_floats]
     return next((guess for guesser in guessers for guess in guesser(evidence)), None)
 
 

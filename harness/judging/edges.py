@@ -21,7 +21,8 @@ def edge_of(call: Call) -> str:
         data[0] = data[0][data[0] != -np.inf]
     if call.grad and call.grad.values.size:
         data.append(call.grad.values)
-    with np.errstate(invalid="ignore"):
+    with np.errstate(invalid="ignore", over="ignore"):
+        data = [np.abs(values) if values.dtype.kind == "c" else values for values in data]
         ends = np.array([float(end) for values in data for end in (values.min(), values.max())])
     if not np.isfinite(ends).all():
         return "NaN or infinity"

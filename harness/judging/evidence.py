@@ -9,6 +9,7 @@ import numpy as np
 
 from opconform.reference import Expected
 from opconform.reference.comparison import block_at
+from opconform.reference.model.dtypes import ALL_FLOATS, INEXACT
 from opconform.reference.model.dtypes import FLOATS, NUMPY, Array, ulp
 from opconform.reports.results import Element, ErrorMap, Failure, FailureKind, Result
 
@@ -19,7 +20,10 @@ _MAP = (16, 48)  # cells
 
 def preview(values: Array) -> str:
     first = tuple(values.flat[:_PREVIEW].tolist())
-    text = ", ".join(["%s" if values.dtype.kind in "iub" else "%.9g"] * len(first)) % first
+    if values.dtype.kind == "c":
+        text = ", ".join([f"{one:.9g}" for one in first])
+    else:
+        text = ", ".join(["%s" if values.dtype.kind in "iub" else "%.9g"] * len(first)) % first
     return f"[{text}, …]" if values.size > _PREVIEW else f"[{text}]" if values.ndim else text
 
 
@@ -35,7 +39,7 @@ class Accuracies:
     def add(self, result: Result, expected: Expected, got: Array | None) -> None:
         if (
             got is None
-            or expected.dtype not in FLOATS
+            or expected.dtype not in ALL_FLOATS
             or (got.shape, got.dtype) != (expected.shape, NUMPY[expected.dtype])
         ):
             return
@@ -90,6 +94,11 @@ def admits_only_weakly(expected: Expected) -> bool:
     return bool(((low <= 0) & (high >= 0)).all() and (expected.nearest != 0).any())
 
 
+def widest(values: Array) -> Array:
+    """In a dtype that holds the values of any other."""
+    return values.astype(np.clongdouble if values.dtype.kind == "c" else np.longdouble)
+
+
 def about_nonfinite(got: Array, exact: Array, low: Array, high: Array) -> Array:
     """Which wrong elements are NaN or infinite, or should be."""
     return np.asarray(~np.isfinite(got) | ~np.isfinite(exact) | ~np.isfinite(low) & (low == high))
@@ -103,13 +112,14 @@ def mismatch(name: str, expected: Expected, got: Array, wrong: Array) -> Failure
     got, places = np.asarray(got[index]), np.flatnonzero(wrong[index])
     sample = places[:: max(1, places.size // (1 << 18))]
     answer, exact, low, high = (
-        array.flat[sample].astype(np.longdouble)
+        widest(array.flat[sample])
         for array in (got, expected.exact, expected.low, expected.high)
     )
-    spacing = ulp(exact, expected.dtype) if expected.dtype in FLOATS else np.ones(sample.size)
+    spacing = ulp(exact, expected.dtype) if expected.dtype in INEXACT else np.ones(sample.size)
     nonfinite = about_nonfinite(answer, exact, low, high)
     # A wrong finite number says more than a wrong NaN.
-    distance = np.where(nonfinite, -np.inf, np.maximum(low - answer, answer - high) / spacing)
+    beyond = np.abs(answer - exact) if answer.dtype.kind == "c" else np.maximum(low - answer, answer - high)
+    distance = np.where(nonfinite, -np.inf, beyond / spacing)
     at = int(distance.argmax())
     place = int(sample[at])
     kind: FailureKind = "nonfinite" if nonfinite[at] else "value"
@@ -121,17 +131,19 @@ def mismatch(name: str, expected: Expected, got: Array, wrong: Array) -> Failure
         number_text(expected.exact.flat[place]),
         number_text(expected.low.flat[place]),
         number_text(expected.high.flat[place]),
-        brief(ulps) if expected.dtype in FLOATS else None,
+        brief(ulps) if expected.dtype in INEXACT else None,
     )
     if expected.accepts:
         message = f"{name} is not one of the valid answers"
+    elif answer[at] == exact[at] or answer[at] == low[at] == high[at]:
+        message = f"a zero in {name} has the wrong sign"
     elif kind == "nonfinite":
         message = f"{name} holds {worst.got} where it should hold {worst.exact}"
     else:
         message = f"an element of {name} " + (
             "is wrong" if worst.low == worst.high else "lies outside its interval"
         )
-    measured = expected.dtype in FLOATS and sample.size == count and not nonfinite.any()
+    measured = expected.dtype in INEXACT and sample.size == count and not nonfinite.any()
     most = brief((np.abs(answer - exact) / spacing).max()) if measured else None
     return Failure(kind, message, name, worst, count, total, error_map, ulps=most)
 
@@ -147,6 +159,9 @@ def digest(outputs: Mapping[str, Array]) -> str:
 
 def number_text(value: np.generic) -> str:
     """Text that tells the value from its neighbours, with no more digits than that takes."""
+    if isinstance(value, np.complexfloating):
+        real, imag = number_text(value.real), number_text(value.imag)
+        return f"{real}{'+' * (imag[0] != '-')}{imag}j"
     if value.dtype.kind in "iub" or value.dtype == np.float32:
         return str(value)
     return repr(float(value.item())) if value.dtype.itemsize > 2 else str(np.float32(value.item()))

@@ -13,10 +13,11 @@ from opconform.adapters.memory import unwritten_bits
 from opconform.judging.by_input import failing_ranges
 from opconform.judging.criteria import Criteria, Observation
 from opconform.judging.diagnosis import diagnose
-from opconform.judging.evidence import about_nonfinite, mismatch
+from opconform.judging.evidence import about_nonfinite, mismatch, widest
 from opconform.reference import Expectation, Expected
 from opconform.reference.closeness import bind_written
 from opconform.reference.comparison import outside
+from opconform.reference.model.dtypes import INEXACT, COMPLEX, TYPES
 from opconform.reference.model.dtypes import FLOATS, HALVES, NUMPY, Array, convert, dtype_name, ulp
 from opconform.reports.results import Diagnosis, Failure, FailureKind, SourceLine
 from opconform.tolerance import apply_tolerance
@@ -33,7 +34,7 @@ class WrongElements:
     mask: Array
 
     def _wide(self, values: Array) -> Array:
-        return values[self.mask].astype(np.longdouble)
+        return widest(values[self.mask])
 
     @functools.cached_property
     def nonfinite(self) -> Array:
@@ -46,7 +47,7 @@ class WrongElements:
 
     @functools.cached_property
     def ulps(self) -> Array:
-        if self.expected.dtype not in FLOATS:
+        if self.expected.dtype not in INEXACT:
             return np.full(self.errors.shape, np.nan)
         ulps = self.errors / ulp(self._wide(self.expected.exact), self.expected.dtype)
         return np.where(np.isfinite(ulps), np.where(ulps < 2.0**53, ulps.round(3), ulps), np.nan)
@@ -165,7 +166,8 @@ def _in_one_dtype(expected: Expected, got: Array) -> tuple[Expected, Array]:
     if got.dtype == NUMPY[expected.dtype]:
         return expected, got
     dtype = dtype_name(got)
-    if expected.dtype in FLOATS and (dtype not in FLOATS or got.itemsize >= NUMPY[expected.dtype].itemsize):
+    finer = dtype not in INEXACT or got.itemsize >= NUMPY[expected.dtype].itemsize
+    if (expected.dtype in INEXACT and finer) or (dtype in COMPLEX) != (expected.dtype in COMPLEX):
         return expected, convert(got, expected.dtype)
     accepts = expected.accepts and (lambda answer: expected.admits(answer.astype(NUMPY[expected.dtype])))
     low, high = convert(expected.low, dtype), convert(expected.high, dtype)

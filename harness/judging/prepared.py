@@ -12,7 +12,7 @@ from opconform.errors import UsageError
 from opconform.generation.inputs import build_call
 from opconform.judging.criteria import Criteria
 from opconform.judging.edges import edge_of
-from opconform.judging.evidence import preview
+from opconform.judging.evidence import preview, widest
 from opconform.judging.judge import Judgement
 from opconform.reference import Call, Destination, Expectation, Expected, expect
 from opconform.reference.closeness import bind_written
@@ -157,5 +157,5 @@ def _same_result(first: Expected | None, second: Expected | None) -> bool:
     if first is None or second is None or first.shape != second.shape:
         return False
     with np.errstate(all="ignore"):
-        exact = [one.exact.astype(np.longdouble) for one in (first, second)]
+        exact = [widest(one.exact) for one in (first, second)]
         return bool(np.allclose(exact[0], exact[1], rtol=1e-6, atol=0, equal_nan=True))

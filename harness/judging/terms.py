@@ -6,6 +6,7 @@ from opconform.judging.evidence import number_text
 from opconform.judging.hypotheses import row_axes
 from opconform.reference import Call
 from opconform.reference.model.dimensions import Dim
+from opconform.reference.model.dtypes import ALL_FLOATS
 from opconform.reference.model.dtypes import FLOATS, Array, dtype_name
 from opconform.reports.results import Failure
 
@@ -61,7 +62,7 @@ def _quote(call: Call, name: str, own: tuple[Dim, ...], dims: tuple[Dim, ...], a
 def _listed(row: Array) -> str:
     if row.size <= _LISTED:
         return f"[{_joined(row)}]"
-    bits = row.view(f"u{row.itemsize}")
+    bits = np.ascontiguousarray(row).view(f"V{row.itemsize}")
     starts = np.flatnonzero(np.concatenate([[True], bits[1:] != bits[:-1]]))
     if starts.size <= _LISTED:
         runs = np.split(row, starts[1:])
@@ -69,7 +70,7 @@ def _listed(row: Array) -> str:
         return f"[{', '.join(texts)}]"
     numbers = row[row == row]
     about = f"{row.size:,} values"
-    if numbers.size:
+    if numbers.size and row.dtype.kind != "c":
         about += f" from {_text(numbers.min())} to {_text(numbers.max())}"
     if numbers.size < row.size:
         about += f", the first NaN at {int((row != row).argmax()):,}"
@@ -80,5 +81,5 @@ def _joined(values: Array) -> str:
     return ", ".join(map(_text, values))
 
 
-def _text(value: Array) -> str:
-    return f"{float(value):.6g}" if dtype_name(value) in FLOATS else str(value)
+def _text(value: np.generic) -> str:
+    return f"{float(value):.6g}" if value.dtype.name in ALL_FLOATS else number_text(value)

@@ -24,10 +24,12 @@ from opconform.generation.geometry import (
     ranks,
 )
 from opconform.generation.grid import VARIANTS
+from opconform.generation.hard_points import in_dtype
 from opconform.generation.limits import within_limits
 from opconform.generation.mistakes import mistakes
 from opconform.reference import Destination, MalformedCall, UndefinedCall
 from opconform.reference.model.call import Shape
+from opconform.reference.model.dtypes import INEXACT, COMPLEX, ON_REQUEST, TYPES
 from opconform.reference.model.dtypes import DTYPES, FLOATS, FORMATS, HALVES, RANGES
 from opconform.reference.model.layouts import LAYOUTS, fits
 from opconform.reference.model.signature import ENTRIES, INDEX_DTYPES, REQUIRED, Input, T
@@ -46,6 +48,7 @@ _FILLS = {
     True: ("normal", *_ANY_FILLS, "normal", "normal", "cancelling", "one_nan"),
     False: ("normal", *[name for name in _ANY_FILLS if name not in FLOAT_FILLS]),
 }
+_BY_VALUE = ("binades", "paired_binades") * 12  # so that they are an elementwise op's usual fills
 # A formula is judged only where it stays in range, so most of its inputs are plain ones at some scale.
 _PLAIN_FILLS = ("normal", "normal", "uniform", "wide", "many_zeros", "seams", "spike", "signs", "positive")
 _SCALES = ((1, 0), (1, 0), (1, 0), (8, 0), (2.0**-9, 0), (1, -4), (1, 100))
@@ -55,6 +58,7 @@ class Generator:
     def __init__(self, scope: Scope) -> None:
         self.scope, self.op, self.signature = scope, scope.declaration, scope.declaration.signature
         taken = [dtype for dtype in _USUAL_DTYPES if scope.dtypes is None or dtype in scope.dtypes]
+        taken += [dtype for dtype in ON_REQUEST if dtype in (scope.dtypes or ())]
         self._dtypes = [dtype for dtype in taken if dtype in self.signature.dtypes] or taken
         self._layouts = [one for one in LAYOUTS if one in scope.layouts and one not in ("any", "coo")]
         self._out_layouts = [
@@ -149,8 +153,8 @@ class Generator:
                 args[name] = choices.pick(name, self.scope.choices[name])
             elif arg.kind == "bool":
                 args[name] = choices.one_in(name, 3)
-            elif arg.kind == "dtype" and choices.one_in("cast", 6):
-                args[name] = choices.pick(f"{name} argument", _USUAL_DTYPES)
+            elif arg.kind == "dtype" and (arg.default is REQUIRED or choices.one_in("cast", 6)):
+                args[name] = choices.pick(f"{name} argument", arg.examples or _USUAL_DTYPES)
             elif arg.kind == "numbers":
                 args[name] = tuple([choices.pick(f"{name} {at}", arg.examples) for at in range(count)])
             elif arg.examples:
@@ -165,14 +169,23 @@ class Generator:
             choices.pick(f"dtype of {declared.dtypes}", (options[0], *options)) if options[1:] else options[0]
         )
         if declared.is_data:
-            return replace(self._recipe(choices, name, draft.dtype if own == T else own, shape), dtype=own)
+            dtype = draft.dtype if own == T else own
+            return replace(self._recipe(choices, name, dtype, shape, self._points(draft, dtype)), dtype=own)
         fill = choices.pick(f"{name} fill", list(INDEX_PATTERNS) if declared.below else variants_of(declared))
         return Recipe(fill, _layout(choices, name, self._layouts, shape), own)
 
-    def _recipe(self, choices: Choices, name: str, dtype: str, shape: Shape) -> Recipe:
+    def _points(self, draft: Draft, dtype: str) -> list[Any]:
+        if not self.op.points:
+            return []
+        args = self.op.bind({**draft.args, **self.scope.fixed}, draft.dtype, ())
+        return list(in_dtype(self.op.points(dtype, args), dtype).tolist())
+
+    def _recipe(
+        self, choices: Choices, name: str, dtype: str, shape: Shape, points: Sequence[Any] = ()
+    ) -> Recipe:
         """Values by one of the probes' fills, with a few notable ones put in; or, if few, one by one."""
         layout = _layout(choices, name, self._layouts, shape)
-        size, notable = math.prod(shape), _notable(dtype)
+        size, notable = math.prod(shape), (*_notable(dtype), *points)
         odd = choices.pick(f"{name} unit stride", (None, None, 7, 1)) if 1 in shape else None
         recipe = Recipe(layout=layout, unit_stride=odd)
         if layout == "sliced":
@@ -194,7 +207,7 @@ class Generator:
             anywhere = choices.below(f"{name} at {number}", size)
             place = choices.pick(f"{name} end {number}", (anywhere, -1, anywhere, 0))
             planted.append((place, choices.pick(f"{name} value {number}", notable)))
-        fill = choices.pick(f"{name} fill", _FILLS[dtype in FLOATS])
+        fill = choices.pick(f"{name} fill", _FILLS[dtype in INEXACT] + _BY_VALUE * self.op.elementwise)
         variant = choices.below(f"{name} variant", VARIANTS)
         return replace(recipe, fill=fill, variant=variant, planted=tuple(planted))
 
@@ -240,8 +253,11 @@ def _sparsity(choices: Choices, geometry: Geometry) -> Sparsity:
 
 
 @functools.cache
-def _notable(dtype: str) -> tuple[Number, ...]:
-    if dtype not in FLOATS:
+def _notable(dtype: str) -> tuple[Any, ...]:
+    if dtype in COMPLEX:
+        parts = _notable(TYPES[dtype].parts[0])
+        return tuple([complex(real, imag) for real in parts for imag in parts])
+    if dtype in RANGES:
         least, most = RANGES[dtype]
         near = [0, 1, 2, -1, 3, -7, 100, most, least, most - 1, 256, 2**24 + 1, 2**31, 2**32, 2**53 + 1]
         return tuple(value for value in near if least <= value <= most)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from opconform.generation.drafts import Draft, Recipe
-from opconform.generation.probes.hard_points import hard_points, harmless
+from opconform.generation.hard_points import hard_points, harmless
 from opconform.generation.probes.prober import Prober
 from opconform.reference import InvalidCall, MalformedCall, UndefinedCall
 from opconform.reference.model.call import SCALAR, Call, Shape, Tensor

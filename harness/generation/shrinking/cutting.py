@@ -13,7 +13,7 @@ from opconform.generation.outcome import outcome
 from opconform.reference import InvalidCall, MalformedCall, TensorType, UndefinedCall
 from opconform.reference.model.dimensions import Dim
 from opconform.reference.model.dtypes import Array, convert
-from opconform.reference.model.layouts import FOUR_DIMENSIONAL, fits
+from opconform.reference.model.layouts import FOUR_DIMENSIONAL, SCALAR, fits
 from opconform.reference.model.signature import ENTRIES
 
 UPSTREAM = "grad"
@@ -34,7 +34,7 @@ def holding(spec: TensorSpec, values: Array) -> TensorSpec:
     if strides and shape != spec.shape:
         smaller = len(shape) == len(strides) and all(map(int.__le__, shape, spec.shape))
         strides = _with_unit_strides(spec, shape) if smaller else None
-    layout = spec.layout if fits(spec.layout, shape) else "contiguous"
+    layout = spec.layout if spec.layout == SCALAR or fits(spec.layout, shape) else "contiguous"
     return replace(spec, values=np.asarray(values, order="C"), shape=shape, layout=layout, strides=strides)
 
 

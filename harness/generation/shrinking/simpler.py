@@ -7,7 +7,9 @@ import numpy as np
 
 from opconform.case import UPSTREAM_OF_ONES, Case, TensorSpec
 from opconform.generation.shrinking.cutting import is_structured, rebound, tensors_of, values_of, with_tensors
+from opconform.reference.model.dtypes import ALL_FLOATS, COMPLEX
 from opconform.reference.model.dtypes import FLOATS, HALVES, Array, convert
+from opconform.reference.model.call import SCALAR
 from opconform.reference.model.signature import REQUIRED, T
 
 
@@ -21,7 +23,7 @@ def fewer_features(case: Case) -> Iterator[Case]:
     if case.out and case.out.layout != "contiguous":
         yield replace(case, out=replace(case.out, layout="contiguous", strides=None))
     for name, spec in tensors_of(case).items():
-        if spec.layout not in ("contiguous", "coo") or spec.strides:
+        if spec.layout not in ("contiguous", "coo", SCALAR) or spec.strides:
             yield with_tensors(case, {name: replace(spec, layout="contiguous", strides=None)})
         if spec.coalesced:
             yield with_tensors(case, {name: replace(spec, coalesced=False)})
@@ -44,9 +46,9 @@ def fewer_features(case: Case) -> Iterator[Case]:
         if simpler and simpler.args != case.args:
             yield simpler
     dtype = next(iter(case.inputs.values())).dtype
-    if dtype != (plainest := "float32" if dtype in FLOATS else "int32"):
+    if dtype != (plainest := "complex64" if dtype in COMPLEX else "float32" if dtype in ALL_FLOATS else "int32"):
         alike = {
-            n: one for n, one in case.inputs.items() if one.dtype == dtype and T in signature.input(n).dtypes
+            n: one for n, one in case.inputs.items() if one.dtype == dtype and one.layout != SCALAR and T in signature.input(n).dtypes
         }
         cast = {
             n: replace(one, dtype=plainest, values=convert(values_of(one), plainest))
@@ -70,7 +72,9 @@ def plainer_values(dtype: str) -> list[Callable[[Array], Array]]:
     def signs(values: Array) -> Array:
         return ((values != 0) * np.where(values < 0, -1, 1)).astype(values.dtype)
 
-    return [np.zeros_like, signs, *([to_bits(1), to_bits(4)] if dtype in FLOATS else [])]
+    if dtype in COMPLEX:
+        return [np.zeros_like, lambda values: values.real.astype(values.dtype), np.round]
+    return [np.zeros_like, signs, *([to_bits(1), to_bits(4)] if dtype in ALL_FLOATS else [])]
 
 
 def compact(spec: TensorSpec) -> TensorSpec:
@@ -80,7 +84,7 @@ def compact(spec: TensorSpec) -> TensorSpec:
         return spec
     flat = values.reshape(-1)
     _, first, counts = np.unique(
-        bits := flat.view(f"u{flat.itemsize}"), return_index=True, return_counts=True
+        bits := flat.view(f"V{flat.itemsize}"), return_index=True, return_counts=True
     )
     usual = first[counts.argmax()]
     others = np.flatnonzero(bits != bits[usual])

@@ -119,7 +119,7 @@ def _allowed(symptom: Symptom, failure: Failure, elements: WrongElements) -> Arr
             fits |= elements.imprecise
     if pattern := symptom.got:
         values = elements.got[elements.mask]
-        bits, where = np.unique(values.view(f"u{values.itemsize}"), return_inverse=True)
+        bits, where = np.unique(values.view(f"V{values.itemsize}"), return_inverse=True)
         matches = [bool(pattern.fullmatch(number_text(one))) for one in bits.view(values.dtype)]
         fits &= np.array(matches)[where]
     if symptom.ulps:

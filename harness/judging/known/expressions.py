@@ -24,6 +24,7 @@ from opconform.judging.known.spans import (
 from opconform.judging.orders import carried
 from opconform.reference import OPS
 from opconform.reference.bounds.balls import DIVISION, FUNCTION
+from opconform.reference.model.dtypes import ALL_FLOATS
 from opconform.reference.model.dtypes import FLOATS, FORMATS, INTS, NUMPY, Array, convert
 from opconform.reference.op import Op
 from opconform.reports.text import plural
@@ -169,7 +170,7 @@ def _where(emulator: Emulator, test: Span, yes: Span, no: Span) -> Span:
 
 
 def _cast(dtype: str) -> Callable[..., Span]:
-    if dtype in FLOATS:
+    if dtype in ALL_FLOATS:
         return lambda emulator, span: rounded(span, dtype)
     if dtype == "bool":
         return _exactly(lambda end: end != 0)
@@ -213,7 +214,7 @@ FUNCTIONS: dict[str, tuple[int, Callable[..., Span]]] = {
     "wide": (1, lambda emulator, span: span),  # `evaluate` gives its argument another emulator
     "stored": (1, lambda emulator, span: _cast(emulator.own)(emulator, span)),
     "like_x": (1, lambda emulator, span: _cast(emulator.input)(emulator, span)),
-    **{dtype: (1, _cast(dtype)) for dtype in (*FLOATS, *INTS)},
+    **{dtype: (1, _cast(dtype)) for dtype in (*ALL_FLOATS, *INTS)},
     "sum": (1, Emulator.gather),
     "mean": (1, _mean),
     "float32_sum": (1, _float32_sum),
@@ -322,6 +323,8 @@ def _expression(node: ast.expr, named: Mapping[str, Expression]) -> Expression:
             if name not in named:
                 raise ValueError(unknown("name", name, named))
             return named[name]
+        case ast.Attribute(ast.Name(name), "real" | "imag" as part) if name in named and not named[name].operands:
+            return Expression(f"{named[name].head}.{part}")
         case ast.Call(ast.Name(name), operands, []):
             if name not in FUNCTIONS:
                 raise ValueError(unknown("function", name, FUNCTIONS))

@@ -17,6 +17,7 @@ from opconform.reference.model.axes import checked_axes
 from opconform.reference.model.call import ErrorKind, list_name
 from opconform.reference.model.dialects import Dialect
 from opconform.reference.model.dimensions import group_of
+from opconform.reference.model.dtypes import TYPES, INEXACT
 from opconform.reference.model.dtypes import FLOATS, FORMATS, NUMPY, Array
 from opconform.reference.model.layouts import LAYOUTS, STRIDED, element_strides
 from opconform.reference.op import Op
@@ -31,8 +32,11 @@ class Fact:
 
 
 def _wide(tensor: Tensor) -> Array:
+    """The parts of complex values count as values."""
     values = tensor.values
-    return values.astype(np.float32) if tensor.dtype in ("float16", "bfloat16") else values
+    if values.dtype.kind == "c":
+        return np.stack([values.real, values.imag])
+    return values.astype(np.float32) if TYPES[tensor.dtype].is_narrow else values
 
 
 def _finite(tensor: Tensor) -> Array:
@@ -42,7 +46,7 @@ def _finite(tensor: Tensor) -> Array:
 
 def _subnormal(values: Array, dtype: str) -> Array:
     return np.asarray(
-        (values != 0) & (np.abs(values) < (FORMATS[dtype].smallest_normal if dtype in FLOATS else 0))
+        (values != 0) & (np.abs(values) < (FORMATS[dtype].smallest_normal if dtype in INEXACT else 0))
     )
 
 
@@ -59,7 +63,7 @@ _CLASSES: dict[str, Callable[[Array, str], Any]] = {
     "negative": lambda values, dtype: values < 0,
     "positive": lambda values, dtype: values > 0,
     "subnormal": _subnormal,
-    "fraction": lambda values, dtype: dtype in FLOATS and np.isfinite(values) & (values != np.trunc(values)),
+    "fraction": lambda values, dtype: dtype in INEXACT and np.isfinite(values) & (values != np.trunc(values)),
 }
 
 

@@ -19,8 +19,12 @@ from opconform.reference.bounds.intervals import ALSO_INF, ALSO_MINUS_INF, ALSO_
 from opconform.reference.model.axes import from_rows, rows_shape, to_rows
 from opconform.reference.model.call import Shape
 from opconform.reference.model.dialects import FLUSH_SUBNORMALS
+from opconform.reference.model.dtypes import convert
+from opconform.reference.model.dtypes import ALL_FLOATS, COMPLEX, TYPES
 from opconform.reference.model.dtypes import FLOATS, FORMATS, HALVES, NUMPY, RANGES, Array, dtype_name
 from opconform.reference.op import Op
+
+_PARTS = ("real", "imag")
 
 
 @functools.cache
@@ -42,6 +46,9 @@ def accepted(seen: Observation) -> Iterator[Array]:
     if seen.got.dtype == NUMPY[expected.dtype]:
         yield expected.admits(seen.got)
         return
+    if seen.got.dtype.kind == "c" or expected.dtype in COMPLEX:
+        yield expected.admits(convert(seen.got, expected.dtype))
+        return
     yield Span(expected.low.astype(np.longdouble), expected.high.astype(np.longdouble)).holds(seen.got)
     if expected.also is not None:
         for flag, value in ((ALSO_NAN, math.nan), (ALSO_INF, math.inf), (ALSO_MINUS_INF, -math.inf)):
@@ -50,10 +57,11 @@ def accepted(seen: Observation) -> Iterator[Array]:
 
 def emulator_for(seen: Observation, narrow: Rounding | None = None) -> Emulator:
     call = seen.call
-    wide = "float32" if {call.x.dtype, (call.result or call.x).dtype} <= {*HALVES, "float32"} else "float64"
+    own, given, result = (TYPES[one].parts[0] for one in (dtype_name(seen.got), call.x.dtype, (call.result or call.x).dtype))
+    wide = "float32" if all(one == "float32" or TYPES[one].is_narrow for one in (given, result)) else "float64"
     flushes = seen.criteria.dialect.get(FLUSH_SUBNORMALS.name, "none") != "none"
     length = rows_shape(call.x.shape, row_axes(call))[1] if has_rows(seen) else 1
-    return Emulator(wide, dtype_name(seen.got), call.x.dtype, length, flushes, narrow)
+    return Emulator(wide, own, given, length, flushes, narrow)
 
 
 def given_by(
@@ -62,15 +70,28 @@ def given_by(
     """The elements that the expression gives. It gives none if it asks for what the call does not have."""
     if not seen.expectation.outputs or not seen.got.size:
         return
-    names = _names(seen, emulator)
+    if seen.got.dtype.kind != "c":
+        yield from _part_given_by(seen, "real", expression, emulator, {} if kept is None else kept)
+    elif (expected := seen.expected) and expected.dtype == dtype_name(seen.got):
+        real, imag = (
+            next(_part_given_by(seen, part, expression, emulator, {}), False) | half.admits(getattr(seen.got, part))
+            for part, half in zip(_PARTS, expected.halves, strict=True)
+        )
+        yield real & imag
+
+
+def _part_given_by(
+    seen: Observation, part: str, expression: Expression, emulator: Emulator, kept: Kept
+) -> Iterator[Array]:
+    names = _names(seen, emulator, part)
     if _lacks_a_name(expression, names):
         return
-    got = _as_rows(seen, seen.got, seen.name)
+    got = _as_rows(seen, getattr(seen.got, part), seen.name)
     if got is None or not emulator.length:
-        got = seen.got.reshape(-1, 1)
+        got = getattr(seen.got, part).reshape(-1, 1)
         if expression.words - {"nan", "inf", "largest"}:
             return
-    found = expression.evaluate(emulator, names, {} if kept is None else kept)
+    found = expression.evaluate(emulator, names, kept)
     if not emulator.narrow and emulator.own in FLOATS:  # the library may bracket the steps otherwise
         found = stretched(found, DIVISION * FORMATS[emulator.accumulator].unit)
     if (mask := _in_output(seen, found.holds(got), got.shape)) is not None:
@@ -80,7 +101,7 @@ def given_by(
 def picked_by(seen: Observation, test: Expression) -> Array:
     """The elements of which the expression may be true."""
     emulator = emulator_for(seen)
-    names, rows = _names(seen, emulator), _as_rows(seen, seen.got, seen.name)
+    names, rows = _names(seen, emulator, "real"), _as_rows(seen, seen.got, seen.name)
     if rows is None or _lacks_a_name(test, names):
         return np.zeros(seen.got.shape, bool)
     found = test.evaluate(emulator, names, {})
@@ -90,7 +111,7 @@ def picked_by(seen: Observation, test: Expression) -> Array:
 
 
 def _lacks_a_name(expression: Expression, names: Collection[str]) -> bool:
-    return any(word not in names and word.isidentifier() for word in expression.words)
+    return any(word not in names and not word.endswith("()") for word in expression.words)
 
 
 def _in_output(seen: Observation, held: Array, rows: Shape) -> Array | None:
@@ -118,26 +139,30 @@ def _as_rows(seen: Observation, values: Array, name: str) -> Array | None:
     return values.reshape(-1, 1) if values.size == rows_shape(call.x.shape, row_axes(call))[0] else None
 
 
-def _names(seen: Observation, emulator: Emulator) -> dict[str, Callable[[], Span]]:
+def _names(seen: Observation, emulator: Emulator, part: str) -> dict[str, Callable[[], Span]]:
+    """A complex tensor's name stands for this part of it."""
     call, own, op = seen.call, emulator.own, seen.call.declaration
     work = np.longdouble if emulator.accumulator == "float64" else np.float64
 
-    def tensor(low: Array, high: Array, name: str) -> Span:
-        span = Span(low, high).map(lambda end: np.asarray(_as_rows(seen, end, name), work))
+    def tensor(low: Array, high: Array, name: str, part: str) -> Span:
+        end = getattr(low, part)
+        span = Span(end, end if high is low else getattr(high, part)).map(lambda end: np.asarray(_as_rows(seen, end, name), work))
         return flushed(span, FORMATS[emulator.accumulator].smallest_normal) if emulator.flushes else span
 
     numbers = {"nan": math.nan, "inf": math.inf, "n": op.length(call), **textbook(op).get("absent", {})}
-    numbers["u"] = FORMATS[seen.half or own].unit if own in FLOATS else 0
-    numbers["largest"] = FORMATS[own].largest if own in FLOATS else RANGES[own][1]
+    numbers["u"] = FORMATS[seen.half or own].unit if own in ALL_FLOATS else 0
+    numbers["largest"] = FORMATS[own].largest if own in ALL_FLOATS else RANGES[own][1]
     numbers |= {name: value for name, value in call.args.items() if isinstance(value, int | float)}
     names: dict[str, Callable[[], Span]] = {
         name: functools.partial(Span.point, np.full((1, 1), number, work)) for name, number in numbers.items()
     }
     names["position"] = lambda: Span.point(np.arange(emulator.length, dtype=work)[None])
-    if expected := seen.expected:
-        names["exact"] = lambda: tensor(expected.low, expected.high, seen.name)
+    ends = {"exact": (expected.low, expected.high, seen.name)} if (expected := seen.expected) else {}
     arrays = {"y": seen.outputs.get(op.outputs[0])} | {name: one.values for name, one in call.tensors.items()}
     for name, values in arrays.items():
         if values is not None and _as_rows(seen, values, name) is not None:
-            names[name] = functools.partial(tensor, values, values, name)
+            ends[name] = values, values, name
+    for name, given in ends.items():
+        names[name] = functools.partial(tensor, *given, part)
+        names |= {f"{name}.{one}": functools.partial(tensor, *given, one) for one in _PARTS}
     return names

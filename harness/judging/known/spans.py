@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from opconform.reference.model.dtypes import ALL_FLOATS
 from opconform.reference.model.dtypes import FLOATS, FORMATS, NUMPY, RANGES, Array, convert, dtype_name
 
 
@@ -39,7 +40,7 @@ class Span:
     def holds(self, got: Array) -> Array:
         """Whether each element is one that storing a value of the span in its dtype can give."""
         dtype = dtype_name(got)
-        if dtype in FLOATS:
+        if dtype in ALL_FLOATS:
             stored = rounded(self, dtype)
             wide = got.astype(np.float64)
             nan = (stored.low != stored.low) | stored.nan

@@ -12,7 +12,7 @@ import numpy as np
 from opconform.generation.drafts import Draft, Recipe
 from opconform.generation.probes import arguments, memory, sizes, values
 from opconform.generation.probes.families import Family
-from opconform.generation.probes.hard_points import combinations, harmless, with_neighbours
+from opconform.generation.hard_points import combinations, harmless, with_neighbours
 from opconform.generation.probes.hard_values import HardValues
 from opconform.generation.probes.operands import (
     Operands,
