@@ -248,8 +248,6 @@ def elementwise_op(
     declared = tuple([Input(one, dims) if isinstance(one, str) else one for one in inputs])
     dtypes += COMPLEX if rules.get("on_complex") else ()
     op = Elementwise(function, declared, dtypes, dtype, **rules)
-    # The judge cannot yet show a complex result, so no probe may make one.
-    dtypes = tuple([one for one in dtypes if one not in COMPLEX]) or FLOATS
     output = Output(dims="*dims", dtype=T if dtype == PART else dtype)
     return Op(
         name,

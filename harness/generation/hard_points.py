@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from opconform.reference.model.dtypes import NUMPY, RANGES, TYPES, Array, convert
+from opconform.reference.model.dtypes import NUMPY, RANGES, TYPES, Array, bits_of, convert
 from opconform.reference.op import Op
 
 _INF, _NAN = math.inf, math.nan
@@ -25,7 +25,7 @@ def in_dtype(values: Iterable[Any], dtype: str) -> Array:
         whole = [int(one) for one in values if isinstance(one, int | float) and one % 1 == 0]
         return np.array(list(dict.fromkeys([one for one in whole if least <= one <= most])), NUMPY[dtype])
     array = convert(np.array(list(values), complex if TYPES[dtype].kind == "complex" else float), dtype)
-    return array[np.sort(np.unique(array.view(f"V{array.itemsize}"), return_index=True)[1])]
+    return array[np.sort(np.unique(bits_of(array), return_index=True)[1])]
 
 
 @functools.cache
@@ -50,6 +50,7 @@ def hard_points(op: Op, dtype: str, args: Mapping[str, Any]) -> Array:
     return in_dtype([*specials(dtype), *own, *partners], dtype)
 
 
+@np.errstate(invalid="ignore")
 def with_neighbours(points: Array, dtype: str) -> Array:
     """And the two nearest values on either side of each, and their negatives."""
     if TYPES[dtype].kind != "float":

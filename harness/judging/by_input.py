@@ -8,7 +8,7 @@ from opconform.judging.evidence import brief, number_text
 from opconform.reference import Call, Expected
 from opconform.reference.blocks import parts_of
 from opconform.reference.model.call import Shape
-from opconform.reference.model.dtypes import COMPLEX, INEXACT, NUMPY, Array, ulp
+from opconform.reference.model.dtypes import INEXACT, NUMPY, Array, ulp
 from opconform.reports.results import INPUT_EDGES, MAX_RANGES, Result
 
 _EDGES = np.array(INPUT_EDGES)

@@ -27,8 +27,7 @@ from opconform.reference.closeness import bind_written
 from opconform.reference.comparison import outside
 from opconform.reference.model.axes import to_rows
 from opconform.reference.model.dialects import FLUSH_SUBNORMALS
-from opconform.reference.model.dtypes import COMPLEX
-from opconform.reference.model.dtypes import FLOATS, FORMATS, HALVES, INTS, NUMPY, Array, ulp
+from opconform.reference.model.dtypes import COMPLEX, FLOATS, FORMATS, HALVES, INTS, NUMPY, Array, ulp
 from opconform.reference.model.layouts import STRIDED, element_strides
 from opconform.reference.model.placement import extent, offsets
 from opconform.reference.model.signature import REQUIRED, Signature
@@ -277,7 +276,7 @@ def _half_errors(evidence: _Evidence) -> _Guesses:
     error = np.abs(evidence.got.astype(np.float64) / evidence.expected.exact.astype(np.float64) - 1)
     overflowed = ~np.isfinite(evidence.got) & (evidence.got == evidence.got)
     if ((error < 16 * FORMATS[half].unit) | overflowed)[evidence.wrong].mean() > 0.5:
-        yield Diagnosis("accumulator", half)
+        yield Diagnosis("narrow-float" if evidence.call.declaration.elementwise else "accumulator", half)
 
 
 def _half_sums(evidence: _Evidence) -> _Guesses:

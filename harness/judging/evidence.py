@@ -9,8 +9,7 @@ import numpy as np
 
 from opconform.reference import Expected
 from opconform.reference.comparison import block_at
-from opconform.reference.model.dtypes import ALL_FLOATS, INEXACT
-from opconform.reference.model.dtypes import FLOATS, NUMPY, Array, ulp
+from opconform.reference.model.dtypes import ALL_FLOATS, INEXACT, NUMPY, Array, ulp
 from opconform.reports.results import Element, ErrorMap, Failure, FailureKind, Result
 
 _PREVIEW = 6  # elements
@@ -21,7 +20,7 @@ _MAP = (16, 48)  # cells
 def preview(values: Array) -> str:
     first = tuple(values.flat[:_PREVIEW].tolist())
     if values.dtype.kind == "c":
-        text = ", ".join([f"{one:.9g}" for one in first])
+        text = ", ".join([f"{float(one.real):.9g}{float(one.imag):+.9g}j" for one in first])
     else:
         text = ", ".join(["%s" if values.dtype.kind in "iub" else "%.9g"] * len(first)) % first
     return f"[{text}, …]" if values.size > _PREVIEW else f"[{text}]" if values.ndim else text
@@ -112,8 +111,7 @@ def mismatch(name: str, expected: Expected, got: Array, wrong: Array) -> Failure
     got, places = np.asarray(got[index]), np.flatnonzero(wrong[index])
     sample = places[:: max(1, places.size // (1 << 18))]
     answer, exact, low, high = (
-        widest(array.flat[sample])
-        for array in (got, expected.exact, expected.low, expected.high)
+        widest(array.flat[sample]) for array in (got, expected.exact, expected.low, expected.high)
     )
     spacing = ulp(exact, expected.dtype) if expected.dtype in INEXACT else np.ones(sample.size)
     nonfinite = about_nonfinite(answer, exact, low, high)

@@ -17,8 +17,16 @@ from opconform.judging.evidence import about_nonfinite, mismatch, widest
 from opconform.reference import Expectation, Expected
 from opconform.reference.closeness import bind_written
 from opconform.reference.comparison import outside
-from opconform.reference.model.dtypes import INEXACT, COMPLEX, TYPES
-from opconform.reference.model.dtypes import FLOATS, HALVES, NUMPY, Array, convert, dtype_name, ulp
+from opconform.reference.model.dtypes import (
+    COMPLEX,
+    HALVES,
+    INEXACT,
+    NUMPY,
+    Array,
+    convert,
+    dtype_name,
+    ulp,
+)
 from opconform.reports.results import Diagnosis, Failure, FailureKind, SourceLine
 from opconform.tolerance import apply_tolerance
 from opconform.workers.wire import Reply

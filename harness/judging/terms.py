@@ -6,8 +6,7 @@ from opconform.judging.evidence import number_text
 from opconform.judging.hypotheses import row_axes
 from opconform.reference import Call
 from opconform.reference.model.dimensions import Dim
-from opconform.reference.model.dtypes import ALL_FLOATS
-from opconform.reference.model.dtypes import FLOATS, Array, dtype_name
+from opconform.reference.model.dtypes import ALL_FLOATS, Array, bits_of
 from opconform.reports.results import Failure
 
 _QUOTED = 3  # inputs
@@ -62,7 +61,7 @@ def _quote(call: Call, name: str, own: tuple[Dim, ...], dims: tuple[Dim, ...], a
 def _listed(row: Array) -> str:
     if row.size <= _LISTED:
         return f"[{_joined(row)}]"
-    bits = np.ascontiguousarray(row).view(f"V{row.itemsize}")
+    bits = bits_of(row)
     starts = np.flatnonzero(np.concatenate([[True], bits[1:] != bits[:-1]]))
     if starts.size <= _LISTED:
         runs = np.split(row, starts[1:])

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from opconform.adapters.scope import Scope
-from opconform.case import Case, Number
+from opconform.case import Case
 from opconform.generation.bit_fills import BIT_FILLS
 from opconform.generation.building import build
 from opconform.generation.domains import INDEX_PATTERNS, variants_of
@@ -29,8 +29,17 @@ from opconform.generation.limits import within_limits
 from opconform.generation.mistakes import mistakes
 from opconform.reference import Destination, MalformedCall, UndefinedCall
 from opconform.reference.model.call import Shape
-from opconform.reference.model.dtypes import INEXACT, COMPLEX, ON_REQUEST, TYPES
-from opconform.reference.model.dtypes import DTYPES, FLOATS, FORMATS, HALVES, RANGES
+from opconform.reference.model.dtypes import (
+    COMPLEX,
+    DTYPES,
+    FLOATS,
+    FORMATS,
+    HALVES,
+    INEXACT,
+    ON_REQUEST,
+    RANGES,
+    TYPES,
+)
 from opconform.reference.model.layouts import LAYOUTS, fits
 from opconform.reference.model.signature import ENTRIES, INDEX_DTYPES, REQUIRED, Input, T
 

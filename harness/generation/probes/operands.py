@@ -38,13 +38,15 @@ def argument_sets(prober: Prober, kinds: Sequence[str] = ()) -> list[dict[str, A
 def own_dtypes(prober: Prober, args: Mapping[str, Any], few: bool = False) -> list[str]:
     """Those that are worth a probe. Of the integers that the op first makes floats, a library gets one."""
     dtypes = prober.dtypes
-    if prober.thorough or any(arg.kind == "dtype" for arg in prober.op.args):
+    if prober.scope.thorough or any(arg.kind == "dtype" for arg in prober.op.args):
         return dtypes
     if few:
         return list(dict.fromkeys([prober.dtype(("float32",)), prober.dtype(("float16", "bfloat16"))]))
-    whole = [one for one in dtypes if one in RANGES]
-    if whole and Operands(prober, "int32", args).result in FLOATS:
-        return [*[one for one in dtypes if one not in RANGES], prober.dtype(("int32", "uint8", "int64"))]
+    if Operands(prober, "int32", args).result in FLOATS:
+        return [
+            *[one for one in dtypes if one not in RANGES],
+            prober.next("whole", ("int32", "uint8", "int64")),
+        ]
     return dtypes
 
 
@@ -52,11 +54,16 @@ class Operands:
     """The inputs of a call in one dtype. `others` gives some of them another."""
 
     def __init__(
-        self, prober: Prober, dtype: str, args: Mapping[str, Any], others: Mapping[str, str] | None = None
+        self,
+        prober: Prober,
+        dtype: str,
+        args: Mapping[str, Any],
+        others: Mapping[str, str] | None = None,
+        without: str = "",
     ) -> None:
         self.prober, self.dtype, self.args = prober, dtype, args
         scope, self._op = prober.scope, prober.op
-        inputs = [one for one in self._op.inputs if one.name not in scope.without]
+        inputs = [one for one in self._op.inputs if one.name not in (*scope.without, without)]
         self.names = [one.name for one in inputs]
         self.alike = [one.name for one in inputs if T in one.dtypes]
         self._dtypes = {one.name: dtype if T in one.dtypes else one.dtypes[0] for one in inputs}
@@ -89,8 +96,10 @@ class Operands:
 
     @np.errstate(all="ignore")
     def defined(self, arrays: Sequence[Array]) -> Array:
+        given = dict(zip(self.names, arrays, strict=True))
+        every: list[Any] = [given.get(one.name) for one in self._op.inputs]
         return np.broadcast_to(
-            self._op.defined(*arrays, **self._bound) if self._op.defined else True, arrays[0].shape
+            self._op.defined(*every, **self._bound) if self._op.defined else True, arrays[0].shape
         )
 
     def kept(self, columns: Sequence[Array]) -> list[Array]:
@@ -141,12 +150,19 @@ class Operands:
     def shaped(self, shape: Shape, **options: Any) -> Draft:
         return self.written(self.harmless(143), shape, **options)
 
-    def beside(self, name: str, number: Any, layout: str) -> Draft:
-        """One input is a single number, and the others hold their hard values."""
-        own = {bool: "bool", int: "int64", float: "float64"}[type(number)] if layout == SCALAR else None
-        columns = [np.resize(one, 35) for one in self.points]
-        columns[self.names.index(name)] = np.full(35, number, NUMPY[own or self._dtypes[name]])
-        columns = self.kept(columns)
+    def beside(self, numbers: Mapping[str, Any], layout: str) -> Draft:
+        """Some inputs are single numbers, and the others hold their hard values."""
+        dtypes = {
+            name: np.array(number).dtype.name if layout == SCALAR else self._dtypes[name]
+            for name, number in numbers.items()
+        }
+        columns = self.kept(
+            [
+                np.full(35, numbers[name], NUMPY[dtypes[name]]) if name in numbers else np.resize(points, 35)
+                for name, points in zip(self.names, self.points, strict=True)
+            ]
+        )
         draft = self.written(columns) if len(columns[0]) else self.shaped((35,))
-        draft = draft.changed(name, written=(number,), layout=layout, dtype=own or draft.recipes[name].dtype)
-        return replace(draft, axes={**draft.axes, name: ()})
+        for name, number in numbers.items():
+            draft = draft.changed(name, written=(number,), layout=layout, dtype=dtypes[name])
+        return replace(draft, axes={**draft.axes, **dict.fromkeys(numbers, ())})

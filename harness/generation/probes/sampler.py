@@ -73,7 +73,9 @@ class Sampler(Cycles):
         self.scope, self.op, self.signature = scope, scope.declaration, scope.declaration.signature
         self.thorough, self.extra = thorough, extra  # `extra` is a pass that only `deep` makes
         self.tailored = thorough or is_kernel(scope)
-        self.dtypes = [one for one in self.signature.dtypes if scope.dtypes is None or one in scope.dtypes]
+        self.dtypes = [
+            one for one in self.signature.dtypes if one in (DTYPES if scope.dtypes is None else scope.dtypes)
+        ]
 
     def next_within(self, name: str, options: Sequence[_Option], allowed: Sequence[_Option]) -> _Option:
         """One of `options` that is allowed, or failing that anything allowed."""

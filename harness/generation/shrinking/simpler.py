@@ -7,9 +7,8 @@ import numpy as np
 
 from opconform.case import UPSTREAM_OF_ONES, Case, TensorSpec
 from opconform.generation.shrinking.cutting import is_structured, rebound, tensors_of, values_of, with_tensors
-from opconform.reference.model.dtypes import ALL_FLOATS, COMPLEX
-from opconform.reference.model.dtypes import FLOATS, HALVES, Array, convert
 from opconform.reference.model.call import SCALAR
+from opconform.reference.model.dtypes import ALL_FLOATS, COMPLEX, HALVES, Array, bits_of, convert
 from opconform.reference.model.signature import REQUIRED, T
 
 
@@ -46,9 +45,13 @@ def fewer_features(case: Case) -> Iterator[Case]:
         if simpler and simpler.args != case.args:
             yield simpler
     dtype = next(iter(case.inputs.values())).dtype
-    if dtype != (plainest := "complex64" if dtype in COMPLEX else "float32" if dtype in ALL_FLOATS else "int32"):
+    if dtype != (
+        plainest := "complex64" if dtype in COMPLEX else "float32" if dtype in ALL_FLOATS else "int32"
+    ):
         alike = {
-            n: one for n, one in case.inputs.items() if one.dtype == dtype and one.layout != SCALAR and T in signature.input(n).dtypes
+            n: one
+            for n, one in case.inputs.items()
+            if one.dtype == dtype and one.layout != SCALAR and T in signature.input(n).dtypes
         }
         cast = {
             n: replace(one, dtype=plainest, values=convert(values_of(one), plainest))
@@ -83,9 +86,7 @@ def compact(spec: TensorSpec) -> TensorSpec:
     if values is None or values.size <= 16:
         return spec
     flat = values.reshape(-1)
-    _, first, counts = np.unique(
-        bits := flat.view(f"V{flat.itemsize}"), return_index=True, return_counts=True
-    )
+    _, first, counts = np.unique(bits := bits_of(flat), return_index=True, return_counts=True)
     usual = first[counts.argmax()]
     others = np.flatnonzero(bits != bits[usual])
     if others.size > flat.size // 8:

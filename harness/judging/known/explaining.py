@@ -15,7 +15,7 @@ from opconform.judging.known.conditions import Condition
 from opconform.judging.known.entries import KnownFault
 from opconform.judging.known.predictions import picked_by
 from opconform.judging.known.symptoms import Symptom
-from opconform.reference.model.dtypes import Array
+from opconform.reference.model.dtypes import Array, bits_of
 from opconform.reports.causes import words
 from opconform.reports.results import Failure
 
@@ -119,7 +119,7 @@ def _allowed(symptom: Symptom, failure: Failure, elements: WrongElements) -> Arr
             fits |= elements.imprecise
     if pattern := symptom.got:
         values = elements.got[elements.mask]
-        bits, where = np.unique(values.view(f"V{values.itemsize}"), return_inverse=True)
+        bits, where = np.unique(bits_of(values), return_inverse=True)
         matches = [bool(pattern.fullmatch(number_text(one))) for one in bits.view(values.dtype)]
         fits &= np.array(matches)[where]
     if symptom.ulps:

@@ -24,8 +24,7 @@ from opconform.judging.known.spans import (
 from opconform.judging.orders import carried
 from opconform.reference import OPS
 from opconform.reference.bounds.balls import DIVISION, FUNCTION
-from opconform.reference.model.dtypes import ALL_FLOATS
-from opconform.reference.model.dtypes import FLOATS, FORMATS, INTS, NUMPY, Array, convert
+from opconform.reference.model.dtypes import ALL_FLOATS, FORMATS, INTS, NUMPY, Array, convert
 from opconform.reference.op import Op
 from opconform.reports.text import plural
 
@@ -323,7 +322,9 @@ def _expression(node: ast.expr, named: Mapping[str, Expression]) -> Expression:
             if name not in named:
                 raise ValueError(unknown("name", name, named))
             return named[name]
-        case ast.Attribute(ast.Name(name), "real" | "imag" as part) if name in named and not named[name].operands:
+        case ast.Attribute(ast.Name(name), "real" | "imag" as part) if (
+            name in named and not named[name].operands
+        ):
             return Expression(f"{named[name].head}.{part}")
         case ast.Call(ast.Name(name), operands, []):
             if name not in FUNCTIONS:

@@ -17,8 +17,7 @@ from opconform.reference.model.axes import checked_axes
 from opconform.reference.model.call import ErrorKind, list_name
 from opconform.reference.model.dialects import Dialect
 from opconform.reference.model.dimensions import group_of
-from opconform.reference.model.dtypes import TYPES, INEXACT
-from opconform.reference.model.dtypes import FLOATS, FORMATS, NUMPY, Array
+from opconform.reference.model.dtypes import FORMATS, INEXACT, NUMPY, TYPES, Array
 from opconform.reference.model.layouts import LAYOUTS, STRIDED, element_strides
 from opconform.reference.op import Op
 

@@ -19,9 +19,18 @@ from opconform.reference.bounds.intervals import ALSO_INF, ALSO_MINUS_INF, ALSO_
 from opconform.reference.model.axes import from_rows, rows_shape, to_rows
 from opconform.reference.model.call import Shape
 from opconform.reference.model.dialects import FLUSH_SUBNORMALS
-from opconform.reference.model.dtypes import convert
-from opconform.reference.model.dtypes import ALL_FLOATS, COMPLEX, TYPES
-from opconform.reference.model.dtypes import FLOATS, FORMATS, HALVES, NUMPY, RANGES, Array, dtype_name
+from opconform.reference.model.dtypes import (
+    ALL_FLOATS,
+    COMPLEX,
+    FLOATS,
+    FORMATS,
+    NUMPY,
+    RANGES,
+    TYPES,
+    Array,
+    convert,
+    dtype_name,
+)
 from opconform.reference.op import Op
 
 _PARTS = ("real", "imag")
@@ -57,8 +66,12 @@ def accepted(seen: Observation) -> Iterator[Array]:
 
 def emulator_for(seen: Observation, narrow: Rounding | None = None) -> Emulator:
     call = seen.call
-    own, given, result = (TYPES[one].parts[0] for one in (dtype_name(seen.got), call.x.dtype, (call.result or call.x).dtype))
-    wide = "float32" if all(one == "float32" or TYPES[one].is_narrow for one in (given, result)) else "float64"
+    own, given, result = (
+        TYPES[one].parts[0] for one in (dtype_name(seen.got), call.x.dtype, (call.result or call.x).dtype)
+    )
+    wide = (
+        "float32" if all(one == "float32" or TYPES[one].is_narrow for one in (given, result)) else "float64"
+    )
     flushes = seen.criteria.dialect.get(FLUSH_SUBNORMALS.name, "none") != "none"
     length = rows_shape(call.x.shape, row_axes(call))[1] if has_rows(seen) else 1
     return Emulator(wide, own, given, length, flushes, narrow)
@@ -74,7 +87,8 @@ def given_by(
         yield from _part_given_by(seen, "real", expression, emulator, {} if kept is None else kept)
     elif (expected := seen.expected) and expected.dtype == dtype_name(seen.got):
         real, imag = (
-            next(_part_given_by(seen, part, expression, emulator, {}), False) | half.admits(getattr(seen.got, part))
+            next(_part_given_by(seen, part, expression, emulator, {}), False)
+            | half.admits(getattr(seen.got, part))
             for part, half in zip(_PARTS, expected.halves, strict=True)
         )
         yield real & imag
@@ -146,7 +160,9 @@ def _names(seen: Observation, emulator: Emulator, part: str) -> dict[str, Callab
 
     def tensor(low: Array, high: Array, name: str, part: str) -> Span:
         end = getattr(low, part)
-        span = Span(end, end if high is low else getattr(high, part)).map(lambda end: np.asarray(_as_rows(seen, end, name), work))
+        span = Span(end, end if high is low else getattr(high, part)).map(
+            lambda end: np.asarray(_as_rows(seen, end, name), work)
+        )
         return flushed(span, FORMATS[emulator.accumulator].smallest_normal) if emulator.flushes else span
 
     numbers = {"nan": math.nan, "inf": math.inf, "n": op.length(call), **textbook(op).get("absent", {})}

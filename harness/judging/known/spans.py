@@ -7,8 +7,15 @@ from typing import Any, Literal
 
 import numpy as np
 
-from opconform.reference.model.dtypes import ALL_FLOATS
-from opconform.reference.model.dtypes import FLOATS, FORMATS, NUMPY, RANGES, Array, convert, dtype_name
+from opconform.reference.model.dtypes import (
+    ALL_FLOATS,
+    FORMATS,
+    NUMPY,
+    RANGES,
+    Array,
+    convert,
+    dtype_name,
+)
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from opconform.generation.drafts import Draft, Recipe
+from opconform.generation.hard_points import combinations, harmless, with_neighbours
 from opconform.generation.probes import arguments, memory, sizes, values
 from opconform.generation.probes.families import Family
-from opconform.generation.hard_points import combinations, harmless, with_neighbours
 from opconform.generation.probes.hard_values import HardValues
 from opconform.generation.probes.operands import (
     Operands,
@@ -28,6 +28,7 @@ from opconform.reference.model.dtypes import FLOATS, NUMPY, RANGES, TYPES
 _WRITTEN = 2000  # numbers, which a result can still carry with its case
 _BODY, _TAIL = 64, 7  # elements: whole vectors of any width, and fewer than most vectors hold
 _APART = 9  # so that hard values fall in each lane by turns
+_MOST = 28  # hard values that a library gets alone
 _SWEPT = 1 << 22  # values of float32 in one probe
 _PROMOTIONS = (
     *[("float16", "float32"), ("float64", "float32"), ("float16", "bfloat16"), ("int8", "uint8")],
@@ -57,10 +58,9 @@ def _covering(given: Operands, grad: bool) -> Iterator[Draft]:
     else:
         fills = ("binades", "paired_binades")
         size = 131075 if prober.thorough else 2051 if brief or given.dtype in RANGES else 18435
-    recipes = [
-        Recipe(fills[min(place, 1)], seed=0 if "bits" in fills else None) for place in range(len(given.names))
-    ]
-    yield given.draft(size, recipes, grad=grad)
+    seed = 0 if "bits" in fills else None
+    recipes = [*[Recipe(fill, seed=seed) for fill in fills], *[Recipe("paired_binades")] * len(given.names)]
+    yield given.draft(size, recipes[: len(given.names)], grad=grad)
 
 
 def _tables(given: Operands) -> Iterator[Draft]:
@@ -107,20 +107,21 @@ def tails(prober: Prober) -> Iterator[Draft]:
         most = 400 if prober.thorough else 49 if dtype == "float32" else 0
         columns = combinations(given.points, most) if given.names[1:] else given.points
         columns, plain = given.kept(columns), given.harmless(_BODY)
-        for start in range(0, len(columns[0]), _TAIL):
+        for start in range(0, len(columns[0]) if prober.thorough else min(len(columns[0]), 2 * _MOST), _TAIL):
             ends = [np.resize(column[start : start + _TAIL], _TAIL) for column in columns]
             yield given.written([np.concatenate(parts) for parts in zip(plain, ends, strict=True)])
 
 
 def alone(prober: Prober) -> Iterator[Draft]:
     """One element, which a library may treat as a scalar, and which a person can read."""
-    dtypes = prober.dtypes if prober.thorough else [prober.dtype(("float32",))]
+    usual = [one for one in ("float32", "int32") if one in prober.signature.dtypes]
+    dtypes = prober.dtypes if prober.thorough else [prober.dtype(usual[:1])]
     for dtype, args in itertools.product(dtypes, argument_sets(prober)[: 3 if prober.thorough else 1]):
         given = Operands(prober, dtype, args)
         columns = (
             combinations(given.points, 49 if prober.thorough else 9) if given.names[1:] else given.points
         )
-        for row in zip(*given.kept(columns), strict=True):
+        for row in list(zip(*given.kept(columns), strict=True))[: None if prober.thorough else _MOST]:
             yield given.written([np.array([one]) for one in row])
 
 
@@ -143,25 +144,42 @@ def promotions(prober: Prober) -> Iterator[Draft]:
             given = Operands(prober, first, given.args, {given.alike[1]: second})
             yield given.written(given.kept(combinations(given.points, 400)))
             if prober.next("0-d", (False, True)):
-                yield given.beside(given.alike[1], harmless(second, 0)[0].item(), "contiguous")
+                yield given.beside({given.alike[1]: harmless(second, 0)[0].item()}, "contiguous")
 
 
 def scalars(prober: Prober) -> Iterator[Draft]:
     """A Python number takes the tensor's dtype, where that is of its kind."""
-    names = Operands(prober, prober.dtype(), argument_sets(prober)[0]).alike
-    for place, name in enumerate(names[::-1] if names[1:] else ()):
-        for number in _NUMBERS[: None if prober.thorough else 2 if place else 7] * (
-            name in prober.scope.scalars
-        ):
+    args = argument_sets(prober)[0]
+    alike = Operands(prober, prober.dtype(), args).alike
+    names = [name for name in alike[::-1] if name in prober.scope.scalars and alike[1:]]
+    for place, name in enumerate(names):
+        for number in _NUMBERS[: None if prober.thorough else 2 if place else 7]:
             dtype = prober.dtype((*FLOATS, "float32", *["int8", "int32"] * isinstance(number, int)))
-            yield Operands(prober, dtype, argument_sets(prober)[0]).beside(name, number, SCALAR)
+            yield Operands(prober, dtype, args).beside({name: number}, SCALAR)
+    for name in names[:1]:
+        yield Operands(prober, "int32", args).beside({name: 2.5}, SCALAR)
+    if len(others := [name for name in alike[1:] if name in names]) > 1:
+        for dtype, numbers in zip(
+            prober.main_dtypes(), [(0, 6), (-0.1, 0.1), (1, -1), (-0.0, 1)], strict=False
+        ):
+            yield Operands(prober, dtype, args).beside(dict(zip(others, numbers, strict=False)), SCALAR)
+
+
+def absences(prober: Prober) -> Iterator[Draft]:
+    """Each optional input left out by itself."""
+    for name in [one.name for one in prober.op.inputs if one.optional]:
+        for dtype in prober.dtypes if prober.thorough else [prober.dtype(("float32",)), prober.dtype()]:
+            given = Operands(prober, dtype, argument_sets(prober)[0], without=name)
+            yield from _among_harmless(given, prober.layout(), prober.has_gradient and dtype in FLOATS)
 
 
 def shapes(prober: Prober) -> Iterator[Draft]:
     """One call for each way through a library's loop over elements."""
 
     def plain(*shape: int, **options: Any) -> Draft:
-        return Operands(prober, prober.dtype(FLOATS), argument_sets(prober)[0]).shaped(shape, **options)
+        dtype = prober.dtype((*FLOATS, "int32") if FLOATS[0] in prober.signature.dtypes else ())
+        dtype = prober.dtype(FLOATS) if options.get("grad") else dtype
+        return Operands(prober, dtype, argument_sets(prober)[0]).shaped(shape, **options)
 
     yield from (plain(), plain(3, 0))
     for layout in prober.each_layout(("transposed", "offset", "broadcast")):
@@ -216,7 +234,7 @@ _GENERAL: Sequence[Series] = (
 )
 _SERIES = (
     _within_domain(values.plain),
-    *(alone, hard_values, tails, every_value, derivatives, promotions, scalars, shapes, sweep),
+    *(alone, hard_values, tails, every_value, derivatives, promotions, scalars, absences, shapes, sweep),
     *map(_for_kernels, _GENERAL),
 )
 _VALUES = HardValues(
