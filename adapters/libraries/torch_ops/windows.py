@@ -22,6 +22,8 @@ def _avg_pool(call: Call) -> str:
 def _avg_pool_lacks(call: Call) -> str | None:
     if call.x.ndim == 3 and call.args["divisor_override"] is not None:
         return "avg_pool1d takes no divisor_override"
+    if call.x.ndim == 5 and call.x.dtype in HALVES:
+        return "avg_pool3d has no kernel for half dtypes on the CPU"
     return None
 
 
