@@ -34,8 +34,8 @@ DTYPE = Arg("dtype", "dtype", None, meaning="The result's dtype, to which the in
 
 Algebra = Literal[
     "add", "multiply", "order", "logic", "moment", "norm", "exponential", "any",
-    "pointwise", "cast", "attention", "rotation", "scaled_product", "convolution", "pooling", "resampling",
-    "channel_norm", "loss", "sort", "gather", "move",
+    "pointwise", "cast", "quantizing", "attention", "rotation", "scaled_product", "convolution", "pooling",
+    "resampling", "channel_norm", "loss", "sort", "gather", "move",
 ]  # fmt: skip
 _FAMILIES = {
     "pointwise": "elementwise", "cast": "casts", "quantizing": "casts", "attention": "attention",
