@@ -177,12 +177,16 @@ def _advice(result: Result) -> str:
         return "Update that input as the formula does. If the formula need not change it, let it use a clone."
     if failure.kind == "shape" and not failure.output.startswith("grad."):
         return "Return what the formula does. If the result is left in an input, name that in `overwrites`."
-    if failure.kind == "dtype" and failure.output != "values":  # `returns` is for the first output
-        return "Return the formula's dtype, or let the formula convert to the kernel's."
+    if failure.kind == "dtype" and failure.output.startswith("grad."):
+        return "Give each gradient its input's dtype."
     if failure.kind == "dtype":
-        return "Return the formula's dtype, or say which the kernel gives with `returns`."
+        return (
+            "Return the formula's dtype, or say which the kernel gives with `returns`, a list if for several."
+        )
     if result.layout and result.layout not in ROW_MAJOR:
         return 'Mend the kernel, or pass layouts=["contiguous"] if it takes no other strides.'
+    if failure.output.startswith("grad.") and "frozen=" in result.call:
+        return "The inputs in `frozen` required no gradient. The others must still get theirs."
     if failure.output.startswith("grad."):
         return 'Mend the backward pass. If some input gets no gradient, name the others, as in grad=["x"].'
     if failure.kind == "unexpected-error":

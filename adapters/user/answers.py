@@ -42,15 +42,22 @@ def without_unchanged(outputs: Mapping[str, Any], originals: Mapping[str, Any]) 
 
 
 def autograd(
-    outputs: Mapping[str, Any], upstreams: Mapping[str, Any], leaves: Mapping[str, Any], zeros: bool = False
+    outputs: Mapping[str, Any],
+    upstreams: Mapping[str, Any],
+    leaves: Mapping[str, Any],
+    zeros: bool = False,
+    some: bool = False,
 ) -> dict[str, Any]:
-    """The gradient of each leaf. With `zeros`, one that the kernel does not give is zero, and else None."""
+    """The gradient of each leaf. With `zeros`, one that the kernel does not give is zero, and else None.
+
+    If the leaves are only `some` of the inputs with a gradient, no output need depend on them.
+    """
     import torch
 
     if any(getattr(outputs.get(name), "shape", None) != one.shape for name, one in upstreams.items()):
         return {}  # that output is the finding
-    # If none has a gradient, autograd says so.
-    live = [name for name in upstreams if outputs[name].requires_grad] or list(upstreams)
+    live = [name for name in upstreams if outputs[name].requires_grad]
+    live = live if some else live or list(upstreams)  # if none has a gradient, autograd says so
     for leaf in leaves.values():
         leaf.grad = None
     # Not `autograd.grad`: a backward pass that recomputes may add to `.grad` by itself.

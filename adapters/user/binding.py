@@ -40,6 +40,10 @@ class Binding:
     stored: Mapping[str, str] = field(default_factory=dict)  # for an output that is left in an input, which
     keys: Sequence[Any] = ()  # of the mapping that the formula returns
     example: Call | None = None
+    freezing: str = ""  # the argument that lists the inputs which require no gradient in a call
+
+    def frozen(self, call: Call) -> Sequence[str]:
+        return tuple(call.args.get(self.freezing, ()))
 
     def fits(self, call: Call) -> bool:
         return all(call.inputs[name].shape == shape for name, shape in self.shapes.items())
@@ -55,7 +59,8 @@ def mapped(tree: Any, change: Callable[[Any], Any]) -> Any:
 
 
 def called(function: Callable[..., Any], passed: Sequence[Passed], values: Mapping[str, Any]) -> Any:
-    given = [(keyword, mapped(names, values.__getitem__)) for keyword, names in passed]
+    """An optional input that the call lacks is None."""
+    given = [(keyword, mapped(names, values.get)) for keyword, names in passed]
     return function(*[one for keyword, one in given if not keyword], **{k: one for k, one in given if k})
 
 

@@ -6,7 +6,6 @@ from types import CodeType
 from typing import Any
 
 from opconform.adapters.expressions import differentiated, literal, variable
-from opconform.adapters.scope import Scope
 from opconform.adapters.user import answers
 from opconform.adapters.user.binding import Binding, Passed, mapped
 from opconform.adapters.user.implements import Implementation
@@ -33,9 +32,10 @@ def variable_of(tensor: str) -> str:
     return name + "_" * (name in _TAKEN)
 
 
-def owed_gradients(scope: Scope, call: Call) -> list[str]:
+def owed_gradients(binding: Binding, call: Call) -> list[str]:
     """The inputs whose gradients the call asks for, and the function gives."""
-    return [name for name in differentiated(call) if scope.owes(f"grad.{name}")]
+    asked = [name for name in differentiated(call) if name not in binding.frozen(call)]
+    return [name for name in asked if binding.scope.owes(f"grad.{name}")]
 
 
 def run(chosen: Implementation, call: Call, tensors: Mapping[str, Any]) -> dict[str, Any]:
@@ -74,7 +74,7 @@ def source(chosen: Implementation, call: Call) -> str:
     body = [f"returned = {'lent' if binding.holding else 'kernel'}({_arguments(binding.passed, given)})"]
     if call.result:
         body += _outputs(binding, call, given)
-    if call.result and (owed := owed_gradients(binding.scope, call)):
+    if call.result and (owed := owed_gradients(binding, call)):
         body += [_gradients(chosen, call, given, owed, leaves)]
     if binding.holding:
         lines += [f"with holding(kernel, { {name: given[name] for name in call.inputs} }) as lent:"]
@@ -109,7 +109,7 @@ def _leaf(chosen: Implementation, call: Call, name: str) -> tuple[_Source, list[
     tensor, scope = variable_of(name), chosen.scope
     if call.inputs[name].layout == "coo":
         return _Source(f"{tensor}_values"), []
-    if not scope.owes(f"grad.{name}") or (chosen.backward and scope.may_write(name)):
+    if name not in owed_gradients(chosen.binding, call) or (chosen.backward and scope.may_write(name)):
         return _Source(tensor), [f"{tensor} = {tensor}.detach()"]
     if scope.may_write(name) or name in chosen.binding.held:  # nothing may write to a leaf
         leaf = f"{tensor}_leaf"
@@ -153,6 +153,7 @@ def _gradients(
     upstreams = {name: one for name, one in upstreams.items() if name not in _optional(chosen.binding)}
     if not chosen.backward:
         zeros = ", zeros=True" * bool(chosen.binding.formula)
+        zeros += ", some=True" * (len(owed) < len(chosen.scope.gradients or ()) and bool(zeros))
         return f"outputs |= answers.autograd(outputs, {upstreams}, { {n: leaves[n] for n in owed} }{zeros})"
     several: Callable[[list[Any]], Any] = lambda parts: tuple(parts) if len(parts) > 1 else parts[0]  # noqa: E731
     given = {**given, "grad": several([*upstreams.values()])}

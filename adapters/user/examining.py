@@ -34,7 +34,7 @@ from opconform.reference.model.dimensions import group_of
 from opconform.reference.model.dtypes import FLOATS, convert
 from opconform.reference.model.layouts import ROW_MAJOR, element_strides, layout_of
 from opconform.reference.model.placement import strides_problem
-from opconform.reference.model.signature import Signature, Sizes, T
+from opconform.reference.model.signature import Arg, Signature, Sizes, T
 from opconform.reference.op import Op
 from opconform.reference.steps import Portable, formula_op
 from opconform.simulator import simulate
@@ -64,6 +64,8 @@ def examined(name: str, origin: str, pair: Pair, options: Options) -> Binding:
     returned = trials.formula.returned({**trials.tensors(point), **trials.args})
     judged = [one for one in writes if pair.judges_buffers or one in overwrites or one not in reading.state]
     formula = outputs.storing(trials, point, judged, {*overwrites, *reading.state})
+    formula = outputs.returning(replace(trials, formula=formula), point, options.later_returns)
+    _check_optional(replace(trials, formula=formula), point, {*writes, *overwrites, *pair.held})
     variants = [(replace(one, formula=formula), at) for one, at in variants]
     signature, trials = outputs.with_outputs(variants), variants[0][0]
     if other := [type(one).__name__ for one in parts_of(returned) if not torch.is_tensor(one)]:
@@ -71,7 +73,12 @@ def examined(name: str, origin: str, pair: Pair, options: Options) -> Binding:
             f"the formula returns a {other[0]}, which would go unjudged. Make it a tensor, or leave it out."
         )
     gradients = _gradients(pair, trials, point, options, aliases)
-    op = _op(name, origin, formula, signature, gradients, reading.same_form)
+    freezing = reading.new_name("frozen") if options.grad and options.autograd and gradients[1:] else ""
+    if freezing:
+        subsets = _frozen_subsets(gradients, reading.state)
+        arg = Arg(freezing, "choice", (), subsets, "The inputs that require no gradient.", rare=True)
+        signature = replace(signature, args=(*signature.args, arg))
+    op = _op(name, origin, formula, signature, gradients, freezing, reading.same_form)
     has_out = Passed(None, "out") in pair.passed or Passed("out", "out") in pair.passed
     kept = dict(zip(op.outputs[len(op.outputs) - len(formula.stored) :], formula.stored, strict=True))
     scope = Scope(
@@ -93,7 +100,17 @@ def examined(name: str, origin: str, pair: Pair, options: Options) -> Binding:
     keys = list(returned) if isinstance(returned, Mapping) else []
     example = _example(reading, scope, formula, trials.args)
     return Binding(
-        scope, pair.passed, pair.lender, pair.held, {}, formula, formula.objects, kept, keys, example
+        scope,
+        pair.passed,
+        pair.lender,
+        pair.held,
+        {},
+        formula,
+        formula.objects,
+        kept,
+        keys,
+        example,
+        freezing,
     )
 
 
@@ -103,6 +120,22 @@ def _sizes_of_module(pair: Pair) -> dict[str, tuple[int]]:
         words = (pair.reading.inputs[name].dims or "").split()
         sizes |= {word: (size,) for word, size in zip(words, shape, strict=False) if word.isidentifier()}
     return sizes
+
+
+def _check_optional(trials: Trials, point: Sizes, needed: Collection[str]) -> None:
+    """Probes on which the formula raises are left out, so the calls without an input could go unjudged."""
+    for name in [one.name for one in trials.signature.inputs if one.optional]:
+        if name in needed:
+            raise DeclarationError(f"{name} is written, or is a module's, so it cannot be optional")
+        others = {other: one for other, one in trials.tensors(point).items() if other != name}
+        try:
+            count = len(explained(trials.formula, others, trials.args).outputs)
+        except DeclarationError as error:
+            raise DeclarationError(f"{name} is optional, but with {name}=None, {error}") from error
+        if count != len(trials.explained(point).outputs):
+            raise DeclarationError(
+                f"the formula returns another number of tensors without {name}. Declare the kernel once for each."
+            )
 
 
 def _gradients(
@@ -148,8 +181,23 @@ def _gradients(
     return names
 
 
+def _frozen_subsets(names: Sequence[str], state: Collection[str]) -> tuple[tuple[str, ...], ...]:
+    """As in training: a first layer's input, a whole module, one parameter, or all but one."""
+    few = list(dict.fromkeys([*names[:3], *names[-2:]]))
+    subsets = [[one for one in names if (one in state) == held] for held in (False, True)]
+    for name in few:
+        subsets += [[name], [one for one in names if one != name]]
+    return tuple(dict.fromkeys([tuple(one) for one in subsets if 0 < len(one) < len(names)]))
+
+
 def _op(
-    name: str, origin: str, formula: Formula, signature: Signature, gradients: Sequence[str], once: bool
+    name: str,
+    origin: str,
+    formula: Formula,
+    signature: Signature,
+    gradients: Sequence[str],
+    freezing: str,
+    once: bool,
 ) -> Op:
     try:
         function = Portable.of(formula)
@@ -187,6 +235,7 @@ def _op(
         signature,
         f"{origin}{digest[:8]}",
         grads=gradients,
+        freezing=freezing,
         summary=f"The formula {name}({described}).",
         source=_source(formula.function),
     )
@@ -230,6 +279,7 @@ def _example(reading: Reading, scope: Scope, formula: Formula, args: Mapping[str
         values = np.random.default_rng(0).standard_normal(first.shape, np.float32)
         upstream = Tensor(convert(np.asarray(values), first.dtype), first.dtype, first.shape)
     inputs = {name: _laid_out(one) for name, one in tensors.items()}
+    args = {arg.name: arg.default for arg in op.args} | dict(args)
     return Call(op.name, inputs, args, grad=upstream, declaration=op)
 
 

@@ -111,7 +111,7 @@ def implements(
     fixed: arguments that always have one value. Those that are not named anywhere stay at their defaults.
     supports: a predicate on the `Call`, such as `lambda call: call.x.shape[-1] <= 4096`. It has `x` (the
         first input), `inputs` by name, `sizes` and `args`; a tensor has `shape`, `dtype` and `layout`.
-    returns: the result's dtype, if it is not the op's.
+    returns: the result's dtype, if it is not the op's. For a formula, also a list with one for each output.
     grad: True for autograd; the names of the inputs that get a gradient, if not all do; or a backward
         function of the upstream gradient and the inputs.
     backward: that function, where `grad` holds names.
@@ -135,7 +135,10 @@ def implements(
     dialect = dict(mapping("dialect", dialect, '{"flush_subnormals": "not_float16"}'))
     for name, answer in dialect.items():
         checked(f"answer for {name}", answer, SWITCHES[checked("dialect switch", name, SWITCHES)].answers)
-    returns = None if returns is None else dtype_of(returns)
+    each = returns if isinstance(returns, list | tuple) and returns else [returns]
+    returns, *later = [None if one is None else dtype_of(one) for one in each]
+    if later and not callable(op):
+        raise DeclarationError("returns is one dtype here; only a formula takes one for each output")
     common = {"grad": grad, "edges": edges, "errors": errors, "returns": returns, "thorough": True}
     options = Options(
         dtypes_of(dtypes),
@@ -151,6 +154,8 @@ def implements(
         inputs,
         example,
         sizes_of(sizes),
+        not backward,
+        tuple(later),
     )
     formula = op if callable(op) else None
     kind: Any = checked(

@@ -36,6 +36,7 @@ class Input:
     also: other values that it may hold, such as -100 for a target that is ignored.
     make: a function that makes it. It may name dimensions, `sizes`, `shape`, `generator`, `rng`, `dtype`
         and `device`.
+    optional: some calls pass None for it.
     """
 
     dims: str | None = None
@@ -44,6 +45,7 @@ class Input:
     below: str | int | None = None
     also: float | Iterable[float] = ()
     make: Callable[..., Any] | None = None
+    optional: bool = False
 
 
 def declared(name: str, given: Input) -> signature.Input:
@@ -79,7 +81,7 @@ def _declared(name: str, given: Input) -> signature.Input:
         raise ValueError("it holds indices, so its dtype must be an integer")
     if values in ("probabilities", LOG_PROBABILITIES) and not set(dtypes) <= set(FLOATS):
         raise ValueError("it holds probabilities, so its dtype must be a float")
-    return signature.Input(name, dims, dtypes, values, below, tuple(also))
+    return signature.Input(name, dims, dtypes, values, below, tuple(also), optional=bool(given.optional))
 
 
 def _range(values: Any) -> Any:

@@ -108,7 +108,7 @@ class UserKernels(Adapter):
             return "takes no dtype, so a destination does not choose one"
         if call.x.coalesced and call.x.dtype in HALVES:
             return "is not blamed for PyTorch's coalesce, which adds halves without a wider accumulator"
-        if call.grad and not calling.owed_gradients(chosen.scope, call):
+        if call.grad and not calling.owed_gradients(chosen.binding, call):
             return "gives no gradient for these inputs"
         if not chosen.binding.fits(call):
             return f"{chosen.name} has parameters of other shapes"

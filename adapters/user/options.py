@@ -37,6 +37,8 @@ class Options:
     inputs: Any = None
     example: Any = None
     sizes: Mapping[str, Collection[int]] = field(default_factory=dict)
+    autograd: bool = True  # its gradients do not come from a backward function
+    later_returns: tuple[str | None, ...] = ()  # the dtypes of a formula's outputs after the first
 
 
 def listed(given: Any) -> list[Any]:

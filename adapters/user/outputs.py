@@ -55,6 +55,16 @@ def storing(trials: Trials, point: Sizes, changed: list[str], meant: Collection[
     return replace(trials.formula, stored=stored, optional=optional)
 
 
+def returning(trials: Trials, point: Sizes, dtypes: Sequence[str | None]) -> Formula:
+    """With these dtypes for the outputs after the first."""
+    count = len(trials.shapes_at(point) or ()) - len(trials.formula.stored) if dtypes else 1
+    if len(dtypes) >= count:
+        raise DeclarationError(
+            f"returns has {len(dtypes) + 1} dtypes, but the formula returns {count} tensors"
+        )
+    return replace(trials.formula, later_dtypes=dtypes)
+
+
 def with_outputs(tried: Sequence[tuple[Trials, Sizes]]) -> Signature:
     """From each of the `variants`."""
     trials, point = tried[0]
@@ -77,9 +87,10 @@ def with_outputs(tried: Sequence[tuple[Trials, Sizes]]) -> Signature:
     kept = trials.formula.stored
     names = [f"values_{at + 1}" if at else "values" for at in range(len(types) - len(kept))]
     names += [f"new_{name}" for name in kept]
+    asked = dict(enumerate(trials.formula.later_dtypes, 1))
     outputs = [
-        Output(name, _text(own, point), T if one.dtype == trials.dtype else one.dtype)
-        for name, own, one in zip(names, dims, types, strict=True)
+        Output(name, _text(own, point), asked.get(at) or (T if one.dtype == trials.dtype else one.dtype))
+        for at, (name, own, one) in enumerate(zip(names, dims, types, strict=True))
     ]
     known = [own for own in dims if own is not None]
     alike = [variant for variant, sizes in tried if sizes == point and known == dims]

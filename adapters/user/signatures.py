@@ -176,8 +176,10 @@ def _with_dtypes(
         return ("int64" if one.below else T if made in FLOATS else made,)
 
     declared = [replace(one, dtypes=one.dtypes or dtypes(one)) for one in signature.inputs]
-    following = [one for one in declared if one.dtypes == (T,)]
-    first = next((one for one in following if one.is_data), (following or declared)[0])
+    if not (required := [one for one in declared if not one.optional]):
+        raise DeclarationError("every input is optional, but each call needs at least one")
+    following = [one for one in required if one.dtypes == (T,)]
+    first = next((one for one in following if one.is_data), (following or required)[0])
     if not following and not set(options.dtypes or ()) <= set(first.dtypes):
         raise DeclarationError("each input has a dtype of its own, so `dtypes` has none to apply to")
     taken = options.dtypes or (first.dtypes if not following else (usual,) if usual else _USUAL_DTYPES)

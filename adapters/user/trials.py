@@ -38,9 +38,12 @@ class Formula:
     holding: Holding | None = None
     stored: Sequence[str] = ()  # the inputs whose new values are outputs too
     optional: Collection[str] = ()  # those of them that a kernel may leave alone, which get no upstream
+    later_dtypes: Sequence[str | None] = ()  # that `returns` gives the outputs after the first
 
     def __call__(self, /, **given: Any) -> tuple[Any, ...]:
         returned = tensors_in(self.returned(given))
+        for at, dtype in enumerate(self.later_dtypes[: len(returned) - 1], 1):
+            returned[at] = returned[at].to(TORCH_DTYPES[dtype]) if dtype else returned[at]
         return (*returned, *[given[n].detach() if n in self.optional else given[n] for n in self.stored])
 
     def returned(self, given: Mapping[str, Any]) -> Any:

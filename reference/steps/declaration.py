@@ -26,11 +26,17 @@ class Formula:
     function: Portable
     grads: frozenset[str] | None = None
     source: str = ""  # its steps as the user wrote them, for the report
+    freezing: str = ""  # the argument that lists the inputs which require no gradient in a call
+
+    def args(self, call: Call) -> dict[str, Any]:
+        """Those that the function takes."""
+        return {name: value for name, value in call.args.items() if name != self.freezing}
 
     def differentiated(self, call: Call) -> tuple[str, ...]:
         """The call's tensors that get a gradient, if it has an upstream."""
         signature = call.declaration.signature
-        floats = [name for name, tensor in call.inputs.items() if tensor.dtype in FLOATS]
+        frozen = call.args.get(self.freezing, ())
+        floats = [name for name, one in call.inputs.items() if one.dtype in FLOATS and name not in frozen]
         if self.grads is not None:
             return tuple([name for name in floats if list_name(name) in self.grads])
         return tuple([name for name in floats if signature.input(name).values != "mask"])
@@ -64,6 +70,7 @@ def formula_op(
     origin: str,
     *,
     grads: Collection[str] | None = None,
+    freezing: str = "",
     summary: str = "",
     source: str = "",
 ) -> Op:
@@ -71,9 +78,10 @@ def formula_op(
 
     It takes the inputs, as torch tensors, and the arguments by keyword. It returns a tensor for each output
     of `signature`. `grads` names the inputs that get a gradient: by default, each float input but a mask.
+    `freezing` is an argument of the signature, in which a call names some of those to go without.
     """
     portable = function if isinstance(function, Portable) else Portable.of(function)
-    formula = Formula(portable, None if grads is None else frozenset(grads), source)
+    formula = Formula(portable, None if grads is None else frozenset(grads), source, freezing)
     summary = summary or f"The formula {name}."
     return Op(
         name,

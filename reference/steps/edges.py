@@ -1,13 +1,14 @@
 """The elements on which sound kernels may differ by any amount: after an overflow, a NaN or an infinity."""
 
+import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 
-from opconform.reference.steps.chain import Chain
+from opconform.reference.steps.chain import Chain, Perform
 from opconform.reference.steps.errors import format_of, least_nonzero
 from opconform.reference.steps.rules import PRODUCTS
 from opconform.reference.steps.tape import CARRIERS, Step, Value
@@ -64,6 +65,27 @@ def edges_of(chain: Chain, masks: set[str]) -> Edges:
     return edges
 
 
+def _gated_each_way(chain: Chain, perform: Perform) -> Iterator[dict[str, Any]]:
+    """The outputs if each gate that meets a NaN takes it for a low value, and for a high one.
+
+    The gradient of relu is `x > 0` in one kernel, and `not x <= 0` in another.
+    """
+    gates = {
+        step: [at for at in map(step.operand_at, step.rule.jumps) if at is not None]
+        for step in chain.program.noisy.steps
+        if step.rule.jumps and (step.place.backward or step.results[0].dtype == torch.bool)
+    }
+
+    def gated(side: float, step: Step, operands: list[Any]) -> list[Any]:
+        for at in gates.get(step, ()):
+            if operands[at].is_floating_point():
+                operands[at] = operands[at].nan_to_num(side, math.inf, -math.inf)
+        return perform(step, operands)
+
+    for side in (-math.inf, math.inf) if gates else (math.nan,):
+        yield chain.evaluate(functools.partial(gated, side))
+
+
 def _after_odd_inputs(chain: Chain, odd: Mapping[str, Any], edges: Edges) -> None:
     """What depends on a NaN or an infinity is found by putting numbers in their places."""
     for number in _STAND_INS:
@@ -78,6 +100,9 @@ def _after_odd_inputs(chain: Chain, odd: Mapping[str, Any], edges: Edges) -> Non
                 name: torch.full(one.shape, math.nan, device="cpu") for name, one in chain.exact.items()
             }
         for name, found in finite.items():
+            edges.leave_open(name, found != chain.exact[name])
+    for outputs in _gated_each_way(chain, chain.apply):
+        for name, found in outputs.items():
             edges.leave_open(name, found != chain.exact[name])
 
     def dropping(step: Step, operands: list[Any]) -> list[Any]:
@@ -110,14 +135,15 @@ def _after_overflow(chain: Chain, edges: Edges) -> None:
                 )
         return results
 
-    for name, found in chain.evaluate(overflowing).items():
+    for name, found in [pair for one in _gated_each_way(chain, overflowing) for pair in one.items()]:
         exact = chain.exact[name]
         if not exact.numel():
             continue
         if exact.is_floating_point():
             sizes, change = exact.nan_to_num(0, 0, 0).abs(), (found - exact).abs()
             lost = ~(change <= (sizes + sizes.median()) / 128) & exact.isfinite()
-            edges.least[name] = 2 * change.nan_to_num(0, 0, 0)
+            least = 2 * change.nan_to_num(0, 0, 0)
+            edges.least[name] = torch.maximum(least, edges.least.get(name, least))
         else:
             lost = found != exact
         if lost.any():

@@ -130,6 +130,7 @@ class Estimate:
             self.choices = {name: one for name, one in program.choices.items() if self._is_open(one.ranking)}
             self.flushing = {name for name in program.outputs if self._may_flush(name)}
             self.first.run_until(_STAGES[0])
+            self._furthest, self._stages = self.first.copy(), {_STAGES[0]: self.first}
             self.first_widths = {name: width_of(self.first, self.edges, name) for name in program.outputs}
             self.first_weakness = self._weakness(self.edges, self.first_widths)
 
@@ -172,15 +173,15 @@ class Estimate:
             return self._interval(self.first, self.edges, name)
 
     def refine(self, answers: Mapping[str, Array]) -> Expectation:
-        """It starts afresh for each answer, so that no verdict depends on another."""
+        """Each answer goes through the same stages from the first, so that no verdict depends on another."""
         wanted = {name: (one.shape, NUMPY[name_of(one.dtype)]) for name, one in self.program.outputs.items()}
         answers = {name: got for name, got in answers.items() if wanted.get(name) == (got.shape, got.dtype)}
         outputs: dict[str, Expected] = {}
         widths: dict[str, Width] = {}
         with isolated(threads=self.large):
-            sampler, edges = self.following(answers)
+            begun, edges = self.following(answers)
             for runs in _STAGES:
-                sampler.run_until(runs)
+                sampler = self._after(runs, begun, shared=edges is self.edges and not self.large)
                 for name in [name for name in wanted if name not in outputs]:
                     if found := self._settled(sampler, edges, name, answers.get(name)):
                         unchanged = runs == _STAGES[0] and edges is self.edges
@@ -193,6 +194,16 @@ class Estimate:
                     break
         outputs = {name: outputs[name] for name in wanted}
         return Expectation(self.call, outputs, refine=self.refine, weak=self._weakness(edges, widths))
+
+    def _after(self, runs: int, sampler: Sampler, shared: bool) -> Sampler:
+        """Runs that follow no choice of a kernel's are the same for every answer, so small ones are kept."""
+        if not shared:
+            sampler.run_until(runs)
+            return sampler
+        if runs not in self._stages:
+            self._furthest.run_until(runs)
+            self._stages[runs] = self._furthest.copy()
+        return self._stages[runs]
 
     def _settled(self, sampler: Sampler, edges: Edges, name: str, got: Array | None) -> Expected | None:
         """An output's interval, unless more runs might still admit the answer."""

@@ -57,7 +57,7 @@ def _key(formula: Formula, call: Call) -> Hashable:
     return (
         formula,
         tuple([(name, one.dtype, one.shape) for name, one in call.inputs.items()]),
-        repr(call.args),
+        repr(formula.args(call)),
     )
 
 
@@ -98,7 +98,7 @@ def survey(formula: Formula, call: Call, most_work: float = _MOST_WORK) -> Surve
             try:
                 with runner.watching():
                     return Survey(
-                        _types(runner.call(function, tensors, call.args)), runner.work
+                        _types(runner.call(function, tensors, formula.args(call))), runner.work
                     ), runner.has_read
             except FormulaError as error:
                 # An index out of range, say, is a matter of values though Python read none.
@@ -175,7 +175,7 @@ def _record(
             name: given[name].requires_grad_().clone() if name in leaves else given[name]
             for name in call.inputs
         }
-        first, *later = recorder.call(formula.function, tensors, call.args)
+        first, *later = recorder.call(formula.function, tensors, formula.args(call))
         outputs = dict(zip(call.declaration.outputs, [first.to(stored), *later], strict=True))
         recorder.tape.outputs = {name: recorder.value_of(one) for name, one in outputs.items()}
         floats = [one for one in outputs.values() if one.is_floating_point()]

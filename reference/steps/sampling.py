@@ -41,8 +41,7 @@ class Sampler:
         self.watch = Watch(chain) if chain.followed else None
 
     def copy(self) -> "Sampler":
-        """It can run on, and leave this one as it is."""
-        assert not self.watch
+        """As it is now. Unless it is watching, the copy can run on and leave this one as it is."""
         other = copy.copy(self)
         other.spreads = dict(self.spreads)
         return other

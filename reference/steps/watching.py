@@ -44,7 +44,9 @@ class Watch:
         read = {one for step in steps if step.place.backward for one in step.operands if one.is_float}
         forward = {one for one in read & chain.noisy if one.step and not one.step.place.backward}
         self._saved = {one for one in forward if source(one) not in compared}
-        self._exact = chain.values([*watched, *self._saved, *chain.program.softmaxes.values()])
+        self._routed = {step.results[0] for step in steps if step.ranking and step.place.backward}
+        softmaxes = chain.program.softmaxes.values()
+        self._exact = chain.values([*watched, *self._saved, *self._routed, *softmaxes])
         self._reach: dict[Value, Any] = {}
 
     def ranked(self, ranking: Step) -> tuple[Any, Any]:
@@ -70,7 +72,9 @@ class Watch:
     def recomputing(self, perform: Perform, noise: Noise) -> Perform:
         """A run whose backward pass does not share the forward pass's errors, so that they do not cancel.
 
-        Weights of attention that are recomputed from a saved logsumexp no longer add up to 1.
+        Weights of attention that are recomputed from a saved logsumexp no longer add up to 1. And a kernel
+        sends no gradient through the maximum that a softmax subtracts. That gradient is zero but for the errors
+        of the others, which it would cancel.
         """
         softmaxes = self.chain.program.softmaxes
         tops: dict[Value, Any] = dict.fromkeys(softmaxes.values())
@@ -83,7 +87,9 @@ class Watch:
                     for value, one in pairs
                 ]
             results = perform(step, operands)
-            if (value := step.results[0]) in tops:
+            if (value := step.results[0]) in self._routed and noise.random.random() < 0.75:
+                results[0] = self._exact[value]
+            if value in tops:
                 tops[value] = results[0] - self._exact[value]
             if step in softmaxes and (error := tops[softmaxes[step]]) is not None:
                 results[0] = results[0] * error.nan_to_num(0).exp()
