@@ -1,6 +1,8 @@
 """How often the intervals of formulas blame a sound kernel, and how often they are too wide to tell.
 
-    python benchmarks/formula_alarms.py --calls 100000
+    python benchmarks/formula_alarms.py --calls 100000 [--log FILE] [--part I N]
+
+With a log, a stopped run goes on where it was. Parts may share one log, and the totals are the log's.
 
 Each set of inputs goes to three kernels: eager PyTorch, and the two of formula_methods.py. Where eager
 PyTorch fails, the functions that formula_torch_faults.py shows to be at fault are run in
@@ -10,11 +12,15 @@ failure.
 
 import argparse
 import collections
+import functools
 import itertools
+import json
 import math
+import random
 import sys
 import time
 import warnings
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -24,6 +30,7 @@ from formula_methods import FLASH, fused, stepwise
 from formula_torch_faults import blamed_function
 
 from opconform.reference import expect
+from opconform.reference.steps import formula_op
 
 DTYPES = ("float32", "float16", "bfloat16")
 
@@ -61,26 +68,66 @@ def outcomes(op, dtype, seed):
             yield "ordinary and weak for another reason"
 
 
+def with_frozen_inputs(op, key):
+    """The same formula, with gradients for only some of its inputs."""
+    names = [one.name for one in op.inputs if not one.below and one.values != "mask"]
+    chance = random.Random(key)
+    grads = chance.sample(names, chance.randint(1, max(len(names) - 1, 1)))
+    return formula_op(op.name, FORMULAS[op.name], op.signature, op.origin, grads=grads)
+
+
+def counted(op, dtype, first):
+    """Of eight seeds, which share their sizes. A quarter of such blocks freeze some inputs."""
+    key = f"{op.name} {dtype} {first}"
+    op = with_frozen_inputs(op, key) if random.Random(f"frozen {key}").random() < 0.25 else op
+    counts = collections.Counter()
+    for seed in range(first, first + 8):
+        counts.update(outcomes(op, dtype, seed))
+    return counts
+
+
+def logged(log):
+    """The counts of each block that a run has finished. One that was stopped may have left half a line."""
+    lines = log.read_text().splitlines() if log and log.exists() else []
+    return {block: counts for block, counts in (json.loads(line) for line in lines if line.endswith("}]"))}
+
+
 def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("--calls", type=int, default=100_000, help="of kernels, in all")
+    parser.add_argument("--calls", type=int, default=100_000, help="of kernels, in all parts together")
     parser.add_argument("--minutes", type=float, default=math.inf, help="stop after this long")
     parser.add_argument("--seed", type=int, default=0, help="the first; each eight share their sizes")
     parser.add_argument("--only", nargs="+", default=list(FORMULAS), choices=FORMULAS, metavar="FORMULA")
+    parser.add_argument("--dtypes", nargs="+", default=DTYPES, choices=DTYPES)
+    parser.add_argument("--part", type=int, nargs=2, default=(1, 1), metavar=("I", "N"), help="the Ith of N")
+    parser.add_argument("--log", type=Path, help="add to this file, and leave out what it holds already")
     options = parser.parse_args()
     torch.set_num_threads(1)
     warnings.simplefilter("ignore")
-    ops = [declared(name, FORMULAS[name]) for name in options.only]
-    counts, deadline = collections.Counter({"false alarms": 0}), time.monotonic() + 60 * options.minutes
-    rounds = (itertools.product(ops, DTYPES, range(at, at + 8)) for at in itertools.count(options.seed, 8))
-    for op, dtype, seed in itertools.chain.from_iterable(rounds):
-        counts.update(outcomes(op, dtype, seed))
-        if counts["calls"] >= options.calls or time.monotonic() > deadline:
+    (part, parts), done, calls = options.part, logged(options.log), 0
+    op_of, deadline = functools.cache(declared), time.monotonic() + 60 * options.minutes
+    starts = itertools.count(options.seed // 8 * 8, 8)
+    blocks = ((name, dtype, at) for at in starts for name in options.only for dtype in options.dtypes)
+    for name, dtype, at in itertools.islice(blocks, part - 1, None, parts):
+        if calls * parts >= options.calls or time.monotonic() > deadline:
             break
-    print(f"{len(ops)} formulas, {time.process_time():.0f} CPU-seconds")
-    print(*[f"{count:8,} {what}" for what, count in sorted(counts.items())], sep="\n")
+        if (block := f"{name} {dtype} {at}") not in done:
+            began = time.process_time()
+            done[block] = counted(op_of(name, FORMULAS[name]), dtype, at)
+            done[block]["CPU-seconds"] = time.process_time() - began
+            if options.log:
+                with options.log.open("a") as log:
+                    log.write("\n" + json.dumps([block, done[block]]))
+        calls += done[block].get("calls", 0)
+    done, counts = done | logged(options.log), collections.Counter({"false alarms": 0})
+    for block, own in done.items():
+        counts.update(own)
+        if own.get("false alarms"):
+            print("To see again: --only {} --dtypes {} --seed {} --calls 1".format(*block.split()))
+    print(f"{len({block.split()[0] for block in done})} formulas")
+    print(*[f"{count:8,.0f} {what}" for what, count in sorted(counts.items())], sep="\n")
     return bool(counts["false alarms"])
 
 

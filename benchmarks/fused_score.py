@@ -1,6 +1,7 @@
 """Score opconform and other rules on the faulty and correct kernels in fused/.
 
     python benchmarks/fused_score.py [--method NAME]... [-k TEXT]... [--family NAME]... [--list]
+    python benchmarks/fused_score.py --method opconform --only correct --list
 
 The other rules get each dtype that a kernel declares, contiguous inputs, and weights of torch.nn's scale.
 
@@ -133,6 +134,7 @@ def main():
     parser.add_argument("--method", action="append", choices=METHODS, help="by default, all")
     parser.add_argument("-k", action="append", help="only kernels whose names contain this")
     parser.add_argument("--family", action="append", choices=fused.FAMILIES, help="by default, all")
+    parser.add_argument("--only", choices=["correct", "faulty"], help="by default, both")
     parser.add_argument("--list", action="store_true", help="list the misses and the false alarms")
     parser.add_argument("--depth", default="standard", choices=["quick", "standard", "deep"])
     parser.add_argument("--seed", type=int, default=0, help="opconform's")
@@ -142,6 +144,7 @@ def main():
     scores = {method: Score() for method in options.method or METHODS}
     for problem in fused.load([one for one in fused.FAMILIES if one in (options.family or [one])]):
         kernels = [one for one in problem.kernels() if any(text in one.name for text in options.k or [""])]
+        kernels = [one for one in kernels if options.only != ("correct" if one.faulty else "faulty")]
         for method, score in scores.items() if kernels else ():
             start = cpu_seconds()
             verdicts = METHODS[method](problem, kernels, options)

@@ -180,9 +180,7 @@ def _advice(result: Result) -> str:
     if failure.kind == "dtype" and failure.output.startswith("grad."):
         return "Give each gradient its input's dtype."
     if failure.kind == "dtype":
-        return (
-            "Return the formula's dtype, or say which the kernel gives with `returns`, a list if for several."
-        )
+        return "Return the formula's dtype, or give the kernel's in `returns`: one, or one for each output."
     if result.layout and result.layout not in ROW_MAJOR:
         return 'Mend the kernel, or pass layouts=["contiguous"] if it takes no other strides.'
     if failure.output.startswith("grad.") and "frozen=" in result.call:

@@ -34,7 +34,11 @@ def sparse_parts(returned: Any) -> tuple[Any, ...]:
 
 
 def is_same(first: Any, second: Any) -> bool:
-    return bool(first.nan_to_num().equal(second.nan_to_num()))
+    return bool(_numbers(first).equal(_numbers(second)))
+
+
+def _numbers(tensor: Any) -> Any:
+    return (tensor.float() if tensor.itemsize == 1 else tensor).nan_to_num()  # float8 has no such function
 
 
 def without_unchanged(outputs: Mapping[str, Any], originals: Mapping[str, Any]) -> dict[str, Any]:

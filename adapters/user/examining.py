@@ -134,7 +134,7 @@ def _check_optional(trials: Trials, point: Sizes, needed: Collection[str]) -> No
             raise DeclarationError(f"{name} is optional, but with {name}=None, {error}") from error
         if count != len(trials.explained(point).outputs):
             raise DeclarationError(
-                f"the formula returns another number of tensors without {name}. Declare the kernel once for each."
+                f"without {name}, the formula returns {count} tensors. Declare the kernel once for each case."
             )
 
 

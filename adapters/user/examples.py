@@ -16,7 +16,7 @@ from opconform.adapters.user.options import DeclarationError
 from opconform.adapters.user.ties import find_ties
 from opconform.adapters.user.trials import Formula, Trials, attempt, explained
 from opconform.reference.model.dimensions import Dim, place
-from opconform.reference.model.dtypes import FLOATS, Array
+from opconform.reference.model.dtypes import FLOATS, ON_REQUEST, Array
 from opconform.reference.model.signature import Input, Signature, Sizes
 
 _LARGE = 1 << 18  # elements, from which trials use tensors without values if the formula lets them
@@ -26,7 +26,7 @@ Place = tuple[str, int]  # an input and one of its axes
 
 
 def values_of(tensor: Any) -> Array:
-    tensor = tensor.detach().cpu()
+    tensor = tensor.detach().cpu().resolve_conj()
     values: Array = (tensor.float() if tensor.is_floating_point() else tensor).numpy()
     return values
 
@@ -102,9 +102,9 @@ def _slots(example: Mapping[str, Any]) -> tuple[dict[Place, str], list[str]]:
 
 def _filler(tensor: Any) -> float:
     """A value that suits most functions, and is an index into anything."""
-    return (
-        0.5 if tensor.is_floating_point() else int(tensor.dtype is torch.bool or values_of(tensor).min() > 0)
-    )
+    if tensor.is_floating_point() or tensor.is_complex():
+        return 0.5
+    return int(tensor.dtype is torch.bool or values_of(tensor).min() > 0)
 
 
 def _total_of(name: str, example: Mapping[str, Any]) -> Place | None:
@@ -153,6 +153,8 @@ def axis_dims(signature: Signature, example: Mapping[str, Any], name: str) -> tu
 def first_guess(one: Input, signature: Signature, example: Mapping[str, Any]) -> Input:
     """What the values alone show. An integer input that shows nothing gets one harmless value for now."""
     tensor, values = example[one.name], values_of(example[one.name])
+    if tensor.is_complex():
+        return structures.made(one, structures.rotations) if np.allclose(abs(values), 1) else one
     if total := _total_of(one.name, example):
         limit = axis_dims(signature, example, total[0])[total[1]]
         return structures.made(one, structures.offsets, limit, bool(np.diff(values).all()))
@@ -166,7 +168,7 @@ def first_guess(one: Input, signature: Signature, example: Mapping[str, Any]) ->
 
 def refined(one: Input, trials: Trials, point: Sizes, example: Mapping[str, Any], sizes: Sizes) -> Input:
     """With what trials show. `sizes` are the example's."""
-    if one.make or isinstance(one.values, str):
+    if one.make or isinstance(one.values, str) or trials.dtype_of(one) in ON_REQUEST:
         return one
     values = values_of(example[one.name])
 

@@ -17,7 +17,7 @@ from opconform.reference import UndefinedCall
 from opconform.reference.model import signature
 from opconform.reference.model.call import Shape
 from opconform.reference.model.dimensions import Dim, group_of, parse
-from opconform.reference.model.dtypes import FLOATS, Array
+from opconform.reference.model.dtypes import FLOATS, INEXACT, Array
 from opconform.reference.model.signature import Sizes
 from opconform.reference.steps import Portable
 
@@ -77,7 +77,7 @@ def _declared(name: str, given: Input) -> signature.Input:
     if not all(isinstance(one, int | float) for one in also):
         raise ValueError(f"also is a number or a list of them, not {given.also!r}")
     dtypes = dtypes_of(given.dtype) or ()
-    if below and {*FLOATS, "bool"}.intersection(dtypes):
+    if below and {*INEXACT, "bool"}.intersection(dtypes):
         raise ValueError("it holds indices, so its dtype must be an integer")
     if values in ("probabilities", LOG_PROBABILITIES) and not set(dtypes) <= set(FLOATS):
         raise ValueError("it holds probabilities, so its dtype must be a float")

@@ -55,6 +55,10 @@ def distinct(shape: Shape, rng: "np.random.Generator", limit: int, whole: bool) 
     return np.array(rows, np.int64).reshape(shape)
 
 
+def rotations(shape: Shape, rng: "np.random.Generator") -> Array:
+    return np.exp(1j * rng.uniform(-math.pi, math.pi, shape))
+
+
 def _among(shape: Shape, rng: "np.random.Generator", values: Array) -> Array:
     return np.asarray(rng.choice(values, shape))
 

@@ -21,7 +21,7 @@ from opconform.adapters.user.ties import primes
 from opconform.reference import Tensor, UndefinedCall
 from opconform.reference.model.call import Shape
 from opconform.reference.model.dimensions import group_of
-from opconform.reference.model.dtypes import FLOATS, Array
+from opconform.reference.model.dtypes import INEXACT, TYPES, Array, dtype_name
 from opconform.reference.model.signature import Input, Signature, Sizes, T
 from opconform.reference.steps import Outline, outline
 
@@ -101,7 +101,7 @@ class Trials:
                 values = self._values(
                     one, shape, sizes, np.random.default_rng([seed, zlib.crc32(one.name.encode())])
                 )
-                values = np.array(values, np.float32 if values.dtype.name == "bfloat16" else None)
+                values = np.array(values, np.float32 if TYPES[dtype_name(values)].is_narrow else None)
                 self._made[key] = torch.from_numpy(values).to(TORCH_DTYPES[self.dtype_of(one)])
             found[one.name] = self._made[key].clone()
         return found
@@ -115,7 +115,7 @@ class Trials:
             return one.make(sizes, rng)
         if one.below:
             return np.asarray(rng.integers(max(one.limit.size(sizes), 1), size=shape))
-        is_float, fractions = self.dtype_of(one) in FLOATS, np.asarray(rng.uniform(0.1, 0.9, shape))
+        is_float, fractions = self.dtype_of(one) in INEXACT, np.asarray(rng.uniform(0.1, 0.9, shape))
         if one.values == "probabilities":
             return np.asarray(fractions / fractions.sum(-1 if shape else None, keepdims=True))
         if one.values == "mask":

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from opconform.reference.steps.chain import Chain, Perform
+from opconform.reference.steps.chain import Chain, Perform, widened
 from opconform.reference.steps.errors import format_of, least_nonzero
 from opconform.reference.steps.rules import PRODUCTS
 from opconform.reference.steps.tape import CARRIERS, Step, Value
@@ -36,25 +36,28 @@ class Edges:
         self.free[name] = mask | self.free[name] if name in self.free else mask
 
 
+def _is_inexact(x: Any) -> bool:
+    return bool(x.is_floating_point() or x.is_complex())
+
+
 def edges_of(chain: Chain, masks: set[str]) -> Edges:
     """`masks` names the inputs that are declared to be masks."""
     edges, odd = Edges(), {}
     for name, x in chain.tensors.items():
-        if not (x.is_floating_point() and x.numel()):
+        if not (_is_inexact(x) and x.numel()):
             continue
         sizes, form = x.abs(), format_of(x.dtype)
         least, most = map(float, sizes.aminmax())
         if not math.isfinite(most):
-            if (
-                found := x.isnan() | x.isposinf() if chain.has_mask or name in masks else ~x.isfinite()
-            ).any():
+            masked = (chain.has_mask or name in masks) and not x.is_complex()
+            if (found := x.isnan() | x.isposinf() if masked else ~x.isfinite()).any():
                 odd[name] = found
             most = float(sizes.nan_to_num(0, 0, 0).max())
         if name in odd or (most > _HUGE ** (8 if x.dtype == torch.float64 else 1) and name not in masks):
             edges.may_not_be_finite = set(chain.exact)
         if not least >= form.normal and least_nonzero(sizes) < form.normal and chain.setting.flushes(x.dtype):
             value = chain.program.inputs[name]
-            edges.flushed[value] = x.masked_fill(sizes < form.normal, 0).to(chain.setting.work)
+            edges.flushed[value] = widened(x.masked_fill(sizes < form.normal, 0), chain.setting.work)
             chain.noisy.add(value)
     if chain.ranks_nan:
         edges.may_not_be_finite = set(chain.exact)
@@ -111,8 +114,7 @@ def _after_odd_inputs(chain: Chain, odd: Mapping[str, Any], edges: Edges) -> Non
         hides = step.name == "add" and any((one < -1000).any() for one in floats)
         if skips or hides or step.name not in _KEEP_NAN:
             operands = [
-                one.nan_to_num(0.37, math.inf, -math.inf) if one.is_floating_point() else one
-                for one in operands
+                one.nan_to_num(0.37, math.inf, -math.inf) if _is_inexact(one) else one for one in operands
             ]
         return chain.apply(step, operands)
 

@@ -23,7 +23,7 @@ from opconform.reference.comparison import outside
 from opconform.reference.expectation import Expectation
 from opconform.reference.model.call import Call, Tensor, TensorType, UndefinedCall
 from opconform.reference.model.dialects import FLOAT32_MATMUL, FLUSH_SUBNORMALS, SWITCHES, Dialect, flushes
-from opconform.reference.model.dtypes import FLOATS, FORMATS, NUMPY, Array, convert
+from opconform.reference.model.dtypes import ALL_FLOATS, FLOAT8, FLOATS, FORMATS, NUMPY, Array, convert
 from opconform.reference.steps import choices
 from opconform.reference.steps.chain import Chain
 from opconform.reference.steps.declaration import Formula
@@ -112,6 +112,10 @@ class Estimate:
         )
         with isolated():
             self.tensors = {name: to_torch(one) for name, one in given.items()}
+            # Torch has little arithmetic in float8.
+            self.tensors |= {
+                name: self.tensors[name].float() for name in given if given[name].dtype in FLOAT8
+            }
             program = program_of(formula, call)
             if program.may_use_tf32 and dialect[FLOAT32_MATMUL] == "tf32":
                 program = program_of(formula, call, tf32=True)
@@ -139,7 +143,7 @@ class Estimate:
 
     def _may_flush(self, name: str) -> bool:
         dtype, exact = self.program.outputs[name].dtype, self.first.centres[name]
-        if not (dtype.is_floating_point and exact.numel()):
+        if not (name_of(dtype) in FLOATS and exact.numel()):
             return False
         return least_nonzero(exact.abs()) < 2 * format_of(dtype).normal and self._flushes(dtype)
 
@@ -245,7 +249,7 @@ class Estimate:
     def _excess(self, sampler: Sampler, edges: Edges, name: str, got: Array) -> float:
         """At least how many times its radius the answer is off. It is cheaper to find than an interval."""
         dtype = name_of(self.program.outputs[name].dtype)
-        if dtype not in FLOATS or not got.size or name in self.flushing:
+        if dtype not in FLOATS or not got.size or name in self.flushing:  # the interval will tell
             return 0
         centre, form = sampler.centres[name], FORMATS[dtype]
         answer = answer_of(got, dtype).to(centre.dtype)
@@ -257,8 +261,9 @@ class Estimate:
 
     def _interval(self, sampler: Sampler, edges: Edges, name: str) -> Expected:
         dtype, exact = name_of(self.program.outputs[name].dtype), sampler.chain.exact[name]
-        if dtype in FLOATS:
-            found = rounded(enclosed(name, exact, self.radius(sampler, edges, name), edges), dtype)
+        if dtype in ALL_FLOATS:
+            enclosure = enclosed(name, exact, self.radius(sampler, edges, name), edges)
+            found = rounded(_saturated(enclosure, dtype) if dtype in FLOAT8 else enclosure, dtype)
             return flushed(found) if name in self.flushing else found
         low, high = map(np.asarray, sampler.spreads[name])
         free = edges.free[name].numpy() if name in edges.free else np.False_
@@ -310,6 +315,18 @@ def enclosed(name: str, exact: Any, radius: Any, edges: Edges) -> Enclosure:
     )
     also = free * (ALSO_ANY | OPEN) | infinite * ALSO_ANY | nan * ALSO_NAN | ~nan * (anything * ALSO_ANY)
     return Enclosure(exact.numpy(), low.numpy(), high.numpy(), also.to(torch.uint8).numpy())
+
+
+def _saturated(found: Enclosure, dtype: str) -> Enclosure:
+    """A cast to float8 may always saturate, as CUDA's does. It must, if torch's own does."""
+    form = FORMATS[dtype]
+    beyond = np.maximum(-found.low, found.high) >= form.largest * (1 + form.unit / 2)
+    overflows = not torch.tensor(2 * form.largest, device="cpu").to(getattr(torch, dtype)).float().isfinite()
+    exact, low, high = (
+        np.asarray(np.clip(one, -form.largest, form.largest)) for one in (found.exact, found.low, found.high)
+    )
+    also = (beyond & overflows) * np.uint8(ALSO_ANY) | (np.uint8(0) if found.also is None else found.also)
+    return Enclosure(exact, low, high, np.asarray(also) if also.any() else None)
 
 
 def _anything(got: Array) -> Array:

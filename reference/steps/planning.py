@@ -310,7 +310,7 @@ def _read_rounded_outputs(tape: Tape, users: Users) -> None:
 
 
 def _without_last_roundings(tape: Tape) -> dict[str, Value]:
-    """The outputs before they are rounded to a half dtype. Other readers of those values see the rounding."""
+    """The outputs before they are rounded to a half or to float8. Other readers see the rounding."""
 
     def carried(step: Step) -> list[Value]:
         decisive = {step.operand_at(position) for position in step.rule.jumps}
@@ -328,7 +328,7 @@ def _without_last_roundings(tape: Tape) -> dict[str, Value]:
     pending = [
         (one, name.startswith("grad.") and one.size > largest)
         for name, one in tape.outputs.items()
-        if one.dtype in HALVES
+        if one.dtype.is_floating_point and one.dtype.itemsize <= 2
     ]
     while pending:
         value, is_early = pending.pop()
@@ -338,7 +338,10 @@ def _without_last_roundings(tape: Tape) -> dict[str, Value]:
     bare: dict[Value, Value] = {}
     for step in sorted({value.step for value in early if value.step}, key=lambda one: one.order):
         value = step.results[0]
-        if swapped := {one: bare[one] for one in carried(step) if one in bare}:
+        if step.name == "quantize" and step.operands[0].dtype.is_floating_point:
+            fields: dict[str, Any] = {"place": step.place, "order": step.order}
+            bare[value] = derived("convert", same, step.operands, value, **fields)
+        elif swapped := {one: bare[one] for one in carried(step) if one in bare}:
             bare[value] = step.like([swapped.get(one, one) for one in step.operands])
         elif step.roundings and len(step.results) == 1:
             bare[value] = _split(step, early[value])

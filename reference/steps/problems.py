@@ -10,7 +10,7 @@ _REMEDIES: dict[Problem, str] = {
     "random": "Pass the random values in as an input, or call .eval() on the module.",
     "raises": "Declare shapes and dtypes that it takes, with `inputs` and `sizes`.",
     "returns": "Return a tensor, or a tuple of tensors.",
-    "dtype": "Return dense, real tensors: use view_as_real for complex ones, and .float() for float8.",
+    "dtype": "Return dense, real tensors: use view_as_real for complex ones.",
     "opaque": "Write that part with torch's own functions, whose rounding errors are known.",
 }
 

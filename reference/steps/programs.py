@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from opconform.reference.model.call import Call, Tensor, TensorType, UndefinedCall
-from opconform.reference.model.dtypes import FLOATS, convert
+from opconform.reference.model.dtypes import FLOATS, INEXACT, convert
 from opconform.reference.steps.declaration import Formula, Outline
 from opconform.reference.steps.planning import Program, planned
 from opconform.reference.steps.problems import FormulaError
@@ -102,7 +102,7 @@ def survey(formula: Formula, call: Call, most_work: float = _MOST_WORK) -> Surve
                     ), runner.has_read
             except FormulaError as error:
                 # An index out of range, say, is a matter of values though Python read none.
-                indexed = any(tensor.dtype not in FLOATS for tensor in call.inputs.values())
+                indexed = any(tensor.dtype not in INEXACT for tensor in call.inputs.values())
                 return error, runner.has_read or runner.has_sketched_integers or indexed
 
     found = _SURVEYS.find(_key(formula, call), attempt)
@@ -178,7 +178,7 @@ def _record(
         first, *later = recorder.call(formula.function, tensors, formula.args(call))
         outputs = dict(zip(call.declaration.outputs, [first.to(stored), *later], strict=True))
         recorder.tape.outputs = {name: recorder.value_of(one) for name, one in outputs.items()}
-        floats = [one for one in outputs.values() if one.is_floating_point()]
+        floats = [one for one in outputs.values() if name_of(one.dtype) in FLOATS]
         found = recorder.gradients(
             floats, [given[name] for name in upstreams_of(call)], [given[name] for name in leaves]
         )
@@ -194,7 +194,7 @@ def outline(function: Callable[..., Any], inputs: Mapping[str, Tensor], args: Ma
         leaves = {name: recorder.declare(name, recorder.given(one)) for name, one in inputs.items()}
         with recorder.watching():
             tensors = {
-                name: one.requires_grad_(one.is_floating_point()).clone() for name, one in leaves.items()
+                name: one.requires_grad_(name_of(one.dtype) in FLOATS).clone() for name, one in leaves.items()
             }
             before = {name: recorder.value_of(one) for name, one in tensors.items()}
             outputs = recorder.call(function, tensors, args)

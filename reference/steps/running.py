@@ -20,7 +20,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from opconform.reference.model.call import Tensor, gather_lists
-from opconform.reference.model.dtypes import DTYPES, NUMPY
+from opconform.reference.model.dtypes import DTYPES, FLOAT8, NUMPY
 from opconform.reference.steps.problems import FormulaError, Line
 from opconform.reference.steps.rules import PRODUCTS
 from opconform.reference.steps.sketching import SKETCHED_FROM, sketch, sketched, work_of
@@ -127,8 +127,9 @@ def _plain_ops() -> Iterator[None]:
 def to_torch(tensor: Tensor) -> Any:
     """It may share the tensor's memory."""
     values = np.require(tensor.values, NUMPY[tensor.dtype], ["C", "W", "A"])
-    if tensor.dtype == "bfloat16":
-        return torch.from_numpy(values.view(np.int16)).view(torch.bfloat16).reshape(tensor.shape)
+    if tensor.dtype in ("bfloat16", *FLOAT8):
+        bits = torch.from_numpy(values.view(f"i{values.itemsize}"))
+        return bits.view(getattr(torch, tensor.dtype)).reshape(tensor.shape)
     return torch.from_numpy(values).reshape(tensor.shape)
 
 
@@ -217,7 +218,7 @@ class Runner(TorchDispatchMode):
         for one in outputs or [None]:
             if not isinstance(one, torch.Tensor):
                 raise FormulaError("returns", f"returns {type(one).__name__}")
-            if name_of(one.dtype) not in DTYPES or one.layout != torch.strided:
+            if name_of(one.dtype) not in DTYPES + FLOAT8 or one.layout != torch.strided:
                 raise FormulaError(
                     "dtype", f"returns a tensor of {name_of(one.dtype)}, {name_of(one.layout)}"
                 )

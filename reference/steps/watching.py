@@ -73,8 +73,8 @@ class Watch:
         """A run whose backward pass does not share the forward pass's errors, so that they do not cancel.
 
         Weights of attention that are recomputed from a saved logsumexp no longer add up to 1. And a kernel
-        sends no gradient through the maximum that a softmax subtracts. That gradient is zero but for the errors
-        of the others, which it would cancel.
+        sends no gradient through the maximum that a softmax subtracts. That gradient is zero but for the
+        errors of the others, which it would cancel.
         """
         softmaxes = self.chain.program.softmaxes
         tops: dict[Value, Any] = dict.fromkeys(softmaxes.values())

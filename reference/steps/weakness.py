@@ -51,7 +51,8 @@ def width_of(sampler: Sampler, edges: Edges, name: str) -> Width:
         tight |= (np.isinf(sizes) & ~free) | _sample(edges.must_be_nan.get(name, False), exact)
     middle = float(np.partition(radius, radius.size // 2)[radius.size // 2])
     vanishes = math.isfinite(middle) and size < middle * (0.25 if dtype.itemsize == 8 else 0.01)
-    return Width(float(tight.mean()), size, middle, vanishes, bool((sizes[finite] > form.largest).any()))
+    overflows = dtype.itemsize > 1 and bool((sizes[finite] > form.largest).any())  # float8 saturates
+    return Width(float(tight.mean()), size, middle, vanishes, overflows)
 
 
 def too_wide(widths: Mapping[str, Width], tensors: Mapping[str, Any]) -> str:

@@ -45,12 +45,17 @@ def test_other_sound_methods_pass(name):
 
 
 @pytest.mark.parametrize(
-    ("name", "seed"),
-    [("avg_pool1d", 5000), ("conv_softmax_pool", 5016), ("elu", 5028)],
-    ids=["subnormal terms", "an overflow", "a kink at every element"],
+    ("name", "dtype", "seed"),
+    [
+        pytest.param("avg_pool1d", "float16", 5000, id="subnormal terms"),
+        pytest.param("conv_softmax_pool", "float16", 5016, id="an overflow"),
+        pytest.param("elu", "float16", 5028, id="a kink at every element"),
+        pytest.param("mlp_of_6", "float16", 5027, id="a gate that meets a NaN"),
+        pytest.param("float_written_attention", "float32", 5029, id="no gradient through the maximum"),
+    ],
 )
-def test_rare_calls_in_float16_raise_no_alarm(name, seed):
-    assert "false alarms" not in list(outcomes(declared(name, FORMULAS[name]), "float16", seed))
+def test_rare_calls_raise_no_alarm(name, dtype, seed):
+    assert "false alarms" not in list(outcomes(declared(name, FORMULAS[name]), dtype, seed))
 
 
 @pytest.mark.parametrize(
