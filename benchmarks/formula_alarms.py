@@ -89,7 +89,7 @@ def counted(op, dtype, first):
 def logged(log):
     """The counts of each block that a run has finished. One that was stopped may have left half a line."""
     lines = log.read_text().splitlines() if log and log.exists() else []
-    return {block: counts for block, counts in (json.loads(line) for line in lines if line.endswith("}]"))}
+    return dict(json.loads(line) for line in lines if line.endswith("}]"))
 
 
 def main():

@@ -12,6 +12,7 @@ from opconform.reference.steps.tape import HALVES, Step, Value, source
 
 _OPERAND_ERROR = 4  # u, for each side of an addition and each operand of an op that has no rule
 _UNBIASED_TERMS = 256  # up to here, the bound for random errors also holds if they all go one way
+_BLOCK = 1 << 15  # elements, which stay in the cache
 _NEARLY = 15 / 16  # of the largest number, from which a slightly different method overflows
 
 
@@ -59,7 +60,13 @@ class Setting(NamedTuple):
 def least_nonzero(sizes: Any) -> float:
     """Of magnitudes, among which NaN counts as zero."""
     least = float(sizes.min())
-    return least if least > 0 else float(torch.threshold(sizes.nan_to_num(0), 0, math.inf).min())
+    if least > 0:
+        return least
+    # Magnitudes are ordered as their bits are. Less one, a zero wraps round to lie above them, as NaN does.
+    bits = sizes.contiguous().view(-1).view(torch.uint8).numpy().view(f"u{sizes.itemsize}")
+    found = min([(bits[at : at + _BLOCK] - 1).min(keepdims=True) for at in range(0, bits.size, _BLOCK)]) + 1
+    least = float(torch.from_numpy(found.view("u1")).view(sizes.dtype))
+    return least if least > 0 else math.inf
 
 
 def _finite(x: Any) -> Any:

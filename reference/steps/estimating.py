@@ -213,14 +213,15 @@ class Estimate:
         """An output's interval, unless more runs might still admit the answer."""
         if got is None:
             return self._interval(sampler, edges, name)
-        excess = self._excess(sampler, edges, name, got)
+        radius = self.radius(sampler, edges, name) if sampler.centres[name].is_floating_point() else None
+        excess = self._excess(sampler, name, got, radius)
         is_final = sampler.runs >= _STAGES[-1] or (
             sampler.runs >= _ENOUGH
             and (excess > _NEARLY or got.dtype.kind in "iub" or not np.isfinite(got).all())
         )
         if excess > 1 and not is_final:
             return None
-        found = self._interval(sampler, edges, name)
+        found = self._interval(sampler, edges, name, radius)
         if outside(found, got) is None:
             return found
         return None if not is_final else replace(found, accepts=_anything) if sampler.misread else found
@@ -246,7 +247,7 @@ class Estimate:
         radius = radius.nan_to_num(math.inf, math.inf)
         return radius.masked_fill_(edges.free[name], math.inf) if name in edges.free else radius
 
-    def _excess(self, sampler: Sampler, edges: Edges, name: str, got: Array) -> float:
+    def _excess(self, sampler: Sampler, name: str, got: Array, radius: Any) -> float:
         """At least how many times its radius the answer is off. It is cheaper to find than an interval."""
         dtype = name_of(self.program.outputs[name].dtype)
         if dtype not in FLOATS or not got.size or name in self.flushing:  # the interval will tell
@@ -256,13 +257,14 @@ class Estimate:
         beyond = (
             (answer - centre).abs_().sub_(answer.abs(), alpha=form.unit + 2 * format_of(centre.dtype).unit)
         )
-        ratios = beyond.sub_(form.smallest_subnormal).div_(self.radius(sampler, edges, name))
+        ratios = beyond.sub_(form.smallest_subnormal).div_(radius)
         return float(ratios.nan_to_num_(0).max())
 
-    def _interval(self, sampler: Sampler, edges: Edges, name: str) -> Expected:
+    def _interval(self, sampler: Sampler, edges: Edges, name: str, radius: Any = None) -> Expected:
         dtype, exact = name_of(self.program.outputs[name].dtype), sampler.chain.exact[name]
         if dtype in ALL_FLOATS:
-            enclosure = enclosed(name, exact, self.radius(sampler, edges, name), edges)
+            radius = self.radius(sampler, edges, name) if radius is None else radius
+            enclosure = enclosed(name, exact, radius, edges, sampler.centres[name])
             found = rounded(_saturated(enclosure, dtype) if dtype in FLOAT8 else enclosure, dtype)
             return flushed(found) if name in self.flushing else found
         low, high = map(np.asarray, sampler.spreads[name])
@@ -298,11 +300,12 @@ def _indices(got: Array) -> Any:
     return torch.from_numpy(got.astype(np.int64))
 
 
-def enclosed(name: str, exact: Any, radius: Any, edges: Edges) -> Enclosure:
-    low, high = exact - radius, exact + radius
+def enclosed(name: str, exact: Any, radius: Any, edges: Edges, centre: Any) -> Enclosure:
+    """`centre` is `exact` in the dtype of the runs. Ends in float32 are several times cheaper to round."""
     anything = name in edges.may_not_be_finite
-    if not anything and (not exact.numel() or math.isfinite(high.sum())):
-        return Enclosure(exact.numpy(), low.numpy(), high.numpy())
+    if not anything and math.isfinite((high := centre + radius).sum()):
+        return Enclosure(exact.numpy(), (centre - radius).numpy(), high.numpy())
+    low, high = exact - radius, exact + radius
     # An infinity must come out as one, or as NaN. No gradient is judged there, and no NaN that has no source.
     infinite = exact.isinf() & (not name.startswith("grad."))
     infinite = infinite & ~edges.free[name] if name in edges.free else infinite

@@ -1,5 +1,7 @@
 """Formulas from the command line: findings that replay, and problems in KernelBench's form."""
 
+import contextlib
+import runpy
 import subprocess
 import sys
 
@@ -9,6 +11,7 @@ import torch
 import opconform
 from opconform.adapters.contract import Unavailable
 from opconform.adapters.user import kernelbench
+from opconform.adapters.user.implements import DECLARED
 
 KERNELS = """
 import opconform, torch
@@ -29,20 +32,35 @@ def right(x, kernel, scale):
 """
 
 
+@contextlib.contextmanager
+def no_declarations():
+    """A script finds its kernel by the order of the declarations."""
+    before, DECLARED[:] = DECLARED[:], []
+    try:
+        yield
+    finally:
+        DECLARED[:] = before
+
+
 def last_words(script, folder):
     done = subprocess.run([sys.executable, script], cwd=folder, capture_output=True, text=True)
     assert "The formula gives tensor" in done.stdout and "The kernel gives" in done.stdout, done.stderr
     return done.stderr.splitlines()[-1]
 
 
-def test_a_finding_is_shrunk_saved_replayed_and_shown_by_a_script(project):
+def test_a_finding_is_shrunk_saved_replayed_and_shown_by_a_script(project, monkeypatch, capsys):
     project.write("mine.py", KERNELS)
     ran = project.opconform("fuzz", "-b", "mine.py:unscaled", "--examples", 8, "-j", 1)
     [saved] = ran.folder.glob("*.cases.yaml")
     assert ran.code == 1 and "formula: softmax" in saved.read_text() and "scale: 0.5" in saved.read_text()
-    assert "the exact answer is" in last_words(str(saved).replace(".cases.yaml", ".py"), project.path)
-    again = opconform.check(project.path / "mine.py", cases=saved).results
-    assert {one.backend: one.verdict for one in again} == {"mine": "fail", "mine.right": "pass"}
+    # The rest is done in this process, which has imported torch already. The next test runs a script alone.
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    with no_declarations():
+        with pytest.raises(AssertionError, match="the exact answer is"):
+            runpy.run_path(str(saved).replace(".cases.yaml", ".py"))
+        assert "The formula gives tensor" in capsys.readouterr().out
+        again = [opconform.check(one.function, cases=saved, isolate=False).results for one in DECLARED[:]]
+    assert [one.verdict for [one] in again] == ["fail", "pass"]
 
 
 PROBLEM = """

@@ -45,7 +45,7 @@ def anything(*given, **named):
         ({"inputs": PAIR, "errors": True}, "does not apply"),
         ({"example": (randn(2), randn(2), 1, 2)}, "is given 4 arguments"),
         ({"example": (randn(0), randn(0))}, "holds some values"),
-        ({"example": (randn(2), randn(2, dtype=torch.complex64))}, "b is torch.complex64"),
+        ({"example": (randn(2), randn(2).to(torch.float8_e4m3fnuz))}, "b is torch.float8_e4m3fnuz"),
     ],
 )
 def test_a_mistake_that_shows_at_once_is_named_at_once(options, message):
