@@ -141,9 +141,13 @@ def answers(kernel, expectation):
     if leaves:
         floats = [one for one in found.values() if one.is_floating_point()]
         upstreams = [to_torch(one) for one in (call.grad, *call.later_grads.values())]
-        grads = torch.autograd.grad(
-            floats, [inputs[name] for name in leaves], upstreams, materialize_grads=True
-        )
+        # Where some inputs are frozen, an output may depend on none of the others.
+        pairs = [pair for pair in zip(floats, upstreams, strict=True) if pair[0].requires_grad]
+        wanted = [inputs[name] for name in leaves]
+        grads = [torch.zeros_like(one) for one in wanted]
+        if pairs:
+            live, upstreams = zip(*pairs, strict=True)
+            grads = torch.autograd.grad(live, wanted, upstreams, materialize_grads=True)
         found |= {f"grad.{name}": one for name, one in zip(leaves, grads, strict=True)}
     return {name: to_numpy(one) for name, one in found.items()}
 

@@ -107,3 +107,12 @@ def test_returns_names_a_dtype_for_each_output():
     assert not failures(wide, both, returns=[None, "fp32"], **options)
     with pytest.raises(opconform.UsageError, match="returns has 3 dtypes"):
         opconform.assert_matches(wide, both, returns=[None, None, "fp32"], **options)
+
+
+def test_a_few_probes_are_no_success():
+    def fractions(call):
+        return call.x.size < 9 and 0 < call.x.values.min(initial=1) < call.x.values.max(initial=0) < 1
+
+    with pytest.raises(AssertionError, match=r"Too little was judged of .* only \d call"):
+        options = {"inputs": {"x": "rows cols"}, "dtypes": "fp32", "supports": fractions}
+        opconform.assert_matches(lambda x: x + x, lambda x: x * 2, **options, **SMALL)
