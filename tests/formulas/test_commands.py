@@ -50,7 +50,7 @@ def last_words(script, folder):
 
 def test_a_finding_is_shrunk_saved_replayed_and_shown_by_a_script(project, monkeypatch, capsys):
     project.write("mine.py", KERNELS)
-    ran = project.opconform("fuzz", "-b", "mine.py:unscaled", "--examples", 8, "-j", 1)
+    ran = project.opconform("fuzz", "-b", "mine.py:unscaled", "--examples", 48, "-j", 1)
     [saved] = ran.folder.glob("*.cases.yaml")
     assert ran.code == 1 and "formula: softmax" in saved.read_text() and "scale: 0.5" in saved.read_text()
     # The rest is done in this process, which has imported torch already. The next test runs a script alone.
