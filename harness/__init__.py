@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from opconform.api import Report, assert_conforms, assert_result, check
     from opconform.errors import UsageError
     from opconform.matching import assert_matches
+    from opconform.recording import record
 
 __version__ = "0.1.0"
 __all__ = [
@@ -23,6 +24,7 @@ __all__ = [
     "assert_result",
     "check",
     "implements",
+    "record",
 ]
 
 _HOMES = {
@@ -34,6 +36,7 @@ _HOMES = {
     "assert_result": "api",
     "check": "api",
     "implements": "adapters.user.implements",
+    "record": "recording",
 }
 
 
