@@ -22,7 +22,7 @@ from opconform.casefile import load_cases
 
 def distilgpt2():
     name = "distilbert/distilgpt2"
-    model = transformers.AutoModelForCausalLM.from_pretrained(name)
+    model = transformers.AutoModelForCausalLM.from_pretrained(name, use_kernels=False)
     tokens = transformers.AutoTokenizer.from_pretrained(name)("A kernel is right if", return_tensors="pt")
     return lambda: model(**tokens)
 
@@ -33,7 +33,12 @@ def resnet18():
     from safetensors.torch import load_file
 
     weights = load_file(hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors"))
-    shape = {"depths": [2] * 4, "hidden_sizes": [64, 128, 256, 512], "layer_type": "basic", "num_labels": 1000}
+    shape = {
+        "depths": [2] * 4,
+        "hidden_sizes": [64, 128, 256, 512],
+        "layer_type": "basic",
+        "num_labels": 1000,
+    }
     model = transformers.ResNetForImageClassification(transformers.ResNetConfig(**shape)).eval()
     model.load_state_dict({_renamed(name): tensor for name, tensor in weights.items()})
     return lambda: model(torch.randn(1, 3, 224, 224, generator=torch.Generator().manual_seed(0)))
@@ -51,7 +56,7 @@ def _renamed(name):
 
 
 def whisper_tiny():
-    model = transformers.WhisperForConditionalGeneration.from_pretrained("openai/whisper-tiny")
+    model = transformers.WhisperForConditionalGeneration.from_pretrained("openai/whisper-tiny", use_kernels=False)
     features = torch.randn(1, 80, 3000, generator=torch.Generator().manual_seed(0)) / 4
     return lambda: model(features, decoder_input_ids=torch.tensor([[50258, 50259, 50359, 50363]]))
 

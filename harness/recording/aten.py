@@ -17,11 +17,12 @@ class Made(NamedTuple):
     args: dict[str, Any]
 
 
-# These allocate, copy or read a number, and compute nothing.
+# These allocate, copy, draw or read numbers, and compute nothing.
 _IDLE = frozenset(
     [
         *["clone", "copy", "fill", "zero", "set", "resize", "_unsafe_view", "lift_fresh", "lift_fresh_copy"],
         *["_local_scalar_dense", "_assert_async", "_assert_tensor_metadata", "unsafe_split"],
+        *["uniform", "normal", "bernoulli", "random"],
     ]
 )
 _RENAMED = {

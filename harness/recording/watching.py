@@ -10,6 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 # Gets the operator, its arguments by name, and the module. It is called before the operator runs.
 Note = Callable[[Any, dict[str, Any], str], None]
+_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 
 
 class _Modules:
@@ -39,10 +40,11 @@ class _Watcher(TorchDispatchMode):
         self, function: Any, types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
         kwargs = kwargs or {}
-        # In inference mode, an operator such as `linear` gets here before it is taken apart.
-        with self:
-            if (result := function.decompose(*args, **kwargs)) is not NotImplemented:
-                return result
+        # In inference mode, an operator such as `linear` gets here before it is taken apart. That is left
+        # to its own kernel, since `decompose` prefers versions in Python, which compute otherwise.
+        if torch._C._dispatch_has_kernel_for_dispatch_key(function.name(), _COMPOSITE):
+            with self:
+                return function._op_dk(_COMPOSITE, *args, **kwargs)
         names = [one.name for one in function._schema.arguments]
         self._note(function, dict(zip(names, args, strict=False)) | kwargs, self._modules.running[-1])
         return function(*args, **kwargs)
@@ -51,9 +53,11 @@ class _Watcher(TorchDispatchMode):
 @contextlib.contextmanager
 def watched(note: Note) -> Iterator[None]:
     modules = _Modules()
-    with (
-        hooks.register_module_forward_pre_hook(modules.enter),
-        hooks.register_module_forward_hook(modules.leave, always_call=True),
-        _Watcher(note, modules),
-    ):
+    with contextlib.ExitStack() as stack:
+        # On its fast path, a whole layer of `nn.Transformer` is one operator.
+        stack.callback(torch.backends.mha.set_fastpath_enabled, torch.backends.mha.get_fastpath_enabled())
+        torch.backends.mha.set_fastpath_enabled(False)
+        stack.enter_context(hooks.register_module_forward_pre_hook(modules.enter))
+        stack.enter_context(hooks.register_module_forward_hook(modules.leave, always_call=True))
+        stack.enter_context(_Watcher(note, modules))
         yield

@@ -36,7 +36,9 @@ def test_each_call_of_a_model_becomes_a_case_that_is_judged(project, mode, value
     torch.manual_seed(0)
     model, tokens = Small().eval(), torch.randint(5000, (2, 9))
     with mode():
-        recording, cases = recorded(project.path / "cases", lambda: model(tokens), values=values, max_elements=4096)
+        recording, cases = recorded(
+            project.path / "cases", lambda: model(tokens), values=values, max_elements=4096
+        )
     assert recording.share == 1 and recording.calls > 15
     assert {"conv/Small.eyes.0", "matmul/Small.head", "layer_norm/Small.block.norm1"} <= cases.keys()
     assert cases["layer_norm/Small.block.norm1"].note == "2 calls in Small.block.norm1, Small.block.norm2"
@@ -65,7 +67,7 @@ CALLS = [
     lambda: X.amax((0, 2)),
     lambda: X.argmin(),
     lambda: X.cumsum(1),
-    lambda: F.linear(X, X[0], X[0, :, 0]).flatten(0, 1),
+    lambda: F.linear(X[1], X[0], X[0, :, 0]),
     lambda: F.group_norm(X, 3),
     lambda: F.conv_transpose1d(X, X.permute(1, 0, 2), stride=2, output_padding=1),
     lambda: F.avg_pool2d(X[None], 2, ceil_mode=True),
@@ -86,7 +88,13 @@ def test_a_case_with_real_values_has_pytorchs_answer(tmp_path, call):
 
 
 @pytest.mark.parametrize(
-    "view", [lambda x: x.permute(1, 0, 2), lambda x: x[..., :8], lambda x: x[:, ::2], lambda x: x[:1].expand(4, 6, 24)]
+    "view",
+    [
+        lambda x: x.permute(1, 0, 2),
+        lambda x: x[..., :8],
+        lambda x: x[:, ::2],
+        lambda x: x[:1].expand(4, 6, 24),
+    ],
 )
 def test_a_case_has_the_strides_of_the_call_and_a_contiguous_twin(tmp_path, view):
     x = view(torch.rand(4, 6, 24))

@@ -37,6 +37,7 @@ _PROMOTIONS = (
 )
 # Libraries have a path of their own for many of these, as pow has for 0.5.
 _NUMBERS = (0.5, 2, 0.1, -1, 3, -0.5, 0, -2, 1, 2.5, math.inf, math.nan, -0.0, 1e-8, 70000.0)
+_LIMITS = ((0, 6), (2, 1), (-0.1, 0.1), (-1, 2.5))  # for the inputs after the first, all at once
 
 
 def every_value(prober: Prober) -> Iterator[Draft]:
@@ -159,10 +160,12 @@ def scalars(prober: Prober) -> Iterator[Draft]:
     for name in names[:1]:
         yield Operands(prober, "int32", args).beside({name: 2.5}, SCALAR)
     if len(others := [name for name in alike[1:] if name in names]) > 1:
-        for dtype, numbers in zip(
-            prober.main_dtypes(), [(0, 6), (-0.1, 0.1), (1, -1), (-0.0, 1)], strict=False
-        ):
-            yield Operands(prober, dtype, args).beside(dict(zip(others, numbers, strict=False)), SCALAR)
+        for dtype in prober.dtypes:
+            given = Operands(prober, dtype, args, without=prober.next("absent", ("", "", *others)))
+            limits = prober.next("limits", _LIMITS[: 2 if dtype in RANGES else None])
+            numbers = {name: one for name, one in zip(others, limits, strict=False) if name in given.names}
+            draft = given.beside(numbers, SCALAR)
+            yield draft.with_upstream() if prober.has_gradient and dtype in FLOATS[::2] else draft
 
 
 def absences(prober: Prober) -> Iterator[Draft]:
