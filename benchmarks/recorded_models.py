@@ -56,7 +56,9 @@ def _renamed(name):
 
 
 def whisper_tiny():
-    model = transformers.WhisperForConditionalGeneration.from_pretrained("openai/whisper-tiny", use_kernels=False)
+    model = transformers.WhisperForConditionalGeneration.from_pretrained(
+        "openai/whisper-tiny", use_kernels=False
+    )
     features = torch.randn(1, 80, 3000, generator=torch.Generator().manual_seed(0)) / 4
     return lambda: model(features, decoder_input_ids=torch.tensor([[50258, 50259, 50359, 50363]]))
 
