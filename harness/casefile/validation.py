@@ -20,15 +20,18 @@ _CASE = 100  # the numbers that take as much memory as a case
 
 
 def validate(
-    paths: Iterable[StrPath], selected: Callable[[Case], bool] | None = None, catalogue: Ops = OPS
+    paths: Iterable[StrPath],
+    selected: Callable[[Case], bool] | None = None,
+    catalogue: Ops = OPS,
+    claims: bool = True,
 ) -> list[CaseFile]:
-    """Loads files and folders, and checks every case, with the claims of those selected.
+    """Loads files and folders, and checks every case, and unless told not to, the claims of those selected.
 
     Raises CaseFileError.
     """
 
     def check(case: Case) -> list[Mistake]:
-        return check_claims(case) if selected is None or selected(case) else []
+        return check_claims(case) if (selected is None or selected(case)) and claims else []
 
     mistakes: list[Mistake] = []
     files = []

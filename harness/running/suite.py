@@ -4,8 +4,9 @@ import functools
 import hashlib
 import itertools
 import math
+import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -71,15 +72,23 @@ class Selection:
 class WrittenCases:
     """The selected cases of the named files, or else of the bundled ones. Raises CaseFileError."""
 
-    def __init__(self, selection: Selection, catalogue: Ops) -> None:
+    def __init__(self, selection: Selection, catalogue: Ops, taken: Collection[str] = OPS) -> None:
+        """`taken` names the ops whose bundled cases some backend would get."""
         self._selection = selection
         self.counts: Counter[Op] = Counter()  # for each op with selected cases, those in this shard
         self.ids: dict[str, Op] = {}  # of the cases that were asked for by id
         self.sources: set[str] = set()  # the case files, and the .npy files that they read
-        bundled = selection.only != "probes" and any(op in OPS for op in selection.ops or OPS)
-        paths = selection.paths or (bundled_files() if bundled else ())
-        self._files = validate(paths, self._note, catalogue)
-        self.sources |= {str(file.path) for file in self._files}
+        if selection.paths:
+            self._files = validate(selection.paths, self._note, catalogue)
+            self.sources |= {str(file.path) for file in self._files}
+            return
+        wanted = {op for op in selection.ops or OPS if op in OPS}
+        paths = bundled_files() if wanted and selection.only != "probes" else []
+        self.sources |= set(map(str, paths))
+        # Reading them all, and checking what they expect as our own tests do, would double a short run.
+        wanted.intersection_update(taken)
+        paths = [path for path in paths if not wanted.isdisjoint(re.findall(r"\w+", path.read_text("utf-8")))]
+        self._files = validate(paths, self._note, catalogue, claims=False)
 
     def _note(self, case: Case) -> bool:
         if not self._selection.admits(case):
@@ -102,9 +111,11 @@ class Suite:
     def __init__(self, selection: Selection, session: Session) -> None:
         self.selection, self.session = selection, session
         selection.check_ops(session.catalogue)
+        own_only = not selection.paths and all(one.target.kernels for one in session.backends)
+        taken = {op for one in session.backends for op in one.ops} if own_only else OPS
         self._written = [
             (written, [backend for backend in session.backends if backend.name in names])
-            for written, names in session.read(functools.partial(WrittenCases, selection))
+            for written, names in session.read(functools.partial(WrittenCases, selection, taken=taken))
         ]
         # Unlike the cases of a matrix, these are few enough to keep.
         self._generated = list(filter(selection.admits, self._generate()))
