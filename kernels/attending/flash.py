@@ -20,7 +20,7 @@ from opconform.kernels.numerics import accumulator
 from opconform.kernels.space import index_dtype, reach, strides_of
 
 WIDEST = 256  # a head, which must fit in one tile
-_ROW_BYTES = 256  # of a head, beyond which a tile has fewer rows
+_ROOM = 128 * 2**2  # heads up to 128 wide in a half dtype get the largest tiles
 _NARROWEST = 64  # columns of a tile on a CPU, where each further width costs more than idle columns do
 
 
@@ -39,18 +39,23 @@ class _Call:
         group, ahead = all_heads // max(heads, 1), 0 if self.causal else keys
         return Sizes(heads, group, queries, keys, width, value_width, ahead)
 
-    def _tile(self, backward: bool) -> dict[str, int]:
+    def _tile(self, kernel: Any) -> tuple[dict[str, int], int]:
+        """Its sides, and the warps that work on it."""
         q, machine = self.q, machine_for(self.q.device)
-        least = _NARROWEST if machine.narrow else LEAST_SIDE
-        width = max(triton.next_power_of_2(max(q.shape[3], self.v.shape[3])), least)
+        width = triton.next_power_of_2(max(q.shape[3], self.v.shape[3], LEAST_SIDE))
+        rows, columns, warps = machine.matrix[0], 2 * machine.matrix[2], 8
+        if machine.narrow:
+            return {"ROWS": rows, "COLUMNS": columns // 4, "WIDTH": max(width, _NARROWEST)}, warps
+        if kernel is not attention_kernel:
+            columns //= 2
+        if kernel is attention_keys_kernel:  # it holds two sums. With fewer warps, AMD's get more registers
+            rows, warps = rows // 2, 4
         # Only the half dtypes go through matrix units, and the others need their operands in registers.
-        halvings = max(width * q.itemsize**2 // (2 * _ROW_BYTES), 1) if not machine.narrow else 1
-        rows, columns = machine.matrix[0], min(machine.matrix[2] * (1 if backward else 2), 256)
-        return {
-            "ROWS": max(rows // halvings, LEAST_SIDE),
-            "COLUMNS": max(columns // halvings, LEAST_SIDE),
-            "WIDTH": width,
-        }
+        shrinking = max(width * q.itemsize**2 // _ROOM, 1)
+        if self.mask is not None and (kernel is not attention_kernel or q.itemsize > 2):
+            rows, columns = (rows, columns // 2) if q.itemsize == 2 else (rows // 2, columns)
+        rows, columns = (max(side // shrinking, LEAST_SIDE) for side in (rows, columns))
+        return {"ROWS": rows, "COLUMNS": columns, "WIDTH": width}, warps if rows > LEAST_SIDE else 4
 
     def launch(
         self, kernel: Any, along: torch.Tensor, rows: dict[str, torch.Tensor], **more: torch.Tensor
@@ -60,7 +65,7 @@ class _Call:
         if self.mask is not None:
             tensors["mask"] = self.mask.expand(*self.q.shape[:3], self.k.shape[2])
         strides = {name: strides_of(tensor, tensor.shape) for name, tensor in tensors.items()}
-        tile = self._tile(backward=kernel is not attention_kernel)
+        tile, warps = self._tile(kernel)
         arguments: dict[str, Any] = {"mask": ()} | {
             name: (one, strides[name]) for name, one in tensors.items()
         }
@@ -73,7 +78,7 @@ class _Call:
             "INDEX": index_dtype(furthest),
         }
         programs = math.prod(along.shape[:2]) * triton.cdiv(along.shape[2], tile["ROWS"])
-        Launch(kernel, programs, 8, arguments, all_registers=True).run(self.q.device)
+        Launch(kernel, programs, warps, arguments, all_registers=True).run(self.q.device)
 
 
 class _Attention(torch.autograd.Function):

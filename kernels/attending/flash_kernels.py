@@ -207,7 +207,7 @@ def attention_keys_kernel(
     WIDTH: tl.constexpr,
     INDEX: tl.constexpr,
 ) -> None:
-    """The gradients of k and v. A program has some keys as its rows, and walks their whole group's queries."""
+    """The gradients of k and v. A program has some keys as its rows, and walks their group's queries."""
     WIDE: tl.constexpr = peaks.dtype.element_ty
     program, blocks = tl.program_id(0).to(INDEX), (tl.cast(sizes.keys, INDEX) + (ROWS - 1)) // ROWS
     first, shared = (

@@ -121,6 +121,7 @@ def scaled_matmul(
     strides = {name: strides_of(tensor, (1, 1)) for name, tensor in tensors.items()}
     furthest = max([reach((1, *one.shape)[-2:], strides[name]) for name, one in tensors.items()])
     step = min(_DEPTH, *lengths[1:3]) if blocks else _DEPTH
+    across = machine.matrix[1] // (2 if blocks and machine.matrix[1] > 64 else 1)  # blocks need two sums
     arguments = {
         **{"bias": ()} | {name: (tensor, strides[name]) for name, tensor in tensors.items()},
         "result": result,
@@ -129,10 +130,10 @@ def scaled_matmul(
         "step": tl.constexpr(step),
         "BLOCKS": blocks,
         "ROWS": machine.matrix[0],
-        "COLUMNS": machine.matrix[1],
+        "COLUMNS": across,
         "DEPTH": _DEPTH if machine.narrow else max(step, 32),
         "INDEX": index_dtype(max(furthest, rows * columns)),
     }
-    programs = triton.cdiv(rows, machine.matrix[0]) * triton.cdiv(columns, machine.matrix[1])
+    programs = triton.cdiv(rows, machine.matrix[0]) * triton.cdiv(columns, across)
     Launch(scaled_matmul_kernel, programs, 8, arguments, all_registers=True).run(x.device)
     return result
