@@ -109,14 +109,28 @@ def tf32_error(values: Array) -> Array:
     return np.where(values.astype(np.float32).view(np.uint32) & _TF32_LOST_BITS, ulp, 0)
 
 
+def _is_moderate(values: Array) -> bool:
+    """Whether sums of products of such values neither overflow nor underflow in float64."""
+    sizes = np.abs(values.astype(np.float64, copy=False))
+    return bool(((sizes < 2.0**480) & ((sizes > 2.0**-480) | (sizes == 0))).all())
+
+
 def _finite_products(contraction: Contraction, x: Array, y: Array, unit: Unit) -> Products:
     arithmetic, multiply = unit.arithmetic, contraction.multiply
     left, right = arithmetic.widen(x), arithmetic.widen(y)
     sizes = np.abs(left), np.abs(right)
-    total, magnitude = multiply(left, right), multiply(*sizes)
     counter = np.float32 if x.size <= 2**24 else np.float64
     nonzero = multiply((left != 0).astype(counter), (right != 0).astype(counter)).astype(np.float64)
     step = contraction.least(arithmetic.widen(quantum(x)), arithmetic.widen(quantum(y)))
+    if arithmetic.work is not np.float64 and _is_moderate(x) and _is_moderate(y):
+        # Extended precision has no BLAS. Only the total needs it, and only if float64 might round that.
+        doubles = x.astype(np.float64, copy=False), y.astype(np.float64, copy=False)
+        magnitude = arithmetic.widen(multiply(*map(np.abs, doubles)))
+        rounds = magnitude * 2.0**-53 >= step
+        total = multiply(left, right) if rounds.any() else arithmetic.widen(multiply(*doubles))
+        magnitude = np.maximum(magnitude + magnitude * nonzero * (rounds * 2.0**-52), np.abs(total))
+    else:
+        total, magnitude = multiply(left, right), multiply(*sizes)
     error = magnitude * arithmetic.unit + nonzero * arithmetic.work(arithmetic.underflow)
     if unit.tf32:
         moved = tf32_error(x), tf32_error(y)
