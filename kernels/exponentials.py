@@ -16,7 +16,7 @@ from opconform.kernels.templates import ACCUMULATOR, Fold, scan, transform
 
 
 @triton.jit
-def _weight(x: tl.tensor, peak: tl.tensor) -> tl.tensor:
+def relative_exp(x: tl.tensor, peak: tl.tensor) -> tl.tensor:
     """exp(x - peak), which is 1 at the peak even if that is infinite."""
     return tl.exp(tl.where(x == peak, 0, x - peak))
 
@@ -27,16 +27,16 @@ def _lift(values: tl.tuple, parameter: tl.tensor) -> tl.tuple:
 
 
 @triton.jit
-def _merge(state: tl.tuple, mask: tl.tensor, parameter: tl.tensor) -> tl.tuple:
+def merge_exponentials(state: tl.tuple, mask: tl.tensor, parameter: tl.tensor) -> tl.tuple:
     peak = row_max(state[0], mask)
-    return peak, row_sum(state[1] * _weight(state[0], peak), mask)
+    return peak, row_sum(state[1] * relative_exp(state[0], peak), mask)
 
 
 @triton.jit
 def _combine(peak: tl.tensor, total: tl.tensor, later_peak: tl.tensor, later_total: tl.tensor) -> tl.tuple:
     top = larger(peak, later_peak)
     rises = later_peak > peak
-    weight = _weight(tl.where(rises, peak, later_peak), top)
+    weight = relative_exp(tl.where(rises, peak, later_peak), top)
     return top, tl.where(rises, later_total, total) + tl.where(rises, total, later_total) * weight
 
 
@@ -45,7 +45,7 @@ def _scan(state: tl.tuple) -> tl.tuple:
     return tl.associative_scan(state, 1, _combine)
 
 
-_EXPONENTIALS = Fold((ACCUMULATOR, ACCUMULATOR), _lift, _merge, _combine, _scan)
+EXPONENTIALS = Fold((ACCUMULATOR, ACCUMULATOR), _lift, merge_exponentials, _combine, _scan)
 
 
 @triton.jit
@@ -59,7 +59,7 @@ def _running_logarithm(values: tl.tuple, state: tl.tuple, count: tl.tensor, para
 
 
 @triton.jit
-def _total(state: tl.tuple) -> tl.tensor:
+def finite_total(state: tl.tuple) -> tl.tensor:
     """NaN if the peak is infinite, since the row then has no shares to give."""
     return state[1] + (state[0] - state[0])
 
@@ -67,12 +67,12 @@ def _total(state: tl.tuple) -> tl.tensor:
 @triton.jit
 def _softmax(values: tl.tuple, state: tl.tuple, count: tl.tensor, parameter: tl.tensor) -> tl.tuple:
     x = values[0]
-    return (_weight(x, state[0]) * divide(constant(1, x), _total(state)),)
+    return (relative_exp(x, state[0]) * divide(constant(1, x), finite_total(state)),)
 
 
 @triton.jit
 def _log_softmax(values: tl.tuple, state: tl.tuple, count: tl.tensor, parameter: tl.tensor) -> tl.tuple:
-    return ((values[0] - state[0]) - tl.log(_total(state)),)
+    return ((values[0] - state[0]) - tl.log(finite_total(state)),)
 
 
 # Gradients start again from x. A saved result of 16 bits would have lost too much.
@@ -90,15 +90,15 @@ def _lift_upstream(values: tl.tuple, parameter: tl.tensor) -> tl.tuple:
 
 @triton.jit
 def _merge_plain_upstream(state: tl.tuple, mask: tl.tensor, parameter: tl.tensor) -> tl.tuple:
-    peak, total = _merge((state[0], state[1]), mask, parameter)
+    peak, total = merge_exponentials((state[0], state[1]), mask, parameter)
     return peak, total, row_sum(state[2], mask)
 
 
 @triton.jit
 def _merge_weighted_upstream(state: tl.tuple, mask: tl.tensor, parameter: tl.tensor) -> tl.tuple:
     """The third part is a weighted mean: a sum that is divided last could overflow where that does not."""
-    peak, total = _merge((state[0], state[1]), mask, parameter)
-    share = state[1] * _weight(state[0], peak) * divide(constant(1, total), total)
+    peak, total = merge_exponentials((state[0], state[1]), mask, parameter)
+    share = state[1] * relative_exp(state[0], peak) * divide(constant(1, total), total)
     return peak, total, row_sum(state[2] * share, mask)
 
 
@@ -126,7 +126,9 @@ def _lift_reciprocal(values: tl.tuple, parameter: tl.tensor) -> tl.tuple:
     return -peak, divide(upstream, total)
 
 
-_RECIPROCALS = Fold((ACCUMULATOR, ACCUMULATOR), _lift_reciprocal, _merge, _combine, _scan, reads=4)
+_RECIPROCALS = Fold(
+    (ACCUMULATOR, ACCUMULATOR), _lift_reciprocal, merge_exponentials, _combine, _scan, reads=4
+)
 
 
 @triton.jit
@@ -140,8 +142,8 @@ def logsumexp(
     """log(sum(exp(x))), without overflow. Integers and bools give float32."""
     over = Reduction.of(x, axis, keepdims)
     dtype = x.dtype if x.dtype.is_floating_point else torch.float32
-    backward = over.backward(x, _logsumexp_gradient, _EXPONENTIALS)
-    return over.run(x, dtype, out, _EXPONENTIALS, _finish_logarithm, backward, cast=dtype)
+    backward = over.backward(x, _logsumexp_gradient, EXPONENTIALS)
+    return over.run(x, dtype, out, EXPONENTIALS, _finish_logarithm, backward, cast=dtype)
 
 
 def logcumsumexp(
@@ -153,12 +155,12 @@ def logcumsumexp(
     axes = scan_axis(axis, x.ndim)
 
     def fill(result: torch.Tensor) -> None:
-        scan([x], axes, [result], _EXPONENTIALS, _running_logarithm)
+        scan([x], axes, [result], EXPONENTIALS, _running_logarithm)
 
     def gradients(upstream: torch.Tensor, x: torch.Tensor) -> tuple[torch.Tensor]:
-        sums = [torch.empty_like(x, dtype=accumulator(x.dtype)) for _ in _EXPONENTIALS.state]
+        sums = [torch.empty_like(x, dtype=accumulator(x.dtype)) for _ in EXPONENTIALS.state]
         gradient = torch.empty_like(x)
-        scan([x], axes, sums, _EXPONENTIALS)
+        scan([x], axes, sums, EXPONENTIALS)
         scan([x, upstream, *sums], axes, [gradient], _RECIPROCALS, _running_gradient, reverse=True)
         return (gradient,)
 
@@ -173,7 +175,7 @@ def _shares(
     axes = scan_axis(axis, x.ndim)
 
     def fill(result: torch.Tensor) -> None:
-        transform([x], axes, result, apply, _EXPONENTIALS)
+        transform([x], axes, result, apply, EXPONENTIALS)
 
     return produce(fill, [x], x.dtype, out, transform_backward(x, axes, lambda upstream: upstream, *backward))
 

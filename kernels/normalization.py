@@ -17,8 +17,8 @@ from opconform.kernels.templates import ACCUMULATOR, Fold, reduce, transform
 
 
 @triton.jit
-def _statistics(state: tl.tuple, count: tl.tensor, parameter: tl.tensor) -> tl.tuple:
-    """What `_standardized` takes of a row, from the state of either MOMENTS or SQUARES."""
+def statistics_of(state: tl.tuple, count: tl.tensor, parameter: tl.tensor) -> tl.tuple:
+    """What `standardized` takes of a row, from the state of either MOMENTS or SQUARES."""
     squares, unit = state[0], state[1]
     one, eps = constant(1, unit), parameter.to(unit.dtype)
     # In the unit of tiny squares, an eps that is not tiny too would overflow.
@@ -29,7 +29,7 @@ def _statistics(state: tl.tuple, count: tl.tensor, parameter: tl.tensor) -> tl.t
 
 
 @triton.jit
-def _standardized(values: tl.tuple) -> tl.tensor:
+def standardized(values: tl.tuple) -> tl.tensor:
     """`factor` is a power of two, which is 1 unless the squares left the range of the dtype."""
     x, factor, centre, scale = values[0], values[1], values[2], values[3]
     return (x * factor - centre) * scale
@@ -38,32 +38,32 @@ def _standardized(values: tl.tuple) -> tl.tensor:
 @triton.jit
 def _normalize(values: tl.tuple, state: tl.tuple, count: tl.tensor, parameter: tl.tensor) -> tl.tuple:
     x, weight, bias = values
-    factor, centre, scale = _statistics(state, count, parameter)
-    return (_standardized((x, factor, centre, scale)) * weight + bias,)
+    factor, centre, scale = statistics_of(state, count, parameter)
+    return (standardized((x, factor, centre, scale)) * weight + bias,)
 
 
 # The inputs of the gradients are x, its three statistics, the upstream gradient, and the weight.
 @triton.jit
 def _lift_projections(values: tl.tuple, parameter: tl.tensor) -> tl.tuple:
     pull = values[4] * values[5]
-    return pull * _standardized(values), pull
+    return pull * standardized(values), pull
 
 
 @triton.jit
 def _lift_weight_gradient(values: tl.tuple, parameter: tl.tensor) -> tl.tuple:
-    return (values[4] * _standardized(values),)
+    return (values[4] * standardized(values),)
 
 
-_PROJECTIONS = Fold((ACCUMULATOR, ACCUMULATOR), _lift_projections, add_up, reads=6)
+PROJECTIONS = Fold((ACCUMULATOR, ACCUMULATOR), _lift_projections, add_up, reads=6)
 _WEIGHT_GRADIENT = Fold((ACCUMULATOR,), _lift_weight_gradient, add_up, reads=5)
 
 
 @triton.jit
-def _gradient(values: tl.tuple, state: tl.tuple, count: tl.tensor, parameter: tl.tensor) -> tl.tuple:
+def norm_gradient(values: tl.tuple, state: tl.tuple, count: tl.tensor, parameter: tl.tensor) -> tl.tuple:
     """Here `parameter` says whether the norm subtracts the mean."""
     _, factor, _, scale, upstream, weight = values
     centred = upstream * weight - tl.where(parameter != 0, divide(state[1], count), 0)
-    return ((centred - _standardized(values) * divide(state[0], count)) * scale * factor,)
+    return ((centred - standardized(values) * divide(state[0], count)) * scale * factor,)
 
 
 def _per_column(tensor: torch.Tensor | None, default: int) -> Input:
@@ -113,10 +113,10 @@ class _Norm:
         last, leading = (x.ndim - 1,), tuple(range(x.ndim - 1))
         found = {name: torch.empty_like(tensor) for name, tensor in inputs.items() if tensor.requires_grad}
         statistics = [x.new_empty((*x.shape[:-1], 1), dtype=accumulator(x.dtype)) for _ in range(3)]
-        reduce([x], last, statistics, self.fold, _statistics, parameter=eps)
+        reduce([x], last, statistics, self.fold, statistics_of, parameter=eps)
         if "x" in found:
             values = [x, *map(PerRow, statistics), upstream, _per_column(inputs.get("weight"), 1)]
-            transform(values, last, found["x"], _gradient, _PROJECTIONS, parameter=self.fold is MOMENTS)
+            transform(values, last, found["x"], norm_gradient, PROJECTIONS, parameter=self.fold is MOMENTS)
         if "weight" in found:
             reduce([x, *map(PerColumn, statistics), upstream], leading, [found["weight"]], _WEIGHT_GRADIENT)
         if "bias" in found:

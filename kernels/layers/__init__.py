@@ -1,3 +1,8 @@
-"""Layers, losses, sorting, indexing and moves."""
+"""group_norm, cross_entropy, embedding and topk."""
 
-__all__: list[str] = []
+from opconform.kernels.layers.groups import group_norm
+from opconform.kernels.layers.lookup import embedding
+from opconform.kernels.layers.losses import cross_entropy
+from opconform.kernels.layers.selection import topk
+
+__all__ = ["cross_entropy", "embedding", "group_norm", "topk"]
