@@ -127,7 +127,9 @@ def _optional(binding: Binding) -> dict[str, str]:
 
 
 def _outputs(binding: Binding, call: Call, given: Mapping[str, Any]) -> list[str]:
-    names = tuple([name for name in call.declaration.outputs if name not in binding.stored])
+    names = tuple(
+        [one for one in call.declaration.outputs if one not in binding.stored or not binding.formula]
+    )
     lines = []
     written = [given[name] for name in binding.scope.overwrites if name in call.inputs]
     if names and (written := [one for one in written if one not in map(given.get, binding.stored.values())]):
@@ -140,6 +142,8 @@ def _outputs(binding: Binding, call: Call, given: Mapping[str, Any]) -> list[str
         parts = "returned if isinstance(returned, tuple) else [returned]"
     lines += [f"outputs = dict(zip({names}, {parts}))"]
     stored = {**binding.stored, **({call.declaration.outputs[0]: "out"} if call.out else {})}
+    either = [output for output in binding.stored if output in names]
+    lines += [f"outputs.setdefault({output!r}, {given[stored.pop(output)]})" for output in either]
     lines += [f"outputs[{output!r}] = {given[tensor]}" for output, tensor in stored.items()]
     return lines + ["outputs = answers.without_unchanged(outputs, originals)"] * bool(_optional(binding))
 

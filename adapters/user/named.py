@@ -143,8 +143,13 @@ def bind(scope: Scope, function: Callable[..., Any], options: Options) -> Bindin
         outputs=None if op.origin else op.outputs[: 1 + op.signature.sparse],
     )
     passed = [to_parameter(parameter, name) for parameter, name in matched if name not in shapes]
+    # A kernel may update running statistics in place. They are judged if it does, or if it returns them.
+    updated = {one.name: one.updates for one in op.signature.outputs if one.updates in taken}
+    scope = replace(scope, overwrites=(*scope.overwrites, *updated.values()))
     if not shapes:
-        return Binding(scope, passed)
+        return Binding(
+            scope, passed, stored={out: name for out, name in updated.items() if name in scope.needs}
+        )
     from opconform.adapters.user.modules import Lender
 
     scope = replace(scope, conditional=True, example_sizes=op.signature.measure(shapes, {}))
