@@ -19,6 +19,7 @@ from opconform.judging.hypotheses import (
     with_tensors,
 )
 from opconform.judging.known.expressions import Expression
+from opconform.judging.known.layers import one_pass_variance, rounded_statistics
 from opconform.judging.known.narrow import (
     accumulates_in_float32,
     accumulates_in_half,
@@ -217,6 +218,8 @@ METHODS: dict[str, Callable[[Observation, Sequence[Expression]], Iterator[Array]
     "accumulates in half precision": accumulates_in_half,
     "accumulates in half precision in any order": adds_in_any_order,
     "accumulates in float32": accumulates_in_float32,
+    "rounds its statistics": rounded_statistics,
+    "takes the variance in one pass": one_pass_variance,
     "flattens indices in int32": _flattened_in_int32,
     "saturates pairs of products in int16": _saturated_pairs,
     GARBAGE: lambda seen, given: iter([np.ones(seen.got.shape, bool)]),

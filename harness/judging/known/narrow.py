@@ -11,6 +11,7 @@ import numpy as np
 from opconform.judging.criteria import Observation
 from opconform.judging.hypotheses import data_tensors, is_per_column, row_axes, uncast, with_tensors
 from opconform.judging.known.expressions import Emulator, Expression, Kept, parse_expression
+from opconform.judging.known.layers import gathered_in_half
 from opconform.judging.known.predictions import emulator_for, given_by, has_rows, textbook
 from opconform.judging.known.spans import Rounding, Span, hull, widened
 from opconform.judging.orders import narrow_prefixes, narrow_totals, shared_totals
@@ -50,6 +51,8 @@ def rounds_every_step(seen: Observation, given: Sequence[Expression]) -> Iterato
 
 def accumulates_in_half(seen: Observation, given: Sequence[Expression]) -> Iterator[Array]:
     """Each partial sum or product is rounded too, in one of the usual orders."""
+    if seen.call.declaration.algebra == "gather" and seen.name.startswith("grad."):
+        return gathered_in_half(seen)
     if _scatters(seen):
         return (_same(total, seen.got) for total in _scattered(seen))
     return _stepwise(seen, given, partial(_in_each_order, seen))
@@ -134,7 +137,7 @@ def _scatters(seen: Observation) -> bool:
     """Whether the op adds entries at their indices, or slices of its last input where its second says."""
     op = seen.call.declaration
     indexed = op.signature.axis and [bool(one.below) for one in op.inputs] == [False, True, False]
-    return op.algebra == "add" and bool(op.signature.sparse or indexed)
+    return op.algebra in ("add", "gather") and bool(op.signature.sparse or indexed)
 
 
 def _scattered(seen: Observation) -> Iterator[Array]:
@@ -148,10 +151,13 @@ def _scattered(seen: Observation) -> Iterator[Array]:
         axis = call.args[op.signature.axis.name]
         scale = math.prod(call.args[arg.name] for arg in op.args if arg.kind == "number")
         source = np.moveaxis(np.atleast_1d(source), axis, 0).astype(np.float32)
+        where: tuple[Array, ...] = (index.reshape(-1),)
+        if op.algebra == "gather":  # each element has an index of its own
+            where = (np.moveaxis(index, axis, 0), *np.indices(source.shape, sparse=True)[1:])
         products = [source * np.float32(factor) for factor in (scale, dtype.type(scale))]
         for terms in (*[product.astype(dtype) for product in products], *products):
             total = np.atleast_1d(x.values).copy()
-            np.add.at(np.moveaxis(total, axis, 0), index.reshape(-1), terms)
+            np.add.at(np.moveaxis(total, axis, 0), where, terms)
             yield total.reshape(got.shape)
     elif x.indices is not None:
         places = tuple(x.indices)

@@ -68,7 +68,7 @@ def specials(prober: Prober) -> Iterator[Draft]:
             for dtype in prober.some("dtype", prober.main_dtypes()):
                 yield from _ordered(prober, fill, dtype, length, direction | asking(prober, k=length))
     for direction, length in itertools.product(_directions(prober), prober.more([], [5, 67, 4107])):
-        for fill in ("one_nan", "one_inf", "no_numbers", "subnormal", "negative"):
+        for fill in ("one_nan", "one_inf", "no_numbers", "subnormal", "large"):
             yield from _ordered(prober, fill, prober.dtype(FLOATS), length, direction | asking(prober, k=3))
 
 
