@@ -54,7 +54,13 @@ def _offsets(place: tl.tensor, sizes: tl.tuple, strides: tl.tuple, blocks: tl.tu
 
 @triton.jit
 def _astype(
-    x: Any, out: Any, count: Any, sizes: Any, strides: Any, TILE: tl.constexpr, INDEX: tl.constexpr
+    x: tl.tensor,
+    out: tl.tensor,
+    count: tl.tensor,
+    sizes: tl.tuple,
+    strides: tl.tuple,
+    TILE: tl.constexpr,
+    INDEX: tl.constexpr,
 ) -> None:
     place = tl.program_id(0).to(INDEX) * TILE + tl.arange(0, TILE)
     values = tl.load(x + _offsets(place, sizes, strides[0], ()), place < count)
@@ -70,14 +76,14 @@ def _round_to_even(x: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def _rescale(
-    x: Any,
-    out: Any,
-    scale: Any,
-    zero_point: Any,
-    count: Any,
-    sizes: Any,
-    strides: Any,
-    blocks: Any,
+    x: tl.tensor,
+    out: tl.tensor,
+    scale: tl.tensor,
+    zero_point: tl.tensor,
+    count: tl.tensor,
+    sizes: tl.tuple,
+    strides: tl.tuple,
+    blocks: tl.tuple,
     LEAST: tl.constexpr,
     MOST: tl.constexpr,
     WORK: tl.constexpr,

@@ -5,17 +5,18 @@ from packaging.version import Version
 
 from opconform.adapters.tables import Entry
 from opconform.reference import Call
-from opconform.reference.model.dtypes import ALL_DTYPES, FORMATS, RANGES
+from opconform.reference.model.dtypes import ALL_DTYPES, FLOAT8
+from opconform.reference.ops.pointwise.quantizing import QUANTIZED, whole_range
 
 _REGISTER = "import torch.ao.quantization.fx._decomposed"
 # Pull request 178817, "Properly saturate E4M3 on finite-overflow", came with 2.12.
-_OVERFLOW = {"float8_overflow": "nonfinite"} if Version(torch.__version__).release < (2, 12) else {}
+OVERFLOW = {"float8_overflow": "nonfinite"} if Version(torch.__version__).release < (2, 12) else {}
 
 
 def _quantizing(call: Call) -> str:
     into, args = call.op == "quantize", call.args
     dtype = args["dtype"] if into else call.x.dtype
-    least, most = RANGES.get(dtype) or (-int(FORMATS[dtype].largest), int(FORMATS[dtype].largest))
+    least, most = map(int, whole_range(dtype))
     low = least if args.get("quant_min") is None else "quant_min"
     high = most if args.get("quant_max") is None else "quant_max"
     zero_point = "zero_point" if "zero_point" in call.inputs else "torch.zeros_like(scale, dtype=torch.int32)"
@@ -38,13 +39,15 @@ def _lacks(call: Call) -> str | None:
         isinstance(block, tuple) or block < 2 or x.ndim != 2 or axis in (0, -2) or x.shape[1] % block
     ):
         return "groups are whole, of at least 2 elements, and along the rows of a matrix"
+    if x.dtype in ("uint16", *FLOAT8) and (block or axis is not None):
+        return f"{x.dtype} has only limited support, which leaves out the promotion that several scales need"
     if block and call.op == "quantize" and (x.values != x.values).any():
         return "quantize_per_channel_group refuses NaN"
     return "an empty tensor has no groups" if block and not x.size else None
 
 
 ENTRIES = {
-    "astype": Entry("x.to(dtype)", dtypes=ALL_DTYPES, grad=True, dialect=_OVERFLOW),
-    "quantize": Entry(_quantizing, _lacks, dtypes=("float16", "bfloat16", "float32")),
-    "dequantize": Entry(_quantizing, _lacks, dtypes=("int8", "uint8", "int16", "uint16", "int32")),
+    "astype": Entry("x.to(dtype)", dtypes=ALL_DTYPES, grad=True, dialect=OVERFLOW),
+    "quantize": Entry(_quantizing, _lacks, dtypes=("float16", "bfloat16", "float32", *FLOAT8)),
+    "dequantize": Entry(_quantizing, _lacks, dtypes=QUANTIZED),
 }

@@ -7,19 +7,18 @@ from typing import Any
 import numpy as np
 
 from opconform.reference.bounds.context import Context
+from opconform.reference.bounds.float8 import saturated
 from opconform.reference.bounds.intervals import Enclosure, complex_of, signed_zeros
 from opconform.reference.model.call import Call, InvalidCall, TensorType
 from opconform.reference.model.dialects import Dialect, Switch
 from opconform.reference.model.dtypes import (
     ALL_DTYPES,
     COMPLEX,
-    FLOAT8,
     FORMATS,
     INEXACT,
     INTS,
     NUMPY,
     RANGES,
-    TYPES,
     Array,
     convert,
     dtype_name,
@@ -27,12 +26,6 @@ from opconform.reference.model.dtypes import (
 from opconform.reference.model.signature import Arg, Input, Output, Signature
 from opconform.reference.op import Op
 
-FLOAT8_OVERFLOW = Switch(
-    "float8_overflow",
-    "What does a cast to float8 make of an infinity, or of a value that rounds past the largest?",
-    "astype(1e6, float8_e4m3fn), and astype(1e6, float8_e5m2)",
-    {"saturate_e4m3": "448 and inf", "nonfinite": "nan and inf", "saturate": "448 and 57344"},
-)
 COMPLEX_TO_REAL = Switch(
     "complex_to_real",
     "May a complex number be cast to a float or an integer?",
@@ -76,11 +69,7 @@ def _astype(call: Call, context: Context) -> Mapping[str, Enclosure]:
     exact = _held_exactly(values if dtype in COMPLEX else values.real)
     if dtype in COMPLEX and exact.dtype.kind != "c":
         exact = complex_of(exact, np.zeros((), exact.dtype))
-    if dtype in FLOAT8 and (np.abs(exact) > (largest := FORMATS[dtype].largest)).any():
-        answer = context.dialect[FLOAT8_OVERFLOW]
-        if answer == "saturate" or (answer == "saturate_e4m3" and not TYPES[dtype].has_infinities):
-            exact = np.asarray(np.clip(exact, -largest, largest))
-    return {"values": signed_zeros(Enclosure(exact))}
+    return {"values": signed_zeros(saturated(Enclosure(exact), dtype, context.dialect))}
 
 
 def _gradient(call: Call, context: Context) -> Mapping[str, Enclosure]:

@@ -97,22 +97,22 @@ def _in(dtype: str, values: Any) -> Array:
 
 
 def _ends(candidates: list[Array]) -> tuple[Array, Array]:
-    return np.asarray(functools.reduce(np.fmin, candidates)), np.asarray(
-        functools.reduce(np.fmax, candidates)
-    )
+    low, high = (np.asarray(functools.reduce(outermost, candidates)) for outermost in (np.fmin, np.fmax))
+    return low, high
+
+
+def whole_range(dtype: str) -> tuple[float, float]:
+    return RANGES.get(dtype) or (-FORMATS[dtype].largest, FORMATS[dtype].largest)
 
 
 def _limits(args: Args) -> tuple[float, float]:
-    dtype = args["dtype"]
-    least, most = RANGES.get(dtype) or (-FORMATS[dtype].largest, FORMATS[dtype].largest)
-    return least if args["quant_min"] is None else args["quant_min"], most if args[
-        "quant_max"
-    ] is None else args["quant_max"]
+    (least, most), low, high = whole_range(args["dtype"]), args["quant_min"], args["quant_max"]
+    return least if low is None else low, most if high is None else high
 
 
 def _quantize_result(call: Call, dialect: Dialect) -> TensorType:
     _check_parameters(call, call.args["dtype"], call.x.dtype)
-    least, most = _limits({**call.args, "quant_min": None, "quant_max": None})
+    least, most = whole_range(call.args["dtype"])
     if not least <= _limits(call.args)[0] <= _limits(call.args)[1] <= most:
         raise UndefinedCall(f"quant_min and quant_max are no range of {call.args['dtype']}")
     return TensorType(call.args["dtype"], call.x.shape)
@@ -152,8 +152,11 @@ def _dequantize(x: Array, scale: Array, zero_point: Array, context: Context) -> 
     steps, dtype = x - zero_point, context.result.dtype
     exact = np.asarray(steps * scale)
     # ONNX multiplies in the result's dtype, and PyTorch in the scale's or in float32.
-    precisions = {dtype, context.call.inputs["scale"].dtype, "float64" if dtype == "float64" else "float32"}
+    work = "float64" if dtype == "float64" else "float32"
+    precisions = {dtype, context.call.inputs["scale"].dtype, work}
     products = [_in(one, _in(one, steps) * _in(one, scale)) for one in precisions]
+    # It may convert x before it subtracts, which rounds only past 2^24.
+    products.append(_in(work, _in(work, _in(work, x) - _in(work, zero_point)) * _in(work, scale)))
     low, high = _ends([exact, *[np.where(np.isfinite(one), one, exact) for one in products]])
     return unconstrained(Enclosure(exact, low, high), np.broadcast_to(np.isnan(scale), exact.shape))
 
