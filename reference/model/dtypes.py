@@ -1,6 +1,7 @@
 """The dtypes: one table of what each is, and conversion between them. Elsewhere a dtype is its name."""
 
 import functools
+import math
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -113,6 +114,7 @@ SCALAR_DTYPES = {bool: "bool", int: "int64", float: "float64", complex: "complex
 HALVES = tuple([name for name in FLOATS if NUMPY[name].itemsize == 2])
 FORMATS = {name: one.format for name, one in TYPES.items() if one.format}
 RANGES = {name: one.range for name, one in TYPES.items() if one.range}
+_EXPONENT = np.uint64(0x7FF << 52)  # the bits of a float64 that give its binade
 _NAMES = {dtype: name for name, dtype in NUMPY.items()}
 
 
@@ -156,8 +158,9 @@ def _round_to_odd(values: Array) -> Array:
 
 def ulp(values: Array, dtype: str) -> Array:
     """The spacing of the float `dtype` at each value, in float64. A complex value counts by its modulus."""
-    form = FORMATS[dtype]
-    magnitude = np.minimum(
-        np.maximum(np.abs(values, dtype=np.float64, casting="unsafe"), form.smallest_normal), form.largest
-    )
-    return np.ldexp(1.0, np.frexp(magnitude)[1] - form.precision)
+    form, values = FORMATS[dtype], np.asarray(values)
+    wide = np.asarray(np.abs(values) if values.dtype.kind == "c" else values, np.float64)
+    binade = np.asarray(wide.view(np.uint64) & _EXPONENT).view(np.float64)
+    binade.clip(form.smallest_normal, math.ldexp(0.5, math.frexp(form.largest)[1]), out=binade)
+    binade *= 2 * form.unit
+    return binade
