@@ -52,7 +52,7 @@ def with_tensors(call: Call, changed: Mapping[str, Tensor]) -> Call:
 
 def uncast(call: Call) -> Call:
     """The call without what asks for another dtype."""
-    casts = [arg.name for arg in call.declaration.args if arg.kind == "dtype"]
+    casts = [arg.name for arg in call.declaration.args if arg.kind == "dtype" and arg.default is None]
     return replace(call, out=None, args={**call.args, **dict.fromkeys(casts)})
 
 
