@@ -13,6 +13,7 @@ import numpy as np
 from opconform.reference.bounds.accuracy import Accuracy, approximate, beside, either
 from opconform.reference.bounds.balls import Steps, Value
 from opconform.reference.bounds.context import Context
+from opconform.reference.bounds.float8 import saturated
 from opconform.reference.bounds.integers import overflowed
 from opconform.reference.bounds.intervals import Enclosure, signed_zeros
 from opconform.reference.bounds.slopes import Slope, Slopes, terms
@@ -190,6 +191,7 @@ class Elementwise:
         else:
             wide = self._spread(operands, context.arithmetic(dtype).widen)
             found, given = self._rounded(context, dtype, given, wide), wide
+            found = saturated(found, context.result.dtype, context.dialect)
         return self.amend(found, context, *given, **args) if self.amend else found
 
     def _rounded(self, context: Context, dtype: str, given: list[Any], wide: list[Any]) -> Enclosure:
