@@ -78,7 +78,7 @@ class PreparedCase:
         # An estimate has no allowance to lose, and must stay open to refining.
         if not (claims and claims.outputs and expectation.outputs) or self.case.declaration.estimate:
             return expectation
-        written = {name: np.array(claim.numbers, np.float64) for name, claim in claims.outputs.items()}
+        written = {name: claim.array for name, claim in claims.outputs.items()}
         if not agrees(self.case.dialect, expectation.call.dialect):
             meant = expect(self.call, self.case.dialect, returns=returns).outputs
             written = {
