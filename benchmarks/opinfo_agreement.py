@@ -3,7 +3,7 @@
     python benchmarks/opinfo_agreement.py [--op OP]... [--verbose]
 
 PyTorch's answer must lie in the reference's interval, and within 1e-9 of its exact value wherever only one
-answer is valid. It exits 1 if one does not.
+answer is valid. It exits 1 if one does not, unless the table says why PyTorch's is a little off.
 """
 
 import argparse
@@ -21,7 +21,8 @@ from opconform.reference import OPS, Call, Tensor, expect
 from opconform.reference.closeness import is_open
 from opconform.reference.comparison import outside
 
-_COLUMNS = ("samples", "forward", "gradient", "not expressible", "undefined", "disagree")
+_COLUMNS = ("samples", "forward", "gradient", "not expressible", "undefined", "PyTorch errs", "disagree")
+_DTYPES = (torch.float64, torch.int64, torch.complex128)
 
 
 def _tensor(tensor):
@@ -87,7 +88,12 @@ def outcomes(translation, entry, sample):
     unasked = {f"grad.{name}" for name, one in tensors.items() if not one.requires_grad}
     judged = (expectation.outputs.keys() & answers.keys()) - unasked
     if wrong := [name for name in judged if not _agrees(expectation.outputs[name], answers[name])]:
-        return ["disagree"], f"{described}: {', '.join(sorted(wrong))}"
+        described += f": {', '.join(sorted(wrong))}"
+        if translation.inexact and all(
+            np.allclose(to_numpy(answers[name]), expectation.outputs[name].exact, 1e-7, 0) for name in wrong
+        ):
+            return ["PyTorch errs"], f"{described}: {translation.inexact}"
+        return ["disagree"], described
     return ["forward", *["gradient"] * (upstream is not None)], described
 
 
@@ -97,7 +103,9 @@ def agreement(translation, report=lambda outcome, text: None):
     ]
     torch.manual_seed(0)
     counts = Counter()
-    for sample in entry.sample_inputs("cpu", torch.float64, requires_grad=entry.supports_autograd):
+    # Bitwise ops take no floats, and imag takes only complex numbers.
+    dtype = next(one for one in _DTYPES if entry.supports_dtype(one, "cpu"))
+    for sample in entry.sample_inputs("cpu", dtype, requires_grad=entry.supports_autograd):
         # Samples may share a tensor, whose gradients would add up.
         own = sample.transform(
             lambda one: (
@@ -119,7 +127,7 @@ def main(arguments=None):
     options, total, notes = parser.parse_args(arguments), Counter(), []
 
     def report(outcome, text):
-        if outcome == "disagree" or (options.verbose and outcome == "undefined"):
+        if outcome in ("disagree", "PyTorch errs") or (options.verbose and outcome == "undefined"):
             notes.append(f"{outcome}: {text}")
 
     def row(title, counts):

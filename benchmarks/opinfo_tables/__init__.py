@@ -19,6 +19,8 @@ class Translation:
     call: Callable
     variant: str = ""
     result: Callable = lambda returned, *args, **kwargs: returned
+    # Why PyTorch's float64 answer is off, if it is. It must then be within 1e-7 of the exact value.
+    inexact: str = ""
 
 
 def load():
