@@ -49,7 +49,9 @@ faults:
 
   - id: torch-half-batch-norm-gradient-sums
     title: The gradient of a strided float16 batch_norm keeps its sums in float16
-    when: {op: batch_norm, dtype: float16, grad: true, args.training: true, length: {min: 2048}}
+    when:
+      - {op: batch_norm, dtype: float16, grad: true, args.training: true, length: {min: 2048}}
+      - {op: batch_norm, dtype: float16, grad: true, args.training: true, magnitude: {min: 1024}}
     fails: {output: grad.x, kind: [precision, nonfinite], got: "-?inf|nan"}
     why: Where x and the upstream are not both packed, a channel's sum past 65,504 makes its whole gradient infinite.
     category: policy
@@ -59,6 +61,28 @@ faults:
         x: {dtype: float16, shape: [4096, 2], fill: normal}
       args: {training: true}
       grad: {shape: [4096, 2], fill: 32, layout: strided}
+
+  - id: torch-batch-norm-gradient-strides
+    title: The gradient of a channels-last batch_norm misreads a strided weight or running statistics
+    when: {op: batch_norm, grad: true, along_innermost: false}
+    fails:
+      - {when: {weight.layout: [strided, broadcast, far, custom]}, output: grad.x, instead: ignores strides}
+      - when:
+          - {args.training: false, running_mean.layout: [strided, broadcast, far, custom]}
+          - {args.training: false, running_var.layout: [strided, broadcast, far, custom]}
+        output: [grad.x, grad.weight]
+        instead: returns garbage
+    why: >-
+      With the channels innermost, as in any contiguous matrix, the backward pass reads them as if they were packed.
+      The weight [1, 100, 2, 100][::2] then counts as [1, 100]. The forward pass is right.
+    case:
+      op: batch_norm
+      inputs:
+        x: {values: [[1, 2], [3, 4]]}
+        running_mean: {values: [0, 0]}
+        running_var: {values: [1, 1]}
+        weight: {values: [1, 2], layout: strided}
+      grad: true
 
   - id: torch-batch-norm-of-no-channels
     title: batch_norm of no channels fails if it has a weight or a bias
@@ -127,7 +151,13 @@ faults:
   - id: torch-half-binary-cross-entropy
     title: binary_cross_entropy_with_logits subtracts two rounded terms in float16 or bfloat16
     when: {op: binary_cross_entropy_with_logits, dtype: halves}
-    fails: {output: values, kind: precision}
+    fails:
+      - when: {weight: false, pos_weight: false, args.reduction: none}
+        output: values
+        gives: e = 4 * u * (abs(x) + 1); between(exact - e, exact + e)
+      - when: [{weight: true}, {pos_weight: true}, {args.reduction: {not: none}}]
+        output: values
+        kind: precision
     why: >-
       It takes (1 - y) * x - log_sigmoid(x), and stores each. For a negative logit they cancel: bfloat16 -6 against
       0 gives 0 and not 0.00247, which 6 against 1 gives.

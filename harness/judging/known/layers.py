@@ -10,11 +10,12 @@ import numpy as np
 from opconform.judging.criteria import Observation
 from opconform.judging.hypotheses import with_tensors
 from opconform.judging.known.expressions import Expression
-from opconform.judging.known.spans import Span, hull, widened
+from opconform.judging.known.spans import Span, hull, stretched, widened
 from opconform.reference.model.axes import from_rows, to_rows
 from opconform.reference.model.dtypes import FORMATS, NUMPY, Array, convert
 
 _NEAR = (1, 1 - 2.0**-14, 1 + 2.0**-14)  # what the accumulator's own error may make of a statistic
+_WEIGHT, _BIAS = -2, -1  # their places among the op's inputs
 
 
 @dataclass(frozen=True)
@@ -44,35 +45,41 @@ class _Norm:
     def inverse(self, variance: Array) -> Array:
         return np.asarray(1 / np.sqrt(np.maximum(variance, 0) + self.seen.call.args["eps"]))
 
-    def output(self, mean: Array, inverse: Array) -> Span | None:
-        """The output that is asked for, from these statistics, within the width of its own interval."""
-        call, name, expected = self.seen.call, self.seen.name, self.seen.expected
-        assert expected
-        *_, weight, bias = [
-            self.rows(one.values.reshape(-1, *[1] * (call.x.ndim - 2)))
-            if (one := call.inputs.get(n))
-            else absent
-            for n, absent in zip([one.name for one in call.declaration.inputs[-2:]], (1, 0), strict=True)
-        ]
-        z = (self.rows(call.x.values) - mean) * inverse
+    def _parameter(self, place: int, absent: float) -> Array | float:
+        call = self.seen.call
+        if not (given := call.inputs.get(call.declaration.inputs[place].name)):
+            return absent
+        return self.rows(given.values.reshape(-1, *[1] * (call.x.ndim - 2)))
+
+    def _terms(self, mean: Array) -> tuple[Array | float, Array, Array | float] | None:
+        """With the scale s, the output is (or sums) a + b * s - c * s^3. This gives a, b and c."""
+        call, name = self.seen.call, self.seen.name
+        weight, centred = self._parameter(_WEIGHT, 1), self.rows(call.x.values) - mean
         if name == call.declaration.outputs[0]:
-            found = self._tensor(z * weight + bias)
-        elif call.grad and expected.shape == call.x.shape:
-            h = self.rows(call.grad.values) * weight
-            found = self._tensor(
-                inverse * (h - h.mean(-1, keepdims=True) - z * (h * z).mean(-1, keepdims=True))
-            )
-        elif call.grad and name == f"grad.{call.declaration.inputs[-2].name}":
-            found = self._tensor(self.rows(call.grad.values) * z).sum((0, *range(2, call.x.ndim)))
-        else:
-            return None
-        width = expected.high.astype(np.float64) - expected.low.astype(np.float64)
-        rounding = (
-            4 * FORMATS[expected.dtype].unit * np.abs(found) + FORMATS[expected.dtype].smallest_subnormal
+            return self._parameter(_BIAS, 0), centred * weight, 0
+        if call.grad and name == f"grad.{call.declaration.inputs[0].name}":
+            pull = self.rows(call.grad.values) * weight
+            return 0, pull - pull.mean(-1, keepdims=True), centred * (pull * centred).mean(-1, keepdims=True)
+        if call.grad and name == f"grad.{call.declaration.inputs[_WEIGHT].name}":
+            return 0, self.rows(call.grad.values) * centred, 0
+        return None
+
+    def gives(self, mean: Array, least: Array, most: Array) -> Iterator[Array]:
+        """The elements that this mean and a scale in this range give, within their own interval's width."""
+        if not (expected := self.seen.expected) or not (terms := self._terms(mean)):
+            return
+        a, b, c = terms
+        turning = np.nan_to_num(np.sqrt(b / (3 * c))).clip(least, most)
+        points = [Span.point(a + b * scale - c * scale**3) for scale in (least, turning, most)]
+        found = functools.reduce(hull, points).map(self._tensor)
+        if expected.shape != found.low.shape:
+            found = found.map(lambda end: end.sum((0, *range(2, end.ndim))))
+        form, width = (
+            FORMATS[expected.dtype],
+            expected.high.astype(np.float64) - expected.low.astype(np.float64),
         )
-        near = widened(Span.point(found), np.nan_to_num(width) + rounding)
-        ends = [convert(end, expected.dtype).astype(np.float64) for end in (near.low, near.high)]
-        return Span(ends[0], ends[1], np.isnan(found))
+        near = stretched(found, 4 * form.unit)
+        yield widened(near, np.nan_to_num(width) + form.smallest_subnormal).holds(self.seen.got)
 
 
 def _norm(seen: Observation) -> _Norm | None:
@@ -81,21 +88,17 @@ def _norm(seen: Observation) -> _Norm | None:
 
 
 def rounded_statistics(seen: Observation, given: Sequence[Expression]) -> Iterator[Array]:
-    if not (norm := _norm(seen)) or not seen.half:
+    if not (norm := _norm(seen)) or not (half := seen.half):
         return
-    (mean, variance), count = norm.moments, seen.call.declaration.length(seen.call)
-
-    def stored(values: Array) -> Array:
-        assert seen.half
-        return convert(values, seen.half).astype(np.float64)
-
-    for first, second in itertools.product(_NEAR, repeat=2):
-        centre = stored(mean * first)
-        # The variance may be taken around the rounded mean, and its sum of squares may be stored too.
-        for spread in (variance, variance + (mean - centre) ** 2):
-            for kept in (spread, stored(spread * count * second) / count):
-                if found := norm.output(centre, stored(norm.inverse(kept) * second)):
-                    yield found.holds(seen.got)
+    mean, variance = norm.moments
+    # The sum of squares and the variance may be stored too. The root halves each of those roundings.
+    for near, roundings in itertools.product(_NEAR, (0, -1, 1)):
+        centre = convert(mean * near, half).astype(np.float64)
+        for spread in (variance, variance + (mean - centre) ** 2):  # it may be taken around the rounded mean
+            scale = convert(norm.inverse(spread) * (1 + roundings * FORMATS[half].unit), half).astype(
+                np.float64
+            )
+            yield from norm.gives(centre, scale, scale)
 
 
 def one_pass_variance(seen: Observation, given: Sequence[Expression]) -> Iterator[Array]:
@@ -107,11 +110,7 @@ def one_pass_variance(seen: Observation, given: Sequence[Expression]) -> Iterato
     error = (8 + 2 * call.declaration.length(call) ** 0.5) * unit * (mean * mean + variance)
     means = [mean, *([convert(mean, seen.half).astype(np.float64)] if seen.half else [])]
     for centre in means:
-        found = [
-            norm.output(centre, norm.inverse(variance + share * error)) for share in np.linspace(-1, 1, 9)
-        ]
-        if spans := [one for one in found if one]:
-            yield functools.reduce(hull, spans).holds(seen.got)
+        yield from norm.gives(centre, norm.inverse(variance + error), norm.inverse(variance - error))
 
 
 def gathered_in_half(seen: Observation) -> Iterator[Array]:

@@ -16,6 +16,7 @@ from opconform.generation.probes.families.layers_parts import (
     sampled,
     shaped,
     sometimes_grad,
+    with_every_input,
     with_wrong,
 )
 from opconform.generation.probes.hard_values import SPECIAL, HardValues, Theme
@@ -92,6 +93,23 @@ def long_sums(prober: Prober) -> Iterator[Draft]:
             yield draft.with_upstream(fill="uniform") if draft.upstream else draft
 
 
+def strided_parameters(prober: Prober) -> Iterator[Draft]:
+    """Kernels for each order of axes may each assume that what they get for a channel is packed."""
+    if not prober.each_layout(("strided",)):
+        return
+    for shape, training in itertools.product(((5, 6), (2, 6, 5)), prober.some("training", (False, True))):
+        draft = _normalised(prober, "normal", prober.dtype(("float32",)), shape, 2, True, training=training)
+        draft = packed(prober, with_every_input(draft))
+        names = list(draft.recipes)[1:]
+        for chosen in (
+            [[name] for name in names] if prober.thorough else dict.fromkeys([(*names[-2:],), (*names,)])
+        ):
+            yield replace(
+                draft,
+                recipes=draft.recipes | {n: replace(draft.recipes[n], layout="strided") for n in chosen},
+            )
+
+
 def wrong_groups(prober: Prober) -> Iterator[Draft]:
     if prober.scope.errors and asking(prober, num_groups=4):
         yield with_wrong(
@@ -163,6 +181,7 @@ _NORMS = Family(
         statistics,
         far_means,
         long_sums,
+        strided_parameters,
         wrong_groups,
         sampled(values.readable, 0, 24),
         sampled(sizes.empty, 4, 12),

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from opconform.case import Case
-from opconform.generation.drafts import Draft
+from opconform.generation.drafts import Draft, Recipe
 from opconform.generation.geometry import Geometry, split
 from opconform.generation.probes.prober import Prober, Series
 from opconform.reference.model.call import Shape
@@ -53,6 +53,12 @@ def packed(prober: Prober, draft: Draft) -> Draft:
     for name in draft.recipes:
         draft = draft.changed(name, layout=prober.layout())
     return draft.with_upstream(layout=prober.layout()) if draft.upstream else draft
+
+
+def with_every_input(draft: Draft) -> Draft:
+    """With each optional input that the scope takes."""
+    taken = [one.name for one in draft.signature.inputs if one.name not in draft.scope.without]
+    return replace(draft, recipes={name: draft.recipes.get(name, Recipe("uniform")) for name in taken})
 
 
 def sometimes_grad(prober: Prober, dtype: str) -> bool:

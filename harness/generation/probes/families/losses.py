@@ -9,7 +9,14 @@ from typing import Any
 from opconform.generation.drafts import Draft
 from opconform.generation.probes import arguments, memory, sizes, values
 from opconform.generation.probes.families import Family
-from opconform.generation.probes.families.layers_parts import asking, packed, sampled, shaped, sometimes_grad
+from opconform.generation.probes.families.layers_parts import (
+    asking,
+    packed,
+    sampled,
+    shaped,
+    sometimes_grad,
+    with_every_input,
+)
 from opconform.generation.probes.hard_values import SPECIAL, HardValues, Theme
 from opconform.generation.probes.prober import Prober
 from opconform.reference.model.dtypes import FLOATS, HALVES
@@ -77,16 +84,7 @@ def options(prober: Prober) -> Iterator[Draft]:
             draft = _loss(prober, "strong", dtype, 6, 5, True, reduction=reduction, **args)
             if _labels(prober).below:
                 draft = _labelled(prober, draft, (4, _ignored(prober, draft), 0, 2, 4, 3))
-            if weighted:
-                optional = [one.name for one in prober.op.inputs if one.optional]
-                added = [name for name in optional if name not in prober.scope.without]
-                plain = replace(draft.recipes[draft.lead], fill="uniform", scale=1, offset=0)
-                yield replace(
-                    draft,
-                    recipes={n: draft.recipes.get(n, plain) for n in [*_unweighted(draft).recipes, *added]},
-                )
-            else:
-                yield _unweighted(draft)
+            yield with_every_input(draft) if weighted else _unweighted(draft)
 
 
 def extremes(prober: Prober) -> Iterator[Draft]:
