@@ -15,7 +15,7 @@ from opconform.reference.bounds.balls import Steps, Value
 from opconform.reference.bounds.context import Context
 from opconform.reference.bounds.float8 import saturated
 from opconform.reference.bounds.integers import overflowed
-from opconform.reference.bounds.intervals import Enclosure, signed_zeros
+from opconform.reference.bounds.intervals import OPEN, Enclosure, signed_zeros
 from opconform.reference.bounds.slopes import Slope, Slopes, terms
 from opconform.reference.model.call import Call, TensorType, UndefinedCall
 from opconform.reference.model.dialects import ACCURACY, Dialect
@@ -113,7 +113,8 @@ class Elementwise:
             if shape == each.shape or not context.result.shape:
                 gradients[name] = each if shape else each.map(np.squeeze)
             else:
-                gradients[name] = steps.summed_to(shape, each.exact if each.is_exact else each)
+                addends = each.exact if each.is_exact else each
+                gradients[name] = steps.summed_to(shape, addends, undefined=_undefined(each))
         return gradients
 
     def hard_points(self, dtype: str, args: Mapping[str, Any]) -> Sequence[float]:
@@ -221,6 +222,11 @@ class Elementwise:
             return signed_zeros(found)
         small = np.abs(found.exact) < FORMATS.get(context.stored, FORMATS["float16"]).smallest_normal
         return signed_zeros(found, small) if small.any() else found
+
+
+def _undefined(found: Enclosure) -> Array | bool:
+    """The elements that have no defined value."""
+    return found.also is not None and (found.also & OPEN != 0) & (found.high - found.low == np.inf)
 
 
 def _present(arrays: list[Any]) -> list[Array]:

@@ -1,9 +1,10 @@
 """Elementwise ops and activations."""
 
 from opconform.adapters.expressions import Line
+from opconform.adapters.libraries.torch_ops.casts import OVERFLOW
 from opconform.adapters.tables import Entry
 from opconform.reference import OPS, Call
-from opconform.reference.model.dtypes import FLOAT8, INEXACT, ON_REQUEST, RANGES
+from opconform.reference.model.dtypes import COMPLEX, FLOAT8, INEXACT, ON_REQUEST, RANGES
 
 _UNARY = (
     "abs acos acosh asin asinh atan atanh ceil cos cosh digamma erf erfc erfinv exp exp2 expm1 floor "
@@ -11,13 +12,25 @@ _UNARY = (
     "sinh sqrt square tan tanh trunc"
 )
 _BINARY = (
-    "add atan2 bitwise_and bitwise_left_shift bitwise_or bitwise_right_shift bitwise_xor copysign divide "
-    "floor_divide fmod greater greater_equal hypot less less_equal logaddexp logical_and logical_or "
-    "logical_xor maximum minimum multiply nextafter not_equal pow remainder subtract xlogy"
+    "add atan2 bitwise_and bitwise_or bitwise_xor copysign floor_divide fmod greater greater_equal hypot "
+    "less less_equal logaddexp logical_and logical_or logical_xor maximum minimum nextafter not_equal pow "
+    "xlogy"
 )
+# With a number for one of these inputs, the overload has no `out`.
+_WITHOUT_OUT = {
+    **dict.fromkeys(["bitwise_left_shift", "bitwise_right_shift", "remainder"], ("x",)),
+    "where": ("x", "y"),
+}
 _F = "torch.nn.functional"
 
+
+def _with_optional_out(call: Call) -> str:
+    operands = "condition, x, y" if "condition" in call.inputs else "x, y"
+    return f"torch.{call.op}({operands}{', out=out' * bool(call.out)})"
+
+
 _WITH_DESTINATION: dict[str, Line] = {
+    **dict.fromkeys(_WITHOUT_OUT, _with_optional_out),
     **{op: f"torch.{op}(x, out=out)" for op in _UNARY.split()},
     **{op: f"torch.{op}(x, y, out=out)" for op in _BINARY.split()},
     # The long names of these take no number together with `out`.
@@ -29,7 +42,6 @@ _WITH_DESTINATION: dict[str, Line] = {
     "conj": "torch.conj_physical(x, out=out)",
     "sign": lambda call: f"torch.{'sgn' if call.x.dtype.startswith('complex') else 'sign'}(x, out=out)",
     "clip": "torch.clamp(x, min, max, out=out)",
-    "where": lambda call: f"torch.where(condition, x, y{', out=out' * bool(call.out)})",
 }
 _WITHOUT_DESTINATION: dict[str, Line] = {
     **{op: f"torch.{op}(x)" for op in ("isfinite", "isinf", "isnan", "positive", "real", "imag")},
@@ -62,8 +74,10 @@ def _lacks(call: Call) -> str | None:
     dtypes = {one.dtype for one in call.inputs.values() if not one.is_scalar}
     if call.op == "where":
         dtypes = {one.dtype for name, one in call.inputs.items() if name != "condition" and not one.is_scalar}
-        if call.out and call.scalars:
-            return "torch.where takes no number together with out"
+    if call.out and any(name in _WITHOUT_OUT.get(call.op, ()) for name in call.scalars):
+        return "it does not take that number together with out"
+    if call.op == "round" and call.x.dtype in COMPLEX:
+        return "it has no kernel for complex numbers"
     if call.op == "clip" and len({one.is_scalar for name, one in call.inputs.items() if name != "x"}) != 1:
         return "torch.clamp needs a limit, and its limits must both be numbers or both tensors"
     if len(dtypes) > 1 and dtypes & _WIDE_UNSIGNED and dtypes.isdisjoint(INEXACT):
@@ -88,6 +102,7 @@ ENTRIES = {
         grad=OPS[op].gradient is not None,
         out=op in _WITH_DESTINATION,
         scalars=_NUMBERS.get(op, ()),
+        dialect=OVERFLOW if op in _WITH_FLOAT8 else {},
     )
     for op, line in (_WITH_DESTINATION | _WITHOUT_DESTINATION).items()
 }

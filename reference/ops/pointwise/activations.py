@@ -149,7 +149,9 @@ def _gelu_slope(steps: Slopes, x: Array, approximate: str) -> Slope:
     if approximate == "none":
         bell = steps.exp(steps.multiply(steps.square(x), -0.5))
         bell = ball(gaussian(x, 0.5), 2 * bell.radius)  # x may be scaled, and rounded, before it is squared
-        return steps.add(gate, steps.multiply(x, like(x, 1 / np.sqrt(2 * PI)), bell))
+        slope = steps.add(gate, steps.multiply(x, like(x, 1 / np.sqrt(2 * PI)), bell))
+        # Where the result may be a constant 0, so may its slope.
+        return slope.widened(np.abs(slope.exact) * (exact <= steps.wide.unit**2))
     rest = steps.complement(logistic(-_gelu_power(x)), gate)
     rate = steps.add(1, steps.multiply(steps.square(x), like(x, 3 * _GELU_CUBIC)))
     return steps.add(gate, steps.multiply(x, gate, rest, like(x, 2 * _GELU_SCALE), rate))

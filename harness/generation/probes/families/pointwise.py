@@ -158,6 +158,7 @@ def scalars(prober: Prober) -> Iterator[Draft]:
             dtype = prober.dtype((*FLOATS, "float32", *["int8", "int32"] * isinstance(number, int)))
             yield Operands(prober, dtype, args).beside({name: number}, SCALAR)
     for name in names[:1]:
+        yield Operands(prober, prober.dtype(("float32",)), args).beside({name: _NUMBERS[0]}, SCALAR)
         yield Operands(prober, "int32", args).beside({name: 2.5}, SCALAR)
     if len(others := [name for name in alike[1:] if name in names]) > 1:
         for dtype in prober.dtypes:
