@@ -14,7 +14,7 @@ import numpy as np
 from opconform.generation.outcome import lazy_tensor
 from opconform.reference import OPS, SWITCHES, Call, Expectation, InvalidCall, Tensor
 from opconform.reference.model.axes import checked_axes
-from opconform.reference.model.call import ErrorKind, list_name
+from opconform.reference.model.call import SCALAR, ErrorKind, list_name
 from opconform.reference.model.dialects import Dialect
 from opconform.reference.model.dimensions import group_of
 from opconform.reference.model.dtypes import FORMATS, INEXACT, NUMPY, TYPES, Array
@@ -107,7 +107,7 @@ def _of_indices(kind: Any, value: Callable[[Array], Any]) -> Fact:
 
 TENSOR_FACTS = {
     "dtype": Fact("dtype", lambda tensor: [tensor.dtype]),
-    "layout": Fact("name", lambda tensor: [tensor.layout], LAYOUTS),
+    "layout": Fact("name", lambda tensor: [tensor.layout], (*LAYOUTS, SCALAR)),
     "odd_unit_stride": Fact("bool", _odd_unit_stride),
     "ndim": Fact("number", lambda tensor: [tensor.ndim]),
     "shape": Fact("shape", lambda tensor: [tensor.shape]),
