@@ -1,6 +1,6 @@
 """opconform beside its peers, in CPU time, counting every process.
 
-    python benchmarks/speed.py [small] [fuzz] [compare] [start] [file] [pytest] [scale] [memory]
+    python benchmarks/speed.py [small] [fuzz] [model] [compare] [start] [file] [pytest] [scale] [memory]
 
 A rate is marginal: the extra work of a long run over a short one, by the extra CPU time. So start-up, which
 has rows of its own, counts on neither side. Each figure is the best of several tries.
@@ -8,6 +8,7 @@ has rows of its own, counts on neither side. Each figure is the best of several 
 
 import gc
 import json
+import math
 import os
 import subprocess
 import sys
@@ -34,13 +35,14 @@ cases:
   - name: small
     matrix:
       op: {ops}
+      dtype: [float32, float64]
       shape: [[2], [3, 5], [3, 2, 1, 2]]
       axis: [0, -1]
       keep: [false, true]
       seed: {seeds}
     op: $op
     inputs:
-      x: {{shape: $shape, fill: normal, seed: $seed}}
+      x: {{dtype: $dtype, shape: $shape, fill: normal, seed: $seed}}
     args: {{axis: $axis, keepdims: $keep}}
 """
 
@@ -64,7 +66,7 @@ def seconds(command, tries=3):
 
 def small_cases(count):
     path = Path(f"small-{count}.cases.yaml")
-    path.write_text(SMALL_CASES.format(ops=OPS, seeds=list(range(count // (12 * len(OPS))))))
+    path.write_text(SMALL_CASES.format(ops=OPS, seeds=list(range(count // (24 * len(OPS))))))
     return str(path)
 
 
@@ -144,6 +146,18 @@ def fuzz():
     )
 
 
+def model():
+    """A language model's logits. It needs about 12 GB, most of it for the peer."""
+    x = {"dtype": "float16", "shape": [8, 2048, 32000], "fill": "normal"}
+    case = {"name": "logits", "op": "softmax", "inputs": {"x": x}, "args": {"axis": -1}}
+    Path("model.cases.yaml").write_text(json.dumps({"cases": [case]}))
+    ours, peak = measure([*OPCONFORM, "run", "model.cases.yaml", "-b", "torch"], 1)
+    peer, theirs = measure([*PEERS, "softmax", *map(str, x["shape"])], 1)
+    show_times("A model's softmax; float64 and assert_close", ours, peer, 1)
+    size = 2 * math.prod(x["shape"])
+    print(f"  one process peaks at {peak / size:.2f} times the input, and the peer at {theirs / size:.2f}")
+
+
 def compare():
     import numpy as np
     import torch
@@ -175,7 +189,7 @@ def start():
     Path("other").mkdir(exist_ok=True)
     Path("other/test_nothing.py").write_text("def test_nothing():\n    pass\n")
     show_times("--help; import torch", seconds([*OPCONFORM, "--help"], 5), peer, 5)
-    show_times("validate; import torch", seconds([*OPCONFORM, "validate", small_cases(96)], 5), peer, 5)
+    show_times("validate; import torch", seconds([*OPCONFORM, "validate", small_cases(192)], 5), peer, 5)
     bare = [*PYTEST, "--disable-plugin-autoload", "--rootdir", "other", "--confcutdir", "other", "other"]
     show_times("pytest with no plugin; import torch", seconds(bare, 9), peer, "")
     show_times(
@@ -185,12 +199,12 @@ def start():
 
 def file():
     peer = seconds([sys.executable, "-c", "import torch.testing._internal.common_methods_invocations"])
-    ours = seconds([*OPCONFORM, "run", small_cases(96), "-b", "torch"])
+    ours = seconds([*OPCONFORM, "run", small_cases(192), "-b", "torch"])
     show_times("One case file on torch; importing OpInfo", ours, peer, 2)
 
 
 def pytest():
-    few, many = ([*PYTEST, small_cases(count), "--opconform-backend", "torch"] for count in (96, 4896))
+    few, many = ([*PYTEST, small_cases(count), "--opconform-backend", "torch"] for count in (192, 4992))
     print(f"Under pytest: {4800 / (seconds(many, 2) - seconds(few, 2)):,.0f} cases a CPU-second")
 
 
@@ -211,7 +225,9 @@ def memory():
 
 def main():
     # A child inherits this process's peak memory, so the parts that measure it come before those that grow.
-    parts = {part.__name__: part for part in (scale, memory, start, file, pytest, fuzz, small, compare)}
+    parts = {
+        part.__name__: part for part in (scale, memory, model, start, file, pytest, fuzz, small, compare)
+    }
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     print(f"{'Work; peer':<46}{'opconform':>12}{'peer':>12}{'ratio':>8}{'target':>8}")
     with tempfile.TemporaryDirectory() as folder:

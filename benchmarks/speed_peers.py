@@ -51,8 +51,14 @@ def hypothesis(ops):
     return count / (time.process_time() - start)
 
 
+def softmax(shape):
+    """Half precision against float64. This one is timed from outside."""
+    x = torch.randn([*map(int, shape)], dtype=torch.float16)
+    torch.testing.assert_close(x.softmax(-1), x.softmax(-1, torch.float64).half())
+
+
 if __name__ == "__main__":
     import warnings
 
     warnings.simplefilter("ignore")
-    print({"opinfo": opinfo, "hypothesis": hypothesis}[sys.argv[1]](sys.argv[2:]))
+    print({"opinfo": opinfo, "hypothesis": hypothesis, "softmax": softmax}[sys.argv[1]](sys.argv[2:]))

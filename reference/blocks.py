@@ -78,6 +78,10 @@ class Assembly:
         self._held: Expected | None = None
         self._sets: list[tuple[Index, Accepts]] = []
 
+    @property
+    def streams(self) -> bool:
+        return self._again is not None
+
     def add(self, parts: Iterable[tuple[Index, Expected]]) -> "Assembly":
         for index, part in parts:
             self._dtype = part.dtype

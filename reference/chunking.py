@@ -204,6 +204,9 @@ def _in_blocks(
                 sums[place] = index, before[1].plus(found) if before else found
             else:
                 return {}
+        if context.may_skim and all(one.streams for one in assemblies.values()):
+            context.skimmed = True
+            break
     for (name, _), (index, total) in sums.items():
         assemblies[name].add(_finished(name, total, finish, index))
     return {name: assembly.expected() for name, assembly in assemblies.items()}

@@ -31,11 +31,13 @@ def expect(
     returns: str | None = None,
     narrow: bool = False,
     without: frozenset[Allowance] = frozenset(),
+    skim: bool = False,
 ) -> Expectation:
     """What is acceptable for `call` in `dialect`, which lists the switches that differ from PyTorch's.
 
     `returns` is a result dtype other than the op's. `narrow` admits an accumulator of the result's dtype.
-    `without` withholds the allowance for overflow, for underflow, or both.
+    `without` withholds the allowance for overflow, for underflow, or both. `skim` saves a pass over an output
+    that is too large to hold, and makes the expectation provisional.
     """
     op, answers = call.declaration, Dialect(dialect or {})
     try:
@@ -47,10 +49,14 @@ def expect(
                 stored = returns if returns and not call.out else result.dtype
                 if call.grad:
                     call = replace(call, grad=_fit_upstream(op, call.grad, call, result, stored))
-                outputs = _all_readings(op, Context(call, answers, result, stored, without, narrow))
+                context = Context(call, answers, result, stored, without, narrow, may_skim=skim)
+                outputs = _all_readings(op, context)
+                if context.skimmed:  # the unread part may ask any switch
+                    answers.asked |= dialect or {}
                 if stored != result.dtype:
                     result = TensorType(stored, result.shape)
-                expectation = Expectation(completed(call, result, result, answers), outputs)
+                done = completed(call, result, result, answers)
+                expectation = Expectation(done, outputs, provisional=context.skimmed)
             if call.spread:
                 check_spread(expectation, lambda other: expect(other, dialect, returns=returns))
     except InvalidCall as error:

@@ -17,7 +17,9 @@ class Expectation:
     outputs: Mapping[str, Expected] = field(default_factory=dict)  # gradients are named "grad.x"
     error: InvalidCall | None = None
     undefined: str = ""
-    stacked: bool = False  # computed with other calls, which can move the last digits of `exact`
+    # Enough for a pass, but to be made again for a failure. It was computed with other calls, which can move
+    # the last digits of `exact`; or most of a large output is yet unread, and may raise when it is.
+    provisional: bool = False
     written: Mapping[str, Array] = field(default_factory=dict)  # the values that its outputs are held to
     # For intervals that are estimated: the expectation after as many runs as this answer needs.
     refine: Callable[[Mapping[str, Array]], "Expectation"] | None = None

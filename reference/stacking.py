@@ -82,7 +82,7 @@ def _expect_together(members: list[tuple[Call, Axes]], dialect: Mapping[str, str
             name: _share(output, part, result.shape, None if op.signature.reduces else along)
             for name, output in together.outputs.items()
         }
-        found.append(Expectation(completed(call, result, result, answers), outputs, stacked=True))
+        found.append(Expectation(completed(call, result, result, answers), outputs, provisional=True))
     return found
 
 

@@ -18,6 +18,7 @@ Fill = Callable[[Grid], Array]
 
 FILLS: dict[str, Fill] = {}
 FLOAT_FILLS: set[str] = set()  # in other dtypes these give `normal`
+STREAM_FILLS = ("normal", "uniform")  # these give the same values when they are made a block at a time
 DOMAIN_FILLS = (
     "indices",
     "fractions",

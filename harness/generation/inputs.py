@@ -1,18 +1,20 @@
 """Make the call that a case describes."""
 
 import threading
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from opconform.case import Case, TensorSpec
-from opconform.generation.fills import FILLS
+from opconform.generation.fills import FILLS, STREAM_FILLS
 from opconform.generation.grid import VARIANTS, Grid
 from opconform.generation.stored import read_tensor
 from opconform.reference import Call, Tensor
+from opconform.reference.bounds.pieces import BLOCK
 from opconform.reference.model.axes import from_rows, rows_shape
 from opconform.reference.model.call import Shape
-from opconform.reference.model.dtypes import NUMPY, Array, convert
+from opconform.reference.model.dtypes import COMPLEX, NUMPY, Array, convert
 from opconform.reference.model.layouts import allocated_shape
 from opconform.reference.model.placement import owners, strides_problem
 
@@ -41,14 +43,21 @@ def _filled(spec: TensorSpec, shape: Shape) -> Array:
     rows, length = rows_shape(shape, axes)
     if not rows * length:
         return np.empty(shape, NUMPY[spec.dtype])
-    values = FILLS[spec.fill](
-        Grid(_generator(spec.seed), rows, length, spec.dtype, spec.seed % VARIANTS, spec.seed)
-    )
+    grid = Grid(_generator(spec.seed), rows, length, spec.dtype, spec.seed % VARIANTS, spec.seed)
+    if rows * length <= BLOCK or spec.fill not in STREAM_FILLS or spec.dtype in COMPLEX:
+        return from_rows(_stored(FILLS[spec.fill](grid), spec), shape, axes)
+    flat = np.empty(rows * length, NUMPY[spec.dtype])
+    for part in np.split(flat, range(BLOCK, flat.size, BLOCK)):
+        part[:] = _stored(FILLS[spec.fill](replace(grid, rows=1, length=part.size)), spec)
+    return from_rows(flat.reshape(rows, length), shape, axes)
+
+
+def _stored(values: Array, spec: TensorSpec) -> Array:
     if spec.scale != 1 or spec.offset:
         wide = values.astype(np.int64 if values.dtype.kind in "iub" else np.promote_types(values.dtype, "f8"))
         with np.errstate(over="ignore", invalid="ignore"):
             values = wide * spec.scale + spec.offset
-    return from_rows(convert(values, spec.dtype), shape, axes)
+    return convert(values, spec.dtype)
 
 
 def _shared(values: Array, spec: TensorSpec, strides: Shape) -> Array:

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -17,6 +18,7 @@ from opconform.reference import Expectation
 from opconform.reference.bounds.allowances import Allowance
 from opconform.reference.closeness import bind_written
 from opconform.reference.comparison import block_at
+from opconform.reference.model.call import InvalidCall, UndefinedCall
 from opconform.reference.model.dtypes import FLOATS
 from opconform.reference.model.records import record
 from opconform.reference.weakness import needed_allowance
@@ -64,6 +66,15 @@ def judge(
     return worst
 
 
+def unasked(expectation: Expectation, criteria: Criteria) -> Judgement | None:
+    """The judgement of a call on which no reply would count."""
+    if expectation.undefined:
+        return Judgement("unsupported", "undefined", expectation.undefined, expectation)
+    if expectation.error and not criteria.scope.errors:
+        return Judgement("unsupported", "invalid", "is not tried on invalid calls", expectation)
+    return None
+
+
 def _judge_variant(
     expectation: Expectation, reply: Reply, criteria: Criteria, known: Sequence[KnownFault], diagnosis: bool
 ) -> Judgement:
@@ -73,12 +84,15 @@ def _judge_variant(
     if expectation.refine and reply.outputs:
         expectation = replace(expectation.refine(reply.outputs), call=expectation.call)
     found = defects(expectation, reply, criteria)
-    if (first := next(found, None)) is None:
-        return Judgement("pass", *_worth(expectation, reply, criteria), expectation, reply)
-    if expectation.stacked:  # what is said of a failure must be what a rerun says
-        alone = bind_written(criteria.expect(expectation.call), expectation.written)
-        alone = replace(alone, call=replace(expectation.call, dialect=alone.call.dialect))
-        return _judge_variant(alone, reply, criteria, known, diagnosis)
+    # If a part that was skimmed has no answer, the final expectation says so.
+    with suppress(*[InvalidCall, UndefinedCall] * expectation.provisional):
+        if (first := next(found, None)) is None:
+            return Judgement("pass", *_worth(expectation, reply, criteria), expectation, reply)
+    if expectation.provisional:
+        final = bind_written(criteria.expect(expectation.call), expectation.written)
+        final = replace(final, call=replace(expectation.call, dialect=final.call.dialect))
+        return unasked(final, criteria) or _judge_variant(final, reply, criteria, known, diagnosis)
+    assert first
     shown, entries = _account(itertools.chain([first], found), known)
     cause = shown.diagnosis if diagnosis else shown.failure.diagnosis
     failure = structs.replace(

@@ -38,19 +38,22 @@ class PreparedCase:
         self._document = case_document(case) if case.written <= _LONGEST_SPEC else None
         self._description = case.declaration.describe(self.call)
 
-    def expectation(self, dialect: Mapping[str, str], returns: str | None = None) -> Expectation:
+    def expectation(
+        self, dialect: Mapping[str, str], returns: str | None = None, skim: bool = False
+    ) -> Expectation:
         """Computed once for all dialects that agree on the switches that this call asks."""
         if not (expectation := self._kept(dialect, returns)):
             try:
-                expectation = self._bound(expect(self.call, dialect, returns=returns), returns)
+                expectation = self._bound(expect(self.call, dialect, returns=returns, skim=skim), returns)
             except Exception as error:
                 raise _reference_failed(error, self.case.id) from None
-            self._expectations.append((returns, expectation))
+            if not expectation.provisional:
+                self._expectations.append((returns, expectation))
         return expectation
 
     def owed(self, criteria: Criteria) -> Expectation:
         """The expectation, with the call as the backend must get it."""
-        expectation = self.expectation(criteria.dialect, criteria.scope.returns)
+        expectation = self.expectation(criteria.dialect, criteria.scope.returns, skim=True)
         if criteria.scope.needs_out and not (call := expectation.call).out:
             like = call.result or call.x
             return replace(expectation, call=replace(call, out=Destination(like.dtype, like.shape)))

@@ -16,7 +16,7 @@ from opconform.errors import UsageError
 from opconform.judging import by_input
 from opconform.judging.criteria import Criteria
 from opconform.judging.evidence import Accuracies
-from opconform.judging.judge import Judgement, judge
+from opconform.judging.judge import Judgement, judge, unasked
 from opconform.judging.prepared import PreparedCase
 from opconform.reference import Call, Expectation
 from opconform.reference.spreading import is_spread, sampled_rows
@@ -125,20 +125,14 @@ class Runner:
         _expect_ahead(taken)
         for prepared, criteria in taken.items():
             expectation, scope = prepared.owed(criteria), criteria.scope
-            if expectation.undefined:
-                skipped = Judgement("unsupported", "undefined", expectation.undefined, expectation)
-            elif expectation.error and not scope.errors:
-                skipped = Judgement("unsupported", "invalid", "is not tried on invalid calls", expectation)
-            elif (
-                self._hangs and not options.patient and self._gave_up((backend.name, scope.op, scope.kernel))
-            ):
-                skipped = Judgement(
-                    "unsupported", "given-up", "it was given up after several hangs", expectation
-                )
+            skipped, key = unasked(expectation, criteria), (backend.name, scope.op, scope.kernel)
+            if not skipped and self._hangs and not options.patient and self._gave_up(key):
+                reason = "it was given up after several hangs"
+                skipped = Judgement("unsupported", "given-up", reason, expectation)
+            if skipped:
+                results[prepared] = prepared.result(skipped, backend.name, scope.kernel)
             else:
                 asked.append(_Question(prepared, criteria, expectation))
-                continue
-            results[prepared] = prepared.result(skipped, backend.name, scope.kernel)
         return results, asked
 
     def _count_hang(self, result: Result) -> None:

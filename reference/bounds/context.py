@@ -32,6 +32,8 @@ class Context:
     narrow: bool = False  # accumulate in the dtype itself: used only to label a failure as lost precision
     casts_twice: bool = False
     cast_matters: bool = False  # set by `cast` if rounding twice changes a value: both are then accepted
+    may_skim: bool = False  # of outputs too large to hold, the first block is enough for now
+    skimmed: bool = False
     only: str = ""  # the one output, or input's gradient, that the engine reads again
     _arithmetics: dict[str, Arithmetic] = field(default_factory=dict, init=False)
 

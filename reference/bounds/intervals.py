@@ -420,8 +420,10 @@ def _round_end(end: Array, dtype: str, outward: float) -> Array:
         return end.astype(NUMPY[dtype])
     # A sound method may round to a narrow dtype directly, or through float32. Going outward covers both.
     single = end.astype(np.float32)
-    np.nextafter(single, outward, out=single, where=single > end if outward < 0 else single < end)
-    return single.astype(NUMPY[dtype])
+    bits = single.view(np.int32)
+    upward = bits >> 31 | 1  # what to add to them for the next float above; `nextafter` is far slower
+    bits += upward * (single < end) if outward > 0 else -upward * (single > end)
+    return convert(single, dtype)
 
 
 def hull(first: Expected, second: Expected) -> Expected:

@@ -142,7 +142,18 @@ def convert(values: Array, dtype: str) -> Array:
     if TYPES[dtype].is_narrow and values.dtype.itemsize >= 4 and values.dtype != np.float32:
         values = _round_to_odd(values)
     with np.errstate(over="ignore", invalid="ignore"):
+        if dtype == "float16" and values.dtype == np.float32 and 256 < values.size < 1 << 22:
+            values = _with_subnormals_rounded(values)
         return np.asarray(values).astype(NUMPY[dtype], copy=False)
+
+
+def _with_subnormals_rounded(single: Array) -> Array:
+    """NumPy's cast to float16 takes forty times as long for each element that underflows inexactly."""
+    tiny = np.abs(single) < FORMATS["float16"].smallest_normal
+    if not np.count_nonzero(tiny):
+        return single
+    shift = tiny * np.float32(0.75)  # around it, float32 is spaced as float16's subnormals are
+    return np.asarray(np.copysign(single + shift - shift, single))
 
 
 def _round_to_odd(values: Array) -> Array:

@@ -133,7 +133,7 @@ def test_stacking_changes_no_verdict(tmp_path):
         for values, rest in zip([[3e20, 4e20], [3e20, 4e20], [3, 4]], rests, strict=True)
     ]
     PreparedCase.expect_together(trials, {})
-    assert all(trial.expectation({}).stacked for trial in trials)
+    assert all(trial.expectation({}).provisional for trial in trials)
     found = [verdict(trial, "values", answer) for trial, answer in zip(trials, [INF, INF, 5], strict=True)]
     assert found == ["fail", Allowance.OVERFLOW.value, ""]
 

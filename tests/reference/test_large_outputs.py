@@ -7,11 +7,17 @@ import pytest
 from nonlinear_trials import expectation, hard_rows
 from reference_calls import admits, ask, values
 
-from opconform.reference import Expected, blocks
+from opconform.adapters.scope import Scope
+from opconform.case import Case, TensorSpec
+from opconform.judging.criteria import Criteria
+from opconform.judging.judge import judge
+from opconform.judging.prepared import PreparedCase
+from opconform.reference import OPS, Expected, blocks
 from opconform.reference.bounds import pieces
 from opconform.reference.comparison import block_at, outside
-from opconform.reference.model.dtypes import HALVES, NUMPY
+from opconform.reference.model.dtypes import HALVES, NUMPY, convert
 from opconform.tolerance import Tolerance, apply_tolerance
+from opconform.workers.wire import Reply
 
 
 def whole_numbers(*shape):
@@ -167,3 +173,24 @@ def test_short_rows_take_less_memory_than_a_copy_and_a_half_of_the_input(monkeyp
 def test_and_so_does_one_long_row(monkeypatch, op):
     monkeypatch.setattr(blocks, "LARGEST_HELD", 1 << 20)
     assert peak_memory(op, np.ones((1, 1 << 22), np.float32)) < 1.5
+
+
+@pytest.mark.parametrize(
+    ("last", "spoil", "verdict"), [(1, 0, "pass"), (1, 1, "fail"), (np.nan, 0, "unsupported")]
+)
+def test_the_last_block_of_an_output_that_is_read_once_still_decides(monkeypatch, last, spoil, verdict):
+    monkeypatch.setattr(blocks, "LARGEST_HELD", blocks.BLOCK)
+    x = whole_numbers(2000, 100)
+    x[-1, -1] = last
+    got = np.nan_to_num(x).astype(np.int32).cumsum(1, np.int32)
+    got[-1, -1] += spoil
+    args = OPS["cumsum"].bind({"axis": 1, "dtype": "int32"}, "float32", x.shape)
+    prepared = PreparedCase(Case("a", "cumsum", {"x": TensorSpec("float32", x.shape, values=x)}, args))
+    owed = prepared.owed(criteria := Criteria(Scope("cumsum")))
+    assert owed.provisional and judge(owed, Reply("answer", "", {"values": got}), criteria).verdict == verdict
+
+
+def test_float16_is_rounded_as_numpy_rounds_it():
+    steps = np.arange(-5000, 5000, dtype=np.float32) * np.float32(2.0**-26)
+    single = np.concatenate([steps, np.nextafter(steps, 1), np.float32([-0.0, 0.3, np.inf, np.nan, -1e-40])])
+    assert convert(single, "float16").tobytes() == single.astype(np.float16).tobytes()
