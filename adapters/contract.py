@@ -104,6 +104,7 @@ class Answer:
 
 class Adapter:
     declaration: Declaration
+    lookahead = 0  # how many calls are rehearsed before the first of them is run
 
     def __init__(self, device: str) -> None:
         """`device` is "cpu", "cuda", or "auto" if the user named none. Sets `declaration`."""
@@ -120,6 +121,12 @@ class Adapter:
         back. If the library chooses the destination's layout, replace `memory["out"]`.
         """
         raise NotImplementedError
+
+    def rehearse(self, call: Call, memory: dict[str, Placed]) -> None:
+        """See a call that will soon be run, so that one run of a compiler can serve many. Set `lookahead`.
+
+        `memory` is thrown away. So is an exception, which `run` should meet again. Not every call is seen.
+        """
 
     def each_way(self, call: Call, attempt: Callable[[], Outcome]) -> list[tuple[Variant | None, Outcome]]:
         """Call `attempt`, which calls `run` on new memory, once for each variant. All are judged."""

@@ -4,7 +4,7 @@ import functools
 import linecache
 import traceback
 from collections.abc import Collection, Mapping
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -43,6 +43,19 @@ def execute(adapter: Adapter, call: Call, timeout: Timeout = _USUAL_TIMEOUT) -> 
             return _in_each_variant(adapter, call)
     except Exception as error:
         return _reply_to(error, adapter)
+
+
+def rehearse(adapter: Adapter, call: Call) -> None:
+    """Show the adapter a call ahead of time. Whatever is wrong with it is for `execute` to report."""
+    once = replace(call, repeat=False) if call.repeat else call
+
+    def attempt() -> None:
+        with suppress(Exception):
+            adapter.rehearse(once, place(once))
+
+    with suppress(Exception):
+        if not (call.spread or adapter.lacks(call)):
+            adapter.each_way(once, attempt)
 
 
 def _execute_spread(adapter: Adapter, call: Call, timeout: Timeout) -> Reply:

@@ -15,7 +15,7 @@ from opconform.adapters.contract import Adapter, NotInstalled, Unavailable
 from opconform.adapters.user.gpu import lingering
 from opconform.workers import gpus
 from opconform.workers.building import builds_reported
-from opconform.workers.execution import account
+from opconform.workers.execution import account, execute, rehearse
 from opconform.workers.headroom import Timeout
 from opconform.workers.wire import LARGE, POSTPONED, PROGRESS, Channel, Reply, Task
 
@@ -91,17 +91,25 @@ def _run_batch(
     timeout: float,
     seconds: float,
 ) -> None:
-    def start_clock() -> None:
+    def start_clock(position: int) -> None:
         # Not `pack_into`, which first writes zeros: the runner would read them as a call that began long ago.
         progress[: PROGRESS.size] = PROGRESS.pack(position, time.monotonic())
 
     held: list[Reply] = []
     on_gpu = not adapter.declaration.device.startswith("cpu")
     began = sent = time.monotonic()
-    limit = Timeout(timeout, start_clock)
+    limit = Timeout(timeout, lambda: start_clock(position))
+    lookahead, rehearsed = adapter.lookahead * (task is execute), 0
     for position, item in enumerate(items):
-        start_clock()
-        reply = POSTPONED if position and time.monotonic() - began > seconds else task(adapter, item, limit)
+        # What has been rehearsed is not postponed, which would waste that work.
+        late = position and position >= rehearsed and time.monotonic() - began > seconds
+        if lookahead and position == rehearsed and not late:
+            rehearsed = min(position + lookahead, len(items))
+            for ahead in range(position, rehearsed):
+                start_clock(ahead)  # so that a crash or a hang is blamed on that call
+                rehearse(adapter, items[ahead])
+        start_clock(position)
+        reply = POSTPONED if late else task(adapter, item, limit)
         held.append(reply)
         if on_gpu and not reply.spent:
             gpus.release_memory()
