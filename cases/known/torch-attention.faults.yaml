@@ -60,3 +60,18 @@ faults:
         k: {shape: [1, 1, 2, 1], values: [0, 0]}
         v: {shape: [1, 1, 2, 1], values: [1, 3]}
       args: {causal: true, scale: -1}
+
+  - id: torch-half-attention-gradient-of-keys
+    title: attention in half precision adds the gradients of k and v up in that dtype
+    when: {op: attention, dtype: halves, grad: true, sizes.queries: {min: 33}}
+    fails: {output: [grad.k, grad.v], kind: precision}
+    why: >-
+      The total is rounded after each block of 32 to 256 queries. In bfloat16, 100,000 queries that each
+      give one key the gradient 0.25 add up to 16,384, and not 25,000.
+    case:
+      op: attention
+      inputs:
+        q: {dtype: bfloat16, shape: [1, 1, 160, 1], fill: 0}
+        k: {dtype: bfloat16, shape: [1, 1, 1, 1], fill: 0}
+        v: {dtype: bfloat16, shape: [1, 1, 1, 1], fill: 1}
+      grad: {shape: [1, 1, 160, 1], fill: 0.03125, set: [{at: [0, 0, 0, 0], value: 256}]}

@@ -25,6 +25,7 @@ HALF_SCORES = Switch(
 
 _SCALINGS = 8  # roundings of a scale, of its square root and of log2(e), and of the products with them
 _LARGEST_SAVED = 2.0**14  # a larger logarithm of a row's total has lost the total
+_CUBIC_EXPONENTIAL = 2.0**-13  # the relative error of one whose result is bound for a half dtype
 _MOST_GAP = 700.0  # whose exponential float64 still holds
 
 
@@ -50,6 +51,11 @@ class Precision:
     def tiny(self) -> float:
         """The absolute error of a small weight. An approximate exponential flushes in any dialect."""
         return max(self.stored.underflow, self.wide.smallest_normal)
+
+    @property
+    def exponential(self) -> float:
+        """The relative error of a weight's exponential, beyond that of a library's function."""
+        return _CUBIC_EXPONENTIAL if self.stored.precision < self.wide.precision else 0
 
     def sizes(self, values: Array) -> Array:
         """The magnitudes of an operand, as a matrix unit aligns them."""
@@ -152,7 +158,7 @@ def weights_of(
     shifting = 2 * wide.unit * np.abs(peak) - (3 * wide.unit + rounded.unit) * gaps
     # An online method rescales a term once for each larger score.
     rescaling = wide.growth((FUNCTION + 1) * (count - tied.sum(-1, keepdims=True) + 1))
-    errors = np.where(live & ~tied, errors + shifting, 0) + rescaling
+    errors = np.where(live & ~tied, errors + shifting, 0) + rescaling + precision.exponential
     overflows = reach > min(rounded.largest / (1 + rounded.growth(4)), wide.largest / 2)  # times log2(e)
     lost = (overflows & seen).any(-1, keepdims=True) | (np.abs(peak) > rounded.largest)
     # Fused into a product, the shift leaves the largest score its rounding error.

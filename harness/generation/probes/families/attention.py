@@ -162,9 +162,14 @@ def long_rows(prober: Prober) -> Iterator[Draft]:
     even = _Theme(Recipe(scale=2.0**-6), v=_ABOVE_ONE, upstream=_ABOVE_ONE)
     for dtype in prober.some("dtype", prober.each_dtype(HALVES)):
         yield _draft(prober, 1, 70001, even, dtype, width=4, **every)  # type: ignore[arg-type]
+        # Beside the first query's share, a total in the dtype loses that of each block of up to 256 others.
+        absorbed = even._replace(
+            upstream=Recipe("uniform", scale=FORMATS[dtype].unit * 6, planted=((0, 1024),))
+        )
+        yield _draft(prober, 3001, 2, absorbed, dtype, grad=True, width=4, **every)  # type: ignore[arg-type]
         if prober.thorough:
-            yield _draft(prober, 70001, 3, _MARKED, dtype, width=4, **every)  # type: ignore[arg-type]
             yield _draft(prober, 20011, 2, even, dtype, grad=True, width=4, **every)  # type: ignore[arg-type]
+            yield _draft(prober, 70001, 3, _MARKED, dtype, width=4, **every)  # type: ignore[arg-type]
 
 
 def heads(prober: Prober) -> Iterator[Draft]:

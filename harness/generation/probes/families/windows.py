@@ -103,6 +103,9 @@ def borders(prober: Prober) -> Iterator[Draft]:
         for counted in prober.some("counted", (True, False)) if images.has("ceil_mode") else ():
             window = {"kernel": kernel, "stride": stride, "padding": padding, "count_include_pad": counted}
             yield images.draft((size,) * count, theme=prober.sensitive(), ceil_mode=True, **window)
+    # Only its padding makes the image as large as the window. Each rank may check that by itself.
+    for count in images.counts:
+        yield images.draft((4, 1, 2)[-count:], dtype=prober.dtype(("float32",)), kernel=3, padding=1)
 
 
 def _modes(prober: Prober, count: int = 99) -> list[dict[str, Any]]:
@@ -131,9 +134,12 @@ def resizing(prober: Prober) -> Iterator[Draft]:
         for before, after in prober.more([], [(331, 700), (2311, 997)]):
             dtype = prober.dtype(HALVES)
             yield images.draft((before,), dtype=dtype, size=(2, 2, after), output_size=(2, 2, after), **mode)
-    for name, flag in itertools.product(("bilinear", "bicubic"), prober.free_args("bool")):
+    singles = {"bilinear": (4, 1), "bicubic": (1, 4)}
+    for name, flag in itertools.product(singles, prober.free_args("bool")):
         wishes: dict[str, Any] = {"mode": name, flag.name: True}
         yield images.draft((9, 14), scale_factor=(1.7, 0.3), **wishes)
+        # A pass along one axis may mistake that for the innermost, once the other has a single element.
+        yield images.draft((5, 6), size=singles[name], dtype=prober.dtype(("float32",)), **wishes)
 
 
 def margins(prober: Prober) -> Iterator[Draft]:
