@@ -94,7 +94,7 @@ faults:
 
   - id: numpy-half-add-at
     title: add.at accumulates in float16 or bfloat16
-    when: {op: index_add, dtype: halves, index.duplicates: {min: 2}}
+    when: {op: [index_add, scatter_add], dtype: halves, index.duplicates: {min: 2}}
     fails: {instead: accumulates in half precision}
     why: It adds one element at a time into the result, so float16 2048 + 1 + 1 stays 2048.
     category: policy

@@ -1,0 +1,1 @@
+"""NumPy's ops, a module for each family."""

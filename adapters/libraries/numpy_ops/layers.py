@@ -1,0 +1,23 @@
+"""Indexing, sorting and moves."""
+
+from opconform.adapters.tables import Entry
+
+_SCATTER = (
+    "x = x.copy(); places = list(np.indices(index.shape, sparse=True)); places[axis] = index; "
+    "np.add.at(x, tuple(places), source); x"
+)
+_ASCENDING = {"descending": False}
+
+ENTRIES = {
+    "embedding": Entry("np.take(x, index, axis=0, out=out)", out=True),
+    "take_along_axis": Entry("np.take_along_axis(x, y, axis)"),
+    "scatter_add": Entry(_SCATTER),
+    "sort": Entry("np.sort(x, axis=axis, stable=stable)", fixed=_ASCENDING),
+    "argsort": Entry("np.argsort(x, axis=axis, stable=stable)", fixed=_ASCENDING),
+    "searchsorted": Entry("np.searchsorted(x, y, side=side)"),
+    "reshape": Entry("np.reshape(x, shape)"),
+    "permute_dims": Entry("np.permute_dims(x, axes)"),
+    "concat": Entry(lambda call: f"np.concat([{', '.join(call.inputs)}], axis=axis, out=out)", out=True),
+    "slice": Entry("x.swapaxes(0, axis)[start:stop:step].swapaxes(0, axis)"),
+    "broadcast_to": Entry("np.broadcast_to(x, shape)"),
+}
