@@ -77,8 +77,8 @@ class ExpressionAdapter(Adapter):
     def evaluate(self, targets: str, expression: str, call: Call) -> str:
         """Source that assigns the expression to `targets`. Override it to wrap the call, as in a compiler.
 
-        Like `differentiate`, it may depend on the call's op, its inputs' names, and whether it is sparse
-        or has a destination or an upstream, but on nothing else: the result is cached by those.
+        Like `differentiate`, it may depend on the call's op, its inputs' names, which of them are Python
+        numbers, and whether it is sparse or has a destination or an upstream. The result is cached by those.
         """
         return f"{targets} = {expression}"
 
@@ -164,7 +164,8 @@ class ExpressionAdapter(Adapter):
     def _program(self, call: Call) -> _Program:
         line = self.line(call)
         gradients = call.grad and tuple(differentiated(call))
-        key = (call.op, line, call.out is None, call.x.layout == "coo", gradients, *call.inputs)
+        names = *call.inputs, *call.scalars
+        key = (call.op, line, call.out is None, call.x.layout == "coo", gradients, names)
         if (program := self._programs.get(key)) is None:
             program = self._programs[key] = self._compile(line, call)
         return program

@@ -42,6 +42,7 @@ class Scope:
     choices: Mapping[str, tuple[Any, ...]] = field(default_factory=dict)  # the only values of some arguments
     example_sizes: Mapping[str, int] = field(default_factory=dict)  # at which a formula is known to run
     scalars: Collection[str] = ()  # the inputs that may be Python numbers
+    compiled: bool = False  # each new shape costs a compilation, so it gets fewer probes below `deep`
     declaration: Op = field(default=BY_NAME, repr=False)
 
     def __post_init__(self) -> None:

@@ -18,6 +18,7 @@ from opconform.generation.probes.families import family_of
 from opconform.generation.probes.fitting import Fitter, Supports
 from opconform.generation.probes.prober import Prober, Series
 from opconform.generation.probes.sampler import is_kernel
+from opconform.generation.probes.thinning import thinned
 from opconform.reference import MalformedCall, UndefinedCall
 from opconform.reference.op import Op
 from opconform.reference.spreading import spread_problem
@@ -59,8 +60,18 @@ def probe_cases(
 
 def scope_probes(scope: Scope, depth: str, seed: int, supports: Supports | None = None) -> list[Case]:
     """The probes of one scope. Those that `supports` leaves out are replaced by the like that it takes."""
+    probes = _by_id(scope, depth, seed, supports)
+    # The probes of an elementwise op have few shapes already, and each of its dtypes is other code.
+    if scope.compiled and depth != "deep" and not scope.declaration.elementwise:
+        kept = thinned(probes if depth == "standard" else _by_id(scope, "standard", seed, supports))
+        probes = {name: one for name, one in probes.items() if name in kept}
+    return [case for _, case in probes.values()]
+
+
+def _by_id(scope: Scope, depth: str, seed: int, supports: Supports | None) -> dict[str, tuple[str, Case]]:
+    """Each probe, with the name of its series."""
     fitter = Fitter(supports) if supports or scope.declaration.estimate else None
-    cases: dict[str, Case] = {}
+    cases: dict[str, tuple[str, Case]] = {}
     family = family_of(scope.declaration)
     for number, thorough in enumerate(_passes(scope, depth)[: 1 + family.deep_passes]):
         samples = [
@@ -71,8 +82,8 @@ def scope_probes(scope: Scope, depth: str, seed: int, supports: Supports | None 
         for series, drafts in zip(family.series, drafted, strict=True):
             for case in filter(None, map(_wanted, drafts)):
                 name = probe_id(_name(series), case)
-                cases[name] = replace(case, id=name, origin="probe")
-    return list(cases.values())
+                cases[name] = _name(series), replace(case, id=name, origin="probe")
+    return cases
 
 
 def _passes(scope: Scope, depth: str) -> list[bool]:
