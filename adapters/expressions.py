@@ -10,26 +10,30 @@ a bug report shows the very call that was judged. A line may use:
 - whatever `header` defines.
 
 Its value is the op's output, or a tuple if its scope has several. Statements may come first, after each "; ".
+
+With `takes_graphs`, the lines of a graph's steps become one function, and the graph's line is a call of that.
 """
 
-import ast
 import builtins
 import functools
 import math
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 
-from opconform.adapters.contract import NOT_THE_LIBRARYS, Adapter, Answer, Fault, Refusal
+from opconform.adapters.contract import NOT_THE_LIBRARYS, Adapter, Answer, Fault, Refusal, Unsupported
 from opconform.adapters.exceptions import is_breakdown, is_refusal, said
+from opconform.adapters.inlining import FUNCTION, StepLine, function_source, global_names, inlined
 from opconform.adapters.memory import Placed
 from opconform.reference import Call
+from opconform.reference.graphs import GraphCall, StepCall
 from opconform.reference.model.call import gather_lists
 from opconform.reference.model.dtypes import FLOATS
+from opconform.reference.op import Op
 
 # A line, or a function that picks one where the library spells some calls differently.
 Line = str | Callable[[Call], str]
@@ -69,6 +73,9 @@ class ExpressionAdapter(Adapter):
     header: str
     dtype_source: str  # such as "torch.{}"
     lines: Mapping[str, Line]
+    closes_over_constants = (
+        False  # a graph's function reads its constants from outside, and not as parameters
+    )
 
     def line(self, call: Call) -> str:
         line = self.lines[call.op]
@@ -130,18 +137,14 @@ class ExpressionAdapter(Adapter):
     def script(self, call: Call) -> str:
         program = self._program(call)
         loads = gather_lists(self.loads(call))
-        literals = {name: "None" for name in program.absent if name not in loads}
-        literals |= {name: literal(value) for name, value in call.args.items()}
-        literals |= {
-            name: self.spell_dtype(call.args[name]) for name in program.dtype_arguments if call.args[name]
-        }
+        literals = self._literals(call)
         outputs = ", ".join(f"{name!r}: to_numpy({variable(name)})" for name in program.outputs)
         statements = [
             *[
                 f"{name} = {load if isinstance(load, str) else '[' + ', '.join(load) + ']'}"
                 for name, load in loads.items()
             ],
-            ast.unparse(_Inline(literals).visit(ast.parse(program.source))),
+            inlined(program.source, literals),
             f"outputs = {{{outputs}}}",
         ]
         return self.header.strip() + "\n\n\n" + "\n".join(statements) + "\n"
@@ -162,33 +165,69 @@ class ExpressionAdapter(Adapter):
         return {}
 
     def _program(self, call: Call) -> _Program:
+        if isinstance(call, GraphCall):
+            return self._compile(*self._graph(call), call)
         line = self.line(call)
         gradients = call.grad and tuple(differentiated(call))
         names = *call.inputs, *call.scalars
         key = (call.op, line, call.out is None, call.x.layout == "coo", gradients, names)
         if (program := self._programs.get(key)) is None:
-            program = self._programs[key] = self._compile(line, call)
+            *statements, expression = line.split("; ")
+            program = self._programs[key] = self._compile(statements, expression, call)
         return program
 
-    def _compile(self, line: str, call: Call) -> _Program:
+    def _given(self, op: Op) -> list[str]:
+        """The outputs that the op's line gives."""
+        scope = next((scope for scope in self.declaration.scopes if scope.op == op.name), None)
+        return [name for name in op.outputs if not scope or scope.outputs is None or name in scope.outputs]
+
+    def _literals(self, call: Call) -> dict[str, str]:
+        """The source of each argument, and of what a line may name though the call lacks it."""
+        op, present = call.declaration, gather_lists({**call.tensors, **({"out": None} if call.out else {})})
+        literals = {name: "None" for name in _absent(op) if name not in present}
+        for arg in op.args:
+            value = call.args[arg.name]
+            literals[arg.name] = self.spell_dtype(value) if arg.kind == "dtype" and value else literal(value)
+        return literals
+
+    def _step_line(self, step: StepCall) -> StepLine:
+        call = step.call
+        literals = self._literals(replace(call, grad=None))
+        outputs = len(self._given(call.declaration))
+        return StepLine(step.name, self.line(call), outputs, gather_lists(step.sources), literals)
+
+    def _graph(self, call: GraphCall) -> tuple[list[str], str]:
+        steps = list(map(self._step_line, call.steps))
+        if clashes := call.inputs.keys() & {*self.namespace, *global_names(steps)}:
+            raise Unsupported(
+                f"cannot call an input {min(clashes)}, which is a name in the library's own lines"
+            )
+        outside = {*call.scalars, *(call.graph.constants if self.closes_over_constants else ())}
+        parameters = [name for name in call.inputs if name not in outside]
+        numbers = {name: literal(number) for name, number in call.scalars.items()}
+        return [function_source(steps, parameters, numbers)], f"{FUNCTION}({', '.join(parameters)})"
+
+    def _compile(self, statements: list[str], expression: str, call: Call) -> _Program:
         op = call.declaration
-        *statements, expression = line.split("; ")
         assign = self.differentiate if call.grad else self.evaluate
-        scope = next(scope for scope in self.declaration.scopes if scope.op == op.name)
-        given = [name for name in op.outputs if scope.outputs is None or name in scope.outputs]
+        given = self._given(op)
         statements.append(assign(", ".join(given), expression, call))
         if call.out:
             statements.append(f"{op.outputs[0]} = out")
         source = "\n".join(statements)
         outputs = (*given, *[f"grad.{name}" for name in differentiated(call)])
-        absent = dict.fromkeys([*[one.name for one in op.inputs], "out", "grad"])
+        absent = dict.fromkeys(_absent(op))
         body = [*source.splitlines(), f"return {', '.join(map(variable, outputs))},"]
         defined: dict[str, Any] = {}
         parameters = {**absent, **call.args, **gather_lists(self.loads(call))}
         text = "\n    ".join([f"def {op.name}({', '.join(parameters)}):", *body])
-        exec(compile(text, f"<{line}>", "exec"), self.namespace, defined)
+        exec(compile(text, f"<{expression}>", "exec"), self.namespace, defined)
         dtype_arguments = tuple([arg.name for arg in op.args if arg.kind == "dtype"])
         return _Program(source, outputs, absent, dtype_arguments, defined[op.name])
+
+
+def _absent(op: Op) -> list[str]:
+    return [*[one.name for one in op.inputs], "out", "grad"]
 
 
 def literal(value: Any) -> str:
@@ -197,14 +236,3 @@ def literal(value: Any) -> str:
     if isinstance(value, complex):  # its repr loses the sign of a zero
         return f"complex({literal(value.real)}, {literal(value.imag)})"
     return f"float('{value}')" if isinstance(value, float) and not math.isfinite(value) else repr(value)
-
-
-class _Inline(ast.NodeTransformer):
-    """Writes out the variables whose values are known."""
-
-    def __init__(self, literals: Mapping[str, str]) -> None:
-        self.literals = literals
-
-    def visit_Name(self, node: ast.Name) -> ast.expr:
-        known = self.literals.get(node.id)
-        return node if known is None else ast.parse(known, mode="eval").body

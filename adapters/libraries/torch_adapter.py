@@ -33,6 +33,7 @@ _CUDA_DIALECT = {
 
 class TorchAdapter(TorchExpressionAdapter):
     lines = _TABLE.lines
+    takes_graphs = True
 
     def __init__(self, device: str) -> None:
         self.imports += _CUDA_SETTINGS * (device == "cuda")

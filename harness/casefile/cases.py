@@ -13,6 +13,7 @@ from opconform.casefile.fields import TEXT, TRUTHS, Kind, choice, one_of, rememb
 from opconform.casefile.matrix import MATRIX
 from opconform.casefile.mistakes import Wrong
 from opconform.casefile.signatures import ARGUMENTS, EXPECT, INPUTS
+from opconform.casefile.steps import CONSTANTS, STEPS, read_graph
 from opconform.casefile.syntax import Map, scalar
 from opconform.casefile.tables import Given, Key, Table
 from opconform.casefile.tensors import DESTINATION, UPSTREAM, Written
@@ -111,6 +112,9 @@ CASE = Table(
         "matrix": Key(MATRIX, "One case for each combination; use `$name`."),
         "inputs": Key(INPUTS, "By name.", required=True),
         "args": Key(ARGUMENTS, "By name."),
+        "steps": Key(STEPS, "In place of `op` and `args`: a graph of ops. The last step is the result."),
+        "constants": Key(CONSTANTS, "With `steps`: the inputs whose values a compiler may know."),
+        "dynamic": Key(fields.TRUTH, "With `steps`: a compiler is not told the sizes.", False),
         "out": Key(DESTINATION, "A supplied destination, or the input that the result replaces."),
         "grad": Key(UPSTREAM, "true for an upstream of ones, or the upstream."),
         "repeat": Key(fields.TRUTH, "Call on other values in the same memory first.", False),
@@ -128,16 +132,10 @@ def read_case(
 ) -> Case:
     """The id is `prefix`, by default the op, then a slash and `title`. Raises Wrong."""
     case, folder = Given(CASE, node, "case"), _folder(path)
-    op: Op | None = case.take("op", catalogue)
-    if case.has("formula"):
-        op = case.take("formula", catalogue)
-        if case.has("op"):
-            case.refuse("formula", "the case has both op and formula; keep one")
-    elif not op and not case.misspelt("formula"):
-        case.require("op")
+    op = read_graph(case) if case.has("steps") else _single_op(case, catalogue)
     inputs: dict[str, Written] = case.take("inputs", op, folder) or {}
     first = next(iter(inputs.values())).parts if inputs else {}
-    given = case.take("args", op) if case.has("args") else {}
+    given = case.take("args", op) if case.has("args") and not case.has("steps") else {}
     if op and first and given is not None and not case.misspelt("args"):
         try:
             args = op.bind(given, first["dtype"], first["shape"])
@@ -151,6 +149,8 @@ def read_case(
         upstream = upstream or True
     if upstream and op and not op.differentiable:
         case.refuse("grad" if case.has("grad") else "expect", f"{op.name} has no gradient")
+    if case.has("steps") and any(one.parts["layout"] == "coo" for one in inputs.values()):
+        case.refuse("inputs", "a graph cannot hold a sparse tensor")
     values, out = case.values, case.values["out"]
     if out and out.input and op and inputs and out.input not in inputs:
         case.refuse("out", f"out: {unknown('input', out.input, inputs)}")
@@ -185,6 +185,22 @@ def read_case(
         declaration=op,
         spread=values["spread"],
     )
+
+
+def _single_op(case: Given, catalogue: Ops) -> Op | None:
+    op: Op | None = case.take("op", catalogue)
+    if case.misspelt("steps"):
+        return op
+    if case.has("formula"):
+        op = case.take("formula", catalogue)
+        if case.has("op"):
+            case.refuse("formula", "the case has both op and formula; keep one")
+    elif not op and not case.misspelt("formula"):
+        case.require("op")
+    for key in ("constants", "dynamic"):
+        if case.has(key):
+            case.refuse(key, f"{key} applies only to a case with steps")
+    return op
 
 
 @lru_cache(1)

@@ -25,7 +25,8 @@ Check = Callable[[Case], list[Mistake]]
 _CHECKED_IN_FULL = 1000  # combinations; of a larger matrix, loading tries each value of each variable
 _GIVE_UP = 100  # wrong combinations, after which one case has shown all that it will
 # Keys that may name an unused variable: a seed applies by itself, and the others came after format 1.
-_FREE_NAMES = ("seed", "formula", "strides", "spread")
+_FREE_NAMES = ("seed", "formula", "strides", "spread", "steps", "constants")
+_KINDS = frozenset({"op", "formula", "steps"})
 _PER_LINE = 3  # mistakes that further combinations may add to one line
 
 
@@ -215,8 +216,8 @@ def _with_defaults(node: Any, document: Map, keys: Collection[str]) -> Any:
     """An entry of a document, with the document's value for each of `keys` that it leaves out."""
     if not isinstance(node, Map):
         return node
-    if "op" in node or "formula" in node:  # either replaces the other
-        keys = set(keys) - {"op", "formula"}
+    if not _KINDS.isdisjoint(node):  # each replaces the others
+        keys = set(keys) - _KINDS - ({"args"} if "steps" in node else {"constants", "dynamic"})
     defaults = {key: value for key, value in document.items() if key in keys}
     return Map(node.line, defaults | node, document.lines | node.lines)
 

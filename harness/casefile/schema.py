@@ -21,7 +21,7 @@ def _if_op(op: Schema, then: Schema) -> Schema:
 
 def _inheriting(then: Schema) -> Schema:
     """For those cases of a file that take the op from its top."""
-    names_one = {"anyOf": [{"required": [key]} for key in ("op", "formula", "<<")]}
+    names_one = {"anyOf": [{"required": [key]} for key in ("op", "formula", "steps", "<<")]}
     return {"properties": {"cases": {"items": {"if": names_one, "else": then}}}}
 
 

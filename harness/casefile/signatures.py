@@ -25,7 +25,7 @@ from opconform.reference.op import Op
 _TENSORS = list_of(TENSOR)
 
 
-def _by_tensor(given: dict[str, Any]) -> dict[str, Any]:
+def by_tensor(given: dict[str, Any]) -> dict[str, Any]:
     """The items of a list "xs" go under "xs[0]", "xs[1]" and so on. Those left out are dropped."""
     found: dict[str, Any] = {}
     for name, value in given.items():
@@ -54,7 +54,7 @@ def _inputs(node: Any, op: Op | None, folder: Path) -> dict[str, Written]:
         what = f"a tensor of {name}" if key.kind is _TENSORS and op else name
         if given.take(name, what, folder) == ():
             given.refuse(name, f"{name} needs at least one tensor")
-    found = _by_tensor(given.values)
+    found = by_tensor(given.values)
     if sum([written.bytes for written in found.values()]) > limits.TENSOR_BYTES:
         given.refuse("", f"the inputs together are larger than the limit of {limits.TENSOR_BYTES >> 30} GiB")
     given.finish()
@@ -144,7 +144,7 @@ def _gradients(signature: Signature) -> Kind:
             return {first.name: (nested(node), 0)}
         given = Given(table, node, "expect.grad")
         given.finish()
-        return {name: (one, node.lines[list_name(name)]) for name, one in _by_tensor(given.values).items()}
+        return {name: (one, node.lines[list_name(name)]) for name, one in by_tensor(given.values).items()}
 
     return Kind(read, {"anyOf": [table.schema, VALUES.schema]})
 

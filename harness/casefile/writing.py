@@ -11,11 +11,13 @@ import yaml
 from opconform.case import Case, Claims, Element, TensorSpec
 from opconform.casefile.cases import CASE
 from opconform.casefile.signatures import arguments_table, expect_table
+from opconform.casefile.steps import graph_keys
 from opconform.casefile.syntax import TEXT_KEYS, plain, scalar
 from opconform.casefile.tensors import DESTINATION_TABLE, TENSOR_TABLE
 from opconform.casefile.validity import refused_by_all
 from opconform.generation.inputs import build_tensor
 from opconform.reference import InvalidCall
+from opconform.reference.graphs import GraphOp
 from opconform.reference.model.call import SCALAR, Shape, gather_lists
 from opconform.reference.model.dtypes import COMPLEX, TYPES, Array, convert
 
@@ -52,6 +54,8 @@ def case_document(case: Case, error: InvalidCall | None = None) -> dict[str, Any
         "dialect": dict(case.dialect),
         "expect": claims and plain(_expect(claims, case.inputs)),
     }
+    if isinstance(op, GraphOp):
+        keys |= {"formula": None, **graph_keys(op.graph)}
     return CASE.write(keys)
 
 
@@ -127,6 +131,8 @@ def _node(value: Any, key: str, depth: int) -> Any:
     if isinstance(value, list):
         flow = key == "set" or not any(isinstance(item, dict) for item in value)
         items = [_node(item, "", depth + 1) for item in value]
+        for step in items if key == "steps" and not flow else ():
+            step.flow_style = True
         return yaml.SequenceNode("tag:yaml.org,2002:seq", items, flow_style=flow)
     # Unlike JSON, YAML holds integers of any length.
     if isinstance(value, str) and key not in TEXT_KEYS and re.fullmatch(r"-?[1-9][0-9]{15,19}", value):

@@ -32,12 +32,11 @@ from opconform.reference.steps.errors import Setting, format_of, least_nonzero
 from opconform.reference.steps.programs import program_of, survey, upstreams_of
 from opconform.reference.steps.running import isolated, name_of, to_torch
 from opconform.reference.steps.sampling import Sampler
+from opconform.reference.steps.schedule import STAGES, is_last_stage
 from opconform.reference.steps.tape import Step
-from opconform.reference.steps.weakness import Width, too_wide, width_of
+from opconform.reference.steps.weakness import Width, too_wide
+from opconform.reference.steps.widths import width_of
 
-_STAGES = (2, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256)
-_ENOUGH = 64  # runs, unless the answer is within `_NEARLY` times its radius
-_NEARLY = 2
 _LARGE = 1 << 18  # elements in one tensor
 
 
@@ -133,8 +132,8 @@ class Estimate:
             self.first, self.edges = self._begin({})
             self.choices = {name: one for name, one in program.choices.items() if self._is_open(one.ranking)}
             self.flushing = {name for name in program.outputs if self._may_flush(name)}
-            self.first.run_until(_STAGES[0])
-            self._furthest, self._stages = self.first.copy(), {_STAGES[0]: self.first}
+            self.first.run_until(STAGES[0])
+            self._furthest, self._stages = self.first.copy(), {STAGES[0]: self.first}
             self.first_widths = {name: width_of(self.first, self.edges, name) for name in program.outputs}
             self.first_weakness = self._weakness(self.edges, self.first_widths)
 
@@ -184,11 +183,11 @@ class Estimate:
         widths: dict[str, Width] = {}
         with isolated(threads=self.large):
             begun, edges = self.following(answers)
-            for runs in _STAGES:
+            for runs in STAGES:
                 sampler = self._after(runs, begun, shared=edges is self.edges and not self.large)
                 for name in [name for name in wanted if name not in outputs]:
                     if found := self._settled(sampler, edges, name, answers.get(name)):
-                        unchanged = runs == _STAGES[0] and edges is self.edges
+                        unchanged = runs == STAGES[0] and edges is self.edges
                         width = self.first_widths[name] if unchanged else width_of(sampler, edges, name)
                         outputs[name], widths[name] = (
                             found,
@@ -215,10 +214,8 @@ class Estimate:
             return self._interval(sampler, edges, name)
         radius = self.radius(sampler, edges, name) if sampler.centres[name].is_floating_point() else None
         excess = self._excess(sampler, name, got, radius)
-        is_final = sampler.runs >= _STAGES[-1] or (
-            sampler.runs >= _ENOUGH
-            and (excess > _NEARLY or got.dtype.kind in "iub" or not np.isfinite(got).all())
-        )
+        is_far = got.dtype.kind in "iub" or not np.isfinite(got).all()
+        is_final = is_last_stage(sampler.runs, math.inf if is_far else excess)
         if excess > 1 and not is_final:
             return None
         found = self._interval(sampler, edges, name, radius)
@@ -293,7 +290,11 @@ class Estimate:
         if step := edges.overflow:
             dtype, line = name_of(step.results[0].dtype), step.place.line
             return f"the formula itself overflows {dtype} in {step.title}{f' ({line})' if line else ''}"
-        return too_wide(widths, self.tensors)
+        return too_wide(widths, self._size_of_given, "formula")
+
+    def _size_of_given(self, is_gradient: bool) -> float:
+        given = self.tensors["upstream."] if is_gradient else next(iter(self.tensors.values()))
+        return float(given.double().abs().nanmean())
 
 
 def _indices(got: Array) -> Any:

@@ -1,32 +1,16 @@
-"""The signs of the injected errors.
-
-Real rounding errors are not independent. Equal values err alike, a bias shifts a whole channel one way, and
-some hardware always truncates. So the runs take turns among patterns that imitate each of those.
-"""
+"""The signs of the injected errors, in the pattern that each run has."""
 
 import functools
 import math
 import random
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import torch
 
 from opconform.reference.steps.errors import Error
+from opconform.reference.steps.schedule import pattern_of
 
-Pattern = Literal["independent", "by value", "by line", "outward", "upward"]
-
-_FIRST: tuple[Pattern, ...] = ("independent",) * 2 + ("outward", "independent", "by value", "independent")
-_LATER: tuple[Pattern, ...] = (
-    "upward",
-    "by line",
-    "by value",
-    "independent",
-    "outward",
-    "by line",
-    "by value",
-    "independent",
-)
 _OFFSETS = 1 << 16
 _KEPT = 1 << 20  # signs, which a process keeps for all calls
 
@@ -63,7 +47,7 @@ class Noise:
         """If `uneven`, steps err by unequal shares of their bounds, so that two never cancel exactly."""
         self.table, self.random, self.uneven = table, random.Random(seed << 16 | run), uneven
         self.run = run
-        self.pattern = _FIRST[run] if run < len(_FIRST) else _LATER[(run - len(_FIRST)) % len(_LATER)]
+        self.pattern = pattern_of(run)
 
     def coin(self) -> bool:
         return self.random.random() < 0.5
