@@ -105,6 +105,8 @@ class Answer:
 class Adapter:
     declaration: Declaration
     lookahead = 0  # how many calls are rehearsed before the first of them is run
+    # Whether `run` and `script` also take a `GraphCall`, whole. If not, a graph comes one step at a time.
+    takes_graphs = False
 
     def __init__(self, device: str) -> None:
         """`device` is "cpu", "cuda", or "auto" if the user named none. Sets `declaration`."""

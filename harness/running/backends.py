@@ -12,9 +12,11 @@ from opconform.judging.edges import edge_of
 from opconform.judging.judge import Judgement
 from opconform.judging.known import KnownFault
 from opconform.reference import OPS, SWITCHES, Call
+from opconform.reference.graphs import GraphOp
 from opconform.reference.model.dialects import agrees
 from opconform.reference.op import Op
 from opconform.reports import results
+from opconform.running.graph_scopes import graph_criteria
 from opconform.tolerance import parse_tolerance
 from opconform.workers.targets import Target
 
@@ -68,6 +70,8 @@ class Backend:
 
     def criteria_for(self, case: Case, call: Call) -> Criteria | Judgement:
         """How to judge the case on this backend, or else why it is unsupported."""
+        if isinstance(case.declaration, GraphOp):
+            return self._for_graph(case, call)
         if case.op not in self.ops:
             return Judgement("unsupported", "no-op", f"has no {case.op}")
         if self.ops[case.op] is not case.declaration and self.ops[case.op] != case.declaration:
@@ -86,6 +90,14 @@ class Backend:
                 return self._for_case(criteria, case) if case.dialect or case.tolerance else criteria
         assert left_out
         return left_out
+
+    def _for_graph(self, case: Case, call: Call) -> Criteria | Judgement:
+        found = graph_criteria(
+            call, self.dialect if self.judged_as is None else self.judged_as, self.criteria_for
+        )
+        if isinstance(found, Judgement):
+            return found
+        return self._for_case(found, case) if case.dialect or case.tolerance else found
 
     def _for_case(self, criteria: Criteria, case: Case) -> Criteria | Judgement:
         for name, answer in case.dialect.items():

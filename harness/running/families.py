@@ -7,12 +7,14 @@ from dataclasses import replace
 from opconform.adapters.names import nearest, unknown
 from opconform.errors import UsageError
 from opconform.reference import OPS, Catalogue
+from opconform.reference.graphs import GRAPH, GRAPHS
 from opconform.reference.op import Op
 from opconform.running.backends import by_op
 from opconform.running.session import Session
 from opconform.running.suite import Selection
 
 PREFIX = "family:"  # for a family that shares its name with an op
+NOT = "not:"  # before an op or a family that is left out
 
 
 def by_family(ops: Iterable[Op]) -> dict[str, list[Op]]:
@@ -31,7 +33,17 @@ def named_ops(
 
     A family stands for those of its ops that are `declared`. Bundled ops alone wait for no backend.
     """
-    own = [name for name in names if name in OPS or name in catalogue()]
+    if left_out := [name.removeprefix(NOT) for name in names if name.startswith(NOT)]:
+        chosen, derived = named_ops([name for name in names if not name.startswith(NOT)], catalogue, declared)
+        if not chosen:
+            chosen = [*[op.name for op in (declared() if declared else catalogue().values())], GRAPH]
+            derived = frozenset(chosen)
+        unwanted = named_ops(left_out, catalogue)[0]
+        if not (kept := [name for name in dict.fromkeys(chosen) if name not in unwanted]):
+            raise UsageError(f"--op {NOT}{left_out[0]} leaves no op")
+        return kept, derived.intersection(kept)
+    names = [GRAPH if name.removeprefix(PREFIX) == GRAPHS else name for name in names]
+    own = [name for name in names if name in OPS or name == GRAPH or name in catalogue()]
     implied: list[str] = []
     for name in [name for name in names if name not in own]:
         families = by_family([*OPS.values(), *catalogue().values()])

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from opconform import __version__
 from opconform.reference import SWITCHES
+from opconform.reference.graphs import GRAPH, GRAPHS
 from opconform.reference.op import Op
 from opconform.reference.steps.declaration import Formula
 from opconform.reports import results
@@ -50,7 +51,8 @@ def make_header(
         plan=plan,
         by_id=bool(selection.ids),
         ops=sorted(set(selection.ops) - selection.implied),
-        families={name: op.family for backend in session.backends for name, op in backend.ops.items()},
+        families={GRAPH: GRAPHS}
+        | {name: op.family for one in session.backends for name, op in one.ops.items()},
         fingerprint=_digest(plan, np.__version__, records, flags, selection.shard, planned),
         backends=records + session.absent,
         questions=[

@@ -18,13 +18,16 @@ from opconform.casefile.cases import Ops
 from opconform.errors import UsageError
 from opconform.generation import DEPTHS
 from opconform.reference import OPS, Catalogue
+from opconform.reference.graphs import GRAPH
 from opconform.reference.op import Op
 from opconform.running import tasks
 from opconform.running.backends import Backend, by_op
+from opconform.running.graphs import graph_cases
 from opconform.running.pool import distribute
 from opconform.running.runner import Runner
 from opconform.running.session import Session
 
+_BUNDLED = (*OPS, GRAPH)
 _BATCH_CASES = 128
 _BATCH_ELEMENTS = 1 << 20
 
@@ -54,7 +57,7 @@ class Selection:
 
     def check_ops(self, catalogue: Callable[[], Catalogue]) -> None:
         for op in self.ops:
-            if op not in OPS and op not in catalogue():
+            if op not in _BUNDLED and op not in catalogue():
                 raise UsageError(unknown("op", op, catalogue()))
 
     def admits(self, case: Case) -> bool:
@@ -72,7 +75,7 @@ class Selection:
 class WrittenCases:
     """The selected cases of the named files, or else of the bundled ones. Raises CaseFileError."""
 
-    def __init__(self, selection: Selection, catalogue: Ops, taken: Collection[str] = OPS) -> None:
+    def __init__(self, selection: Selection, catalogue: Ops, taken: Collection[str] = _BUNDLED) -> None:
         """`taken` names the ops whose bundled cases some backend would get."""
         self._selection = selection
         self.counts: Counter[Op] = Counter()  # for each op with selected cases, those in this shard
@@ -82,11 +85,11 @@ class WrittenCases:
             self._files = validate(selection.paths, self._note, catalogue)
             self.sources |= {str(file.path) for file in self._files}
             return
-        wanted = {op for op in selection.ops or OPS if op in OPS}
+        wanted = {op for op in selection.ops or _BUNDLED if op in _BUNDLED}
         paths = bundled_files() if wanted and selection.only != "probes" else []
         self.sources |= set(map(str, paths))
         # Reading them all, and checking what they expect as our own tests do, would double a short run.
-        wanted.intersection_update(taken)
+        wanted = {"steps" if op == GRAPH else op for op in wanted.intersection(taken)}
         paths = [path for path in paths if not wanted.isdisjoint(re.findall(r"\w+", path.read_text("utf-8")))]
         self._files = validate(paths, self._note, catalogue, claims=False)
 
@@ -112,7 +115,7 @@ class Suite:
         self.selection, self.session = selection, session
         selection.check_ops(session.catalogue)
         own_only = not selection.paths and all(one.target.kernels for one in session.backends)
-        taken = {op for one in session.backends for op in one.ops} if own_only else OPS
+        taken = {op for one in session.backends for op in one.ops} if own_only else _BUNDLED
         self._written = [
             (written, [backend for backend in session.backends if backend.name in names])
             for written, names in session.read(functools.partial(WrittenCases, selection, taken=taken))
@@ -170,6 +173,8 @@ class Suite:
                 yield from cases_by_id(ids, {one.name: one.scopes(op) for one in takers})
             if not selection.paths and selection.only != "cases" and (ids or not selection.ids):
                 yield from self._probes(op, takers)
+        if GRAPH in (selection.ops or _BUNDLED):
+            yield from graph_cases(selection, backends)
 
     def _probes(self, op: Op, backends: Sequence[Backend]) -> Iterator[Case]:
         from opconform.generation.probes import probe_cases

@@ -7,14 +7,18 @@ from typing import Any
 from opconform.adapters.contract import Adapter, Variant
 from opconform.adapters.scope import Scope
 from opconform.reference import Call
+from opconform.reference.graphs import GraphCall
 from opconform.reference.spreading import widened
 from opconform.workers.execution import account
 from opconform.workers.headroom import Timeout
+from opconform.workers.stepping import script_of_steps
 from opconform.workers.wire import Reply
 
 
 def script(adapter: Adapter, request: tuple[Call, Variant | None], timeout: Timeout) -> Reply:
     call, variant = request
+    if isinstance(call, GraphCall) and not adapter.takes_graphs:
+        return Reply("answer", script_of_steps(adapter, call))
     source = adapter.script(widened(call)) or ""
     if source and variant:
         setup, _, body = source.rpartition("\n\n\n")

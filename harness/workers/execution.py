@@ -14,12 +14,14 @@ from opconform.adapters.contract import Adapter, Answer, CannotRun, Fault, Refus
 from opconform.adapters.exceptions import is_out_of_gpu_memory, said
 from opconform.adapters.memory import Placed, decoy_values, place, unwritten_bits
 from opconform.reference import Call
+from opconform.reference.graphs import GraphCall
 from opconform.reference.model.dtypes import NUMPY, TYPES, dtype_name
 from opconform.reference.model.layouts import BLOCKS, from_blocks
 from opconform.reference.spreading import is_spread, sampled_rows, widened
 from opconform.simulator import errors as simulator
 from opconform.simulator import limited, simulate
 from opconform.workers.headroom import Timeout, is_huge, one_at_a_time, too_slow, within_available_memory
+from opconform.workers.stepping import step_by_step, step_lacked
 from opconform.workers.wire import LARGE, Reply
 
 # A launch can go on after one of these, so its values are judged too.
@@ -37,10 +39,12 @@ def execute(adapter: Adapter, call: Call, timeout: Timeout = _USUAL_TIMEOUT) -> 
     try:
         if call.spread and call.result:
             return _execute_spread(adapter, call, timeout)
-        if reason := adapter.lacks(call):
+        if reason := step_lacked(adapter, call) if isinstance(call, GraphCall) else adapter.lacks(call):
             return Reply("unsupported", reason)
+        if isinstance(call, GraphCall) and not adapter.takes_graphs:
+            return step_by_step(adapter, call, lambda step: execute(adapter, step, timeout))
         with limited(timeout.seconds * _SIMULATED_SHARE):
-            return _in_each_variant(adapter, call)
+            return _attempt(adapter, call) if isinstance(call, GraphCall) else _in_each_variant(adapter, call)
     except Exception as error:
         return _reply_to(error, adapter)
 

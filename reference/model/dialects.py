@@ -32,11 +32,11 @@ class Dialect:
     """
 
     def __init__(self, values: Mapping[str, str]) -> None:
-        self._values = values
+        self.values = values
         self.asked: dict[str, str] = {}
 
     def __getitem__(self, switch: Switch) -> str:
-        answer = self.asked[switch.name] = self._values.get(switch.name) or switch.default
+        answer = self.asked[switch.name] = self.values.get(switch.name) or switch.default
         return answer
 
 
