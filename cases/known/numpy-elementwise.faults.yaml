@@ -132,7 +132,7 @@ faults:
     fails:
       - dtype
       - {when: {op: nextafter}, kind: value, ulps: {max: 1}}
-      - {when: {op: nextafter}, at: isinf(x), gives: x}
+      - {when: {op: nextafter}, at: isinf(x), kind: nonfinite, got: -?inf}
     why: x + 0.5 is float32 for a bfloat16 x, and where(c, x, 0.5) is float64. float16 stays float16.
     against_docs: "NEP 50: a Python float takes the precision of the float array beside it"
     case:
