@@ -59,7 +59,9 @@ class Sampler:
             found = torch.maximum(found, self.typical(name))
         if value in self.chain.noisy:
             fine = accumulator_of(value.dtype)
-            found = torch.maximum(found, centre.abs().mul_(_LEAST * fine.unit).add_(fine.normal))
+            upstream = self.chain.setting.upstream if name.startswith("grad.") else 1
+            floor = fine.normal * (upstream if math.isfinite(upstream) else 1)
+            found = torch.maximum(found, centre.abs().mul_(_LEAST * fine.unit).add_(floor))
         return found.expand(centre.shape)
 
     def typical(self, name: str) -> Any:
