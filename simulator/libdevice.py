@@ -45,6 +45,17 @@ def _round_away(x: Array) -> Array:
     return np.where(np.abs(x - whole) >= 0.5, whole + np.sign(x), whole)
 
 
+def _circular(function: Function) -> Function:
+    """Near a multiple of pi/2, C's float64 functions can be 8 ulps off, where CUDA's are within 2."""
+    single = in_float64(function)
+    return lambda x: function(x.astype(np.longdouble)).astype(F64) if x.dtype == F64 else single(x)
+
+
+def _power(x: Array, y: Array) -> Array:
+    """NumPy takes a square root for one exponent of 1/2, which differs at -0 and -inf."""
+    return np.power(*[one.copy() for one in np.broadcast_arrays(x, y)])
+
+
 def _norm(*arrays: Array) -> Array:
     return functools.reduce(np.hypot, arrays)
 
@@ -73,7 +84,7 @@ def fast_divide(a: Array, b: Array) -> Array:
     return a * flushed(1 / b)
 
 
-_NUMPY = "sin cos tan sinh cosh tanh exp expm1 log log2 log10 log1p cbrt hypot"
+_NUMPY = "sinh cosh tanh exp expm1 log log2 log10 log1p cbrt hypot"
 _EXACT = "fabs copysign fmod nextafter ldexp isnan isinf signbit floor ceil trunc rint sqrt"
 # The functions that are one instruction, which then flushes float32 subnormals.
 _FLUSHING = re.compile(r"(floor|ceil|trunc|rint|r?sqrt|exp2)f|fast_\w+|f\w+_r[nzud]")
@@ -81,6 +92,7 @@ _FLUSHING = re.compile(r"(floor|ceil|trunc|rint|r?sqrt|exp2)f|fast_\w+|f\w+_r[nz
 # By the name of the float64 function. That for float32 has an "f" after it.
 _REAL: dict[str, Function] = {
     **{name: in_float64(getattr(np, name)) for name in _NUMPY.split()},
+    **{name: _circular(getattr(np, name)) for name in ("sin", "cos", "tan")},
     **{name: getattr(np, name) for name in _EXACT.split()},
     **{
         f"a{name}": in_float64(getattr(np, f"arc{name}"))
@@ -91,7 +103,7 @@ _REAL: dict[str, Function] = {
     **{f"{kind}n": functools.partial(_bessel, kind) for kind in "jy"},
     **dict.fromkeys(("norm3d", "norm4d"), in_float64(_norm)),
     **dict.fromkeys(("rhypot", "rnorm3d", "rnorm4d"), in_float64(lambda *arrays: 1 / _norm(*arrays))),
-    **dict.fromkeys(("pow", "powi"), in_float64(np.power)),
+    **dict.fromkeys(("pow", "powi"), in_float64(_power)),
     **dict.fromkeys(("finite", "isfinite"), np.isfinite),
     "exp2": np.exp2,
     "exp10": in_float64(lambda x: 10.0**x),
