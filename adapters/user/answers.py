@@ -4,6 +4,8 @@ import importlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from opconform.reference.model.dtypes import NUMPY
 
 
@@ -34,6 +36,8 @@ def sparse_parts(returned: Any) -> tuple[Any, ...]:
 
 
 def is_same(first: Any, second: Any) -> bool:
+    if isinstance(second, np.ndarray):
+        return np.asarray(first).tobytes() == second.tobytes()
     return bool(_numbers(first).equal(_numbers(second)))
 
 

@@ -69,7 +69,8 @@ def source(chosen: Implementation, call: Call) -> str:
         leaves[name], prepared = _leaf(chosen, call, name)
         lines = [*prepared, *lines]
     if optional := _optional(binding):
-        copies = {output: _Source(f"{given[name]}.detach().clone()") for output, name in optional.items()}
+        copy = "detach().clone()" if chosen.arrays == "torch" else "copy()"
+        copies = {output: _Source(f"{given[name]}.{copy}") for output, name in optional.items()}
         lines += [f"originals = {copies}"]
     body = [f"returned = {'lent' if binding.holding else 'kernel'}({_arguments(binding.passed, given)})"]
     if call.result:

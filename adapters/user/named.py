@@ -38,6 +38,20 @@ _ALIASES = {"dim": "axis", "keepdim": "keepdims", "kernel_size": "kernel"}
 _ALIASES |= {"is_causal": "causal", "attn_mask": "mask", "attention_mask": "mask", "out_dtype": "dtype"}
 _ALIASES |= {"sm_scale": "scale", "softmax_scale": "scale", "scale_a": "x_scale", "scale_b": "y_scale"}
 _ALIASES |= {"scales": "scale", "zero_points": "zero_point", "group_size": "block_size"}
+_ALIASES |= {"epsilon": "eps", "groups": "num_groups", "smoothing": "label_smoothing", "src": "source"}
+_ALIASES |= {"labels": "target", "targets": "target", "indices": "index"}
+# Names that would mean another input in another op. PyTorch's embedding takes its table second.
+_AFFINE = {"gamma": "weight", "beta": "bias"}
+_ALIASES_BY_OP = {
+    "group_norm": _AFFINE,
+    "batch_norm": _AFFINE,
+    "embedding": dict.fromkeys(["weight", "table", "embeddings"], "x"),
+    "take_along_axis": {"index": "y", "indices": "y"},
+    "permute_dims": {"dims": "axes"},
+    "slice": {"end": "stop"},
+}
+# The arguments that must hold for a kernel that lacks this input.
+_IMPLIED: dict[str, tuple[str, dict[str, Any]]] = {"batch_norm": ("running_mean", {"training": True})}
 # For each kind of argument: NumPy's kinds of number, the ranks, and both in words.
 _ARGUMENTS = {
     "axes": ("iu", (0, 1), "a whole number, a list of them, or None"),
@@ -64,7 +78,8 @@ def aliases(op: Op) -> dict[str, str]:
     own = _names(op)
     # For an op on rows `dtype` casts the input, which is not what a kernel means by `out_dtype`.
     taken = [*own, *["out_dtype"] * op.signature.has_rows]
-    return {alias: name for alias, name in _ALIASES.items() if alias not in taken and name in own}
+    known = _ALIASES | ({} if op.origin else _ALIASES_BY_OP.get(op.name, {}))
+    return {alias: name for alias, name in known.items() if alias not in taken and name in own}
 
 
 def declared_scope(
@@ -109,7 +124,9 @@ def narrowed(op: Op, options: Options) -> Scope:
 def bind(scope: Scope, function: Callable[..., Any], options: Options) -> Binding:
     op = scope.declaration
     # A module's parameter of an input's name is that input: a weight of 1 would hide a dropped step.
-    shapes = {name: tuple(one.shape) for name, one in _own_parameters(function).items() if name in _names(op)}
+    state = _own_state(function)
+    lent = {path: name for path in state if (name := aliases(op).get(path, path)) in _names(op)}
+    shapes = {name: tuple(state[path].shape) for path, name in lent.items()}
     matched = _match_parameters(op, function, scope.fixed)
     taken = {name: parameter for parameter, name in matched}
     taken |= {name: inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY) for name in shapes}
@@ -118,6 +135,7 @@ def bind(scope: Scope, function: Callable[..., Any], options: Options) -> Bindin
         if len(values) > 1:
             raise DeclarationError(f"args has several values for {name}, but the function does not name it")
     fixed = {**scope.fixed, **{name: values[0] for name, values in untaken.items()}}
+    fixed = _implied(op, taken) | _settings(op, function, fixed) | fixed
     for arg in op.args:
         if arg.default is REQUIRED and arg.name not in taken and arg.name not in fixed:
             raise DeclarationError(f"{op.name} needs {arg.name}: name it in the signature, or in `fixed`")
@@ -146,18 +164,37 @@ def bind(scope: Scope, function: Callable[..., Any], options: Options) -> Bindin
     # A kernel may update running statistics in place. They are judged if it does, or if it returns them.
     updated = {one.name: one.updates for one in op.signature.outputs if one.updates in taken}
     scope = replace(scope, overwrites=(*scope.overwrites, *updated.values()))
+    stored = {output: name for output, name in updated.items() if name in scope.needs}
     if not shapes:
-        return Binding(
-            scope, passed, stored={out: name for out, name in updated.items() if name in scope.needs}
-        )
+        return Binding(scope, passed, stored=stored)
     from opconform.adapters.user.modules import Lender
 
     scope = replace(scope, conditional=True, example_sizes=op.signature.measure(shapes, {}))
-    return Binding(scope, passed, Lender([function], {name: name for name in shapes}), list(shapes), shapes)
+    return Binding(scope, passed, Lender([function], lent), list(shapes), shapes, stored=stored)
 
 
-def _own_parameters(function: Any) -> dict[str, Any]:
-    return dict(getattr(function, "_orig_mod", function).named_parameters()) if is_module(function) else {}
+def _implied(op: Op, taken: Collection[str]) -> dict[str, Any]:
+    absent, implied = _IMPLIED.get("" if op.origin else op.name, ("", {}))
+    return {name: value for name, value in implied.items() if not {absent, name} & {*taken}}
+
+
+def _settings(op: Op, function: Any, fixed: Collection[str]) -> dict[str, Any]:
+    """The arguments that a module holds as attributes, as PyTorch's hold `eps` or `stride`."""
+    own = vars(getattr(function, "_orig_mod", function)) if is_module(function) else {}
+    wanted = {arg.name for arg in op.args} - {*fixed}
+    return dict(
+        _argument(op, name, value)
+        for name, value in own.items()
+        if aliases(op).get(name, name) in wanted and isinstance(value, int | float | str | tuple | list)
+    )
+
+
+def _own_state(function: Any) -> dict[str, Any]:
+    if not is_module(function):
+        return {}
+    from opconform.adapters.user.modules import tensors_of
+
+    return tensors_of(function)
 
 
 def portable(binding: Binding, file: str) -> Binding:
@@ -185,11 +222,13 @@ def _match_parameters(
     # Where the signature uses the op's own words, their order does not matter. One letter says nothing.
     by_name = {one.name for one in op.inputs if one.optional or len(one.name) > 1}
     by_name |= {"out", *(arg.name for arg in op.args)}
-    meant = {one.name: aliases(op).get(one.name, one.name) for one in parameters}
-    waiting = [one for one in op.inputs if one.name not in by_name.intersection(meant.values())]
+    meant = {one.name: one.name for one in parameters if one.name in by_name}
+    known = {alias: name for alias, name in aliases(op).items() if name not in meant}
+    meant |= {one.name: known[one.name] for one in parameters if one.name in known}
+    waiting = [one for one in op.inputs if one.name not in meant.values()]
     matched = []
     for one in parameters:
-        if meant[one.name] in by_name:
+        if one.name in meant:
             if meant[one.name] not in fixed or is_required(one):
                 matched.append((one, meant[one.name]))
         elif waiting and (is_required(one) or one.default is None or not waiting[0].optional):
