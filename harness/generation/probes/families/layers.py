@@ -12,6 +12,7 @@ from opconform.generation.probes import arguments, memory, roles, sizes, values
 from opconform.generation.probes.families import Family
 from opconform.generation.probes.families.layers_parts import (
     asking,
+    each_tensor_scattered,
     packed,
     sampled,
     shaped,
@@ -97,17 +98,10 @@ def strided_parameters(prober: Prober) -> Iterator[Draft]:
     """Kernels for each order of axes may each assume that what they get for a channel is packed."""
     if not prober.each_layout(("strided",)):
         return
-    for shape, training in itertools.product(((5, 6), (2, 6, 5)), prober.some("training", (False, True))):
+    for shape, training in itertools.product(((5, 6), (2, 6, 5)), prober.more([False], [True])):
         draft = _normalised(prober, "normal", prober.dtype(("float32",)), shape, 2, True, training=training)
         draft = packed(prober, with_every_input(draft))
-        names = list(draft.recipes)[1:]
-        for chosen in (
-            [[name] for name in names] if prober.thorough else dict.fromkeys([(*names[-2:],), (*names,)])
-        ):
-            yield replace(
-                draft,
-                recipes=draft.recipes | {n: replace(draft.recipes[n], layout="strided") for n in chosen},
-            )
+        yield from (draft.changed(name, layout="strided") for name in list(draft.recipes)[1:])
 
 
 def wrong_groups(prober: Prober) -> Iterator[Draft]:
@@ -188,6 +182,7 @@ _NORMS = Family(
         sampled(sizes.dimensions, 0, 30),
         sampled(values.inputs, 3, 24),
         sampled(values.positions, 1, 4),
+        each_tensor_scattered,
         sampled(memory.layouts, 6, 40),
         sampled(memory.views, 2, 24),
         sampled(memory.unit_axes, 2, 12),
@@ -223,6 +218,7 @@ _INDEXING = Family(
         sampled(sizes.tiles, 0, 24),
         sampled(values.values, 4, 40),
         sampled(values.integers, 6, 30),
+        each_tensor_scattered,
         sampled(memory.layouts, 6, 50),
         sampled(memory.views, 2, 30),
         sampled(memory.unit_axes, 2, 12),

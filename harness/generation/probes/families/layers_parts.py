@@ -1,6 +1,7 @@
 """What the families of layers, losses, sorting and moves share."""
 
 import functools
+import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import replace
@@ -10,6 +11,7 @@ from opconform.case import Case
 from opconform.generation.drafts import Draft, Recipe
 from opconform.generation.geometry import Geometry, split
 from opconform.generation.probes.prober import Prober, Series
+from opconform.generation.probes.sampler import SCATTERED
 from opconform.reference.model.call import Shape
 from opconform.reference.model.dtypes import FLOATS
 
@@ -59,6 +61,20 @@ def with_every_input(draft: Draft) -> Draft:
     """With each optional input that the scope takes."""
     taken = [one.name for one in draft.signature.inputs if one.name not in draft.scope.without]
     return replace(draft, recipes={name: draft.recipes.get(name, Recipe("uniform")) for name in taken})
+
+
+def each_tensor_scattered(prober: Prober) -> Iterator[Draft]:
+    """One tensor at a time, with a gradient. A wrapper may copy one of them, and then use the other."""
+    dtype = prober.dtype(("float32",))
+    grad = prober.has_gradient and dtype in FLOATS
+    layouts = prober.each_layout((*SCATTERED, "sliced", "broadcast") if prober.thorough else ["strided"])
+    for layout in layouts:
+        for drawn in itertools.islice(prober.rows("normal", dtype, 6, grad=grad, optional=True), 1):
+            draft = packed(prober, drawn)
+            names = list(draft.recipes)
+            yield from (draft.changed(name, layout=layout) for name in prober.more(names[:1], names[1:]))
+            if draft.upstream and prober.thorough:
+                yield draft.with_upstream(layout=layout)
 
 
 def sometimes_grad(prober: Prober, dtype: str) -> bool:

@@ -11,6 +11,7 @@ from opconform.generation.probes import arguments, memory, sizes, values
 from opconform.generation.probes.families import Family
 from opconform.generation.probes.families.layers_parts import (
     asking,
+    each_tensor_scattered,
     packed,
     sampled,
     shaped,
@@ -206,6 +207,7 @@ FAMILIES = {
             sampled(sizes.broadcasts, 3, 20),
             sampled(sizes.dimensions, 0, 20),
             sampled(sizes.lengths, 0, 24),
+            each_tensor_scattered,
             sampled(memory.layouts, 4, 30),
             sampled(memory.views, 1, 24),
             sampled(memory.unit_axes, 1, 8),

@@ -8,6 +8,7 @@ from opconform.generation.probes import arguments, memory, sizes, values
 from opconform.generation.probes.families import Family
 from opconform.generation.probes.families.layers_parts import (
     asking,
+    each_tensor_scattered,
     sampled,
     shaped,
     sometimes_grad,
@@ -30,6 +31,15 @@ def each_argument(prober: Prober) -> Iterator[Draft]:
         for value in prober.some(arg.name, prober.examples(arg), 8 if arg.kind == "integers" else 3):
             for shape in prober.some("shape", _SHAPES):
                 yield _moved(prober, "shuffled", prober.dtype(), shape, **{arg.name: value})
+
+
+def ragged_tiles(prober: Prober) -> Iterator[Draft]:
+    """A copy that turns its axes goes by square tiles. Each pair of axes gets whole ones and a corner."""
+    shapes = prober.more([(67, 131)], [(2, 67, 131), (131, 67, 2), (67, 2, 131), (259, 515)])
+    listed = [{arg.name: one} for arg in prober.free_args("integers") for one in prober.examples(arg)[:3]]
+    for shape in shapes:
+        for args in prober.some("tiled", listed or [{}]):
+            yield _moved(prober, "normal", prober.dtype(), shape, **args)
 
 
 def bits(prober: Prober) -> Iterator[Draft]:
@@ -65,6 +75,7 @@ FAMILIES = {
         (
             values.plain,
             each_argument,
+            ragged_tiles,
             bits,
             repeated,
             wrong_arguments,
@@ -74,6 +85,7 @@ FAMILIES = {
             sampled(sizes.lengths, 2, 60),
             sampled(sizes.many_rows, 1, 16),
             sampled(sizes.tiles, 0, 30),
+            each_tensor_scattered,
             sampled(memory.layouts, 5, 60),
             sampled(memory.views, 1, 24),
             sampled(memory.unit_axes, 1, 16),

@@ -8,6 +8,7 @@ from opconform.generation.probes import arguments, memory, sizes, values
 from opconform.generation.probes.families import Family
 from opconform.generation.probes.families.layers_parts import (
     asking,
+    each_tensor_scattered,
     packed,
     sampled,
     sometimes_grad,
@@ -119,6 +120,7 @@ FAMILIES = {
             sampled(values.positions, 1, 6),
             sampled(values.values, 3, 40),
             sampled(sizes.many_rows, 1, 12),
+            each_tensor_scattered,
             sampled(memory.layouts, 5, 40),
             sampled(memory.views, 2, 16),
             sampled(memory.unit_axes, 1, 12),
