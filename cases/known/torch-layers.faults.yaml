@@ -16,6 +16,20 @@ faults:
       args: {num_groups: 1}
       grad: true
 
+  - id: torch-group-norm-of-empty-groups
+    title: group_norm of empty groups gives its weight a gradient of NaN
+    when: {op: group_norm, empty: true, weight: true, grad: true}
+    fails: {output: grad.weight, kind: nonfinite, got: nan}
+    why: It multiplies each empty sum by the scale of its group, which is NaN. With an empty batch the gradient is 0.
+    category: policy
+    case:
+      op: group_norm
+      inputs:
+        x: {shape: [2, 2, 0], values: []}
+        weight: {values: [1, 2]}
+      args: {num_groups: 1}
+      grad: true
+
   - id: torch-group-norm-channels-last-variance
     title: group_norm of a channels-last tensor takes its variance in one pass
     backend: [torch, torch-compile]

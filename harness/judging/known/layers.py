@@ -72,14 +72,14 @@ class _Norm:
         turning = np.nan_to_num(np.sqrt(b / (3 * c))).clip(least, most)
         points = [Span.point(a + b * scale - c * scale**3) for scale in (least, turning, most)]
         found = functools.reduce(hull, points).map(self._tensor)
+        width = np.nan_to_num(expected.high.astype(np.float64) - expected.low.astype(np.float64))
+        if np.ndim(c):  # its roundings grow with the scale too
+            growth = np.maximum(most / self.inverse(self.moments[1]), 1) ** 3
+            width = width * self._tensor(np.broadcast_to(growth, np.shape(c)))
         if expected.shape != found.low.shape:
             found = found.map(lambda end: end.sum((0, *range(2, end.ndim))))
-        form, width = (
-            FORMATS[expected.dtype],
-            expected.high.astype(np.float64) - expected.low.astype(np.float64),
-        )
-        near = stretched(found, 4 * form.unit)
-        yield widened(near, np.nan_to_num(width) + form.smallest_subnormal).holds(self.seen.got)
+        form = FORMATS[expected.dtype]
+        yield widened(stretched(found, 4 * form.unit), width + form.smallest_subnormal).holds(self.seen.got)
 
 
 def _norm(seen: Observation) -> _Norm | None:
@@ -95,9 +95,8 @@ def rounded_statistics(seen: Observation, given: Sequence[Expression]) -> Iterat
     for near, roundings in itertools.product(_NEAR, (0, -1, 1)):
         centre = convert(mean * near, half).astype(np.float64)
         for spread in (variance, variance + (mean - centre) ** 2):  # it may be taken around the rounded mean
-            scale = convert(norm.inverse(spread) * (1 + roundings * FORMATS[half].unit), half).astype(
-                np.float64
-            )
+            scale = norm.inverse(spread) * (1 + roundings * FORMATS[half].unit)
+            scale = convert(scale, half).astype(np.float64)
             yield from norm.gives(centre, scale, scale)
 
 
