@@ -62,6 +62,9 @@ def main() -> None:
     # Imports make many objects and no garbage, and nothing is gained by collecting at exit.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+    # Runners already share the cores. On the small products of the reference and the simulator, BLAS
+    # threads mostly wait for each other, and spin meanwhile.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     for stream in sys.stdout, sys.stderr:
         if isinstance(stream, io.TextIOWrapper):  # a name may hold what the terminal's encoding lacks
             stream.reconfigure(errors="backslashreplace")

@@ -1,6 +1,5 @@
 """`opconform validate`, `schema` and `draft`. Imports wait inside the commands, to keep `--help` quick."""
 
-import os
 from pathlib import Path
 from typing import Annotated
 
@@ -25,8 +24,6 @@ def validate(
       opconform validate cases/ mine.faults.yaml
       opconform validate swiglu.cases.yaml -b my_kernels.py
     """
-    # Starting a BLAS thread for each core would take longer than checking a small file.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     from opconform import casefile
     from opconform.casefile.discovery import CASES_SUFFIX, FAULTS_SUFFIX, find_files
     from opconform.reports.text import plural
