@@ -105,6 +105,12 @@ def _one_dense_dimension(call: Call) -> Iterator[Call]:
         yield replace(_with_first(call, values=values, shape=x.shape[: len(x.indices) + 1]), grad=None)
 
 
+def _first_keys(call: Call) -> Iterator[Call]:
+    if call.declaration.algebra == "attention" and len(call.inputs) == 3:
+        cut = {name: one.values[:, :, : call.x.shape[2]] for name, one in call.inputs.items()}
+        yield with_tensors(call, {name: Tensor(one, call.x.dtype, one.shape) for name, one in cut.items()})
+
+
 def _flattened_in_int32(seen: Observation, given: Sequence[Expression]) -> Iterator[Array]:
     """Entries are sorted and merged by a position that wraps around, and their indices remade from it."""
     x = seen.call.x
@@ -207,6 +213,7 @@ READINGS: dict[str, Callable[[Observation], Iterator[Misreading]]] = {
     "rounds its arguments to float32": _of_calls(_single_arguments),
     "keeps the last duplicate": _of_calls(_last_duplicates),
     "keeps one dense dimension": _of_calls(_one_dense_dimension),
+    "keeps as many keys as queries": _of_calls(_first_keys),
     "returns the result of an earlier call": _of_calls(lambda call: iter([earlier_call(call)] * call.repeat)),
 }
 

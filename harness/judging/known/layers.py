@@ -37,6 +37,12 @@ class _Norm:
     def _tensor(self, rows: Array) -> Array:
         return from_rows(rows, self.seen.call.x.shape, self._axes)
 
+    def in_rows(self, chosen: Array) -> Array:
+        """The elements of the output that lie in these rows, if it has the input's shape."""
+        if self.seen.got.shape != self.seen.call.x.shape:
+            return np.zeros(self.seen.got.shape, bool)
+        return self._tensor(np.broadcast_to(chosen, self.rows(self.seen.call.x.values).shape))
+
     @functools.cached_property
     def moments(self) -> tuple[Array, Array]:
         x = self.rows(self.seen.call.x.values)
@@ -110,6 +116,7 @@ def one_pass_variance(seen: Observation, given: Sequence[Expression]) -> Iterato
     means = [mean, *([convert(mean, seen.half).astype(np.float64)] if seen.half else [])]
     for centre in means:
         yield from norm.gives(centre, norm.inverse(variance + error), norm.inverse(variance - error))
+    yield norm.in_rows(variance - error + call.args["eps"] < 0) & (seen.got != seen.got)
 
 
 def gathered_in_half(seen: Observation) -> Iterator[Array]:

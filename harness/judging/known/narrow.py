@@ -14,6 +14,7 @@ from opconform.judging.known.expressions import Emulator, Expression, Kept, pars
 from opconform.judging.known.layers import gathered_in_half
 from opconform.judging.known.predictions import emulator_for, given_by, has_rows, textbook
 from opconform.judging.known.spans import Rounding, Span, hull, widened
+from opconform.judging.known.windows import windowed_in_half
 from opconform.judging.orders import narrow_prefixes, narrow_totals, shared_totals
 from opconform.reference.model.call import Shape
 from opconform.reference.model.dtypes import FORMATS, NUMPY, Array, convert
@@ -53,6 +54,8 @@ def accumulates_in_half(seen: Observation, given: Sequence[Expression]) -> Itera
     """Each partial sum or product is rounded too, in one of the usual orders."""
     if seen.call.declaration.algebra == "gather" and seen.name.startswith("grad."):
         return gathered_in_half(seen)
+    if seen.call.declaration.signature.spatial:
+        return (_same(total, seen.got) for total in windowed_in_half(seen))
     if _scatters(seen):
         return (_same(total, seen.got) for total in _scattered(seen))
     return _stepwise(seen, given, partial(_in_each_order, seen))
