@@ -92,8 +92,15 @@ def map_kernel(
 
 class _Launch(Launch):
     def options(self, nvidia: bool) -> dict[str, int]:
-        """By default NVIDIA's device functions flush subnormal numbers, so that ceil(1e-40) is 0."""
-        return super().options(nvidia) | ({"enable_reflect_ftz": False} if nvidia else {})
+        """By default NVIDIA's device functions flush subnormal numbers, so that ceil(1e-40) is 0.
+
+        AMD's warps are twice as wide.
+        """
+        return (
+            {"num_warps": self.warps, "enable_reflect_ftz": False}
+            if nvidia
+            else {"num_warps": self.warps // 2}
+        )
 
 
 def _bits(number: float, work: torch.dtype) -> int:

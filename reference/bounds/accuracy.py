@@ -80,7 +80,7 @@ class Accuracy:
 
     def underflow(self, factor: Any = 1) -> Array:
         """All of the result may be lost where it is `factor` times a value below the normal range."""
-        return self.size * (self.size < factor * (1.001 * self.arithmetic.smallest_normal))
+        return np.where(self.size < factor * (1.001 * self.arithmetic.smallest_normal), self.size, 0)
 
     def argument_roundings(self, number: float) -> float:
         """What a number among the arguments loses if it is rounded to the operands' dtype."""
