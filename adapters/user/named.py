@@ -169,7 +169,10 @@ def bind(scope: Scope, function: Callable[..., Any], options: Options) -> Bindin
         return Binding(scope, passed, stored=stored)
     from opconform.adapters.user.modules import Lender
 
-    scope = replace(scope, conditional=True, example_sizes=op.signature.measure(shapes, {}))
+    # An argument may name a dimension, as `groups` does, whose size the shapes alone leave open.
+    pinned = {name: (size,) for name, size in fixed.items() if name in op.signature.dimensions}
+    sizes = replace(op.signature, sizes={**op.signature.sizes, **pinned}).measure(shapes, {})
+    scope = replace(scope, conditional=True, example_sizes=sizes)
     return Binding(scope, passed, Lender([function], lent), list(shapes), shapes, stored=stored)
 
 
