@@ -70,6 +70,24 @@ def losses():
         target,
         gradient_of=0,
     )
+    first = torch.tensor([0])
+    masked = torch.cat([torch.full((1, 32768), -torch.inf), torch.zeros(1, 2)], 1)
+    show("cross_entropy, a masked block", liger.liger_cross_entropy, F.cross_entropy, masked, first + 32768)
+    show(
+        "cross_entropy, float16 weights and smoothing",
+        lambda *given: liger.liger_cross_entropy(*given, label_smoothing=0.5),
+        lambda *given: F.cross_entropy(*given, label_smoothing=0.5),
+        torch.full((1, 2), 1000, dtype=HALF),
+        first,
+        torch.tensor([1, 1.001], dtype=HALF),
+    )
+    show(
+        "kl_div, a probability under its eps",
+        lambda x, y: liger.liger_kl_div(x, y, reduction="sum"),
+        lambda x, y: F.kl_div(x, y, reduction="sum"),
+        torch.tensor([[-20.0]]),
+        torch.tensor([[1e-12]]),
+    )
     show(
         "vocab_parallel_cross_entropy",
         LigerVocabParallelCrossEntropy(label_smoothing=0.1),
