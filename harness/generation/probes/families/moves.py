@@ -36,9 +36,9 @@ def each_argument(prober: Prober) -> Iterator[Draft]:
 def ragged_tiles(prober: Prober) -> Iterator[Draft]:
     """A copy that turns its axes goes by square tiles. Each pair of axes gets whole ones and a corner."""
     shapes = prober.more([(67, 131)], [(2, 67, 131), (131, 67, 2), (67, 2, 131), (259, 515)])
-    listed = [{arg.name: one} for arg in prober.free_args("integers") for one in prober.examples(arg)[:3]]
+    listed = [(arg.name, one) for arg in prober.free_args("integers") for one in prober.examples(arg)[:3]]
     for shape in shapes:
-        for args in prober.some("tiled", listed or [{}]):
+        for args in [dict([one]) for one in prober.some("tiled", listed)] or [{}]:
             yield _moved(prober, "normal", prober.dtype(), shape, **args)
 
 
