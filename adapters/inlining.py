@@ -72,6 +72,7 @@ def function_source(
         return name
 
     spelt = {**numbers, **{step.name: fresh(step.name) for step in steps if step.name in reserved}}
+    imports: list[str] = []
     body = []
     for step in steps:
         sources = {FUNCTION: FUNCTION, **step.literals}
@@ -83,7 +84,10 @@ def function_source(
             body += [f"{own} = {sources[variable]}"] if variable in sources else []
             sources[variable] = own
         *statements, expression = [inlined(part, sources) for part in step.line.split("; ")]
+        # An import inside the function would make the library's name a local one.
+        imports += [one for one in statements if one.startswith(("import ", "from "))]
+        statements = [one for one in statements if one not in imports]
         result = spelt.get(step.name, step.name)
         body += [*statements, f"{result}{', *_' * (step.outputs > 1)} = {expression}"]
     lines = [f"def {FUNCTION}({', '.join(parameters)}):", *body, f"return {result}"]
-    return "\n    ".join(lines)
+    return "\n".join([*dict.fromkeys(imports), "\n    ".join(lines)])

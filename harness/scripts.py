@@ -17,6 +17,7 @@ from opconform.adapters.scope import Scope
 from opconform.reference import Call, Expectation, Expected
 from opconform.reference.bounds.intervals import ALSO_ANY, NOT_MINUS_ZERO, NOT_PLUS_ZERO, SOME_PART_NOT_FINITE
 from opconform.reference.comparison import block_at
+from opconform.reference.graphs import GraphCall
 from opconform.reference.model.dtypes import COMPLEX, INEXACT, Array, bits_of, dtype_name
 from opconform.reference.model.layouts import BLOCKS, element_strides
 from opconform.reference.spreading import is_spread, sampled_rows, spread_tensors
@@ -165,6 +166,9 @@ def assemble(
     failure, call = result.failure, expectation.call
     assert failure
     about = [f"{result.call} on {library}:", failure.message.strip().partition("\n")[0]]
+    if isinstance(call, GraphCall):
+        about = [f"{result.call.removesuffix(f': {call.graph}')} on {library}:", about[1]]
+        about += [failure.cause] * bool(failure.cause) + [f"    {step}" for step in failure.steps]
     about += [SCRIPT_MARK]
     comment = "\n".join(f"# {line if line.isprintable() else ascii(line)}" for line in about)
     modules = sorted(module for name, needed in _IMPORTS.items() if name in inputs for module in needed)

@@ -134,6 +134,7 @@ class Failure(Struct, frozen=True, omit_defaults=True):
     # NaN is the range ("nan", "nan").
     ranges: list[tuple[str, str]] = []
     source: SourceLine | None = None  # the line of a user's kernel that is to blame
+    steps: list[str] = []  # of a graph: each step, and after a # whether it passes alone
 
 
 class Result(Struct, omit_defaults=True, gc=False):

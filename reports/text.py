@@ -81,6 +81,7 @@ def hang(label: str, text: str, indent: int) -> str:
 
 def _failure_facts(failure: Failure) -> list[tuple[str, str]]:
     rows = [("problem", failure.message), ("cause", failure.cause), ("config", failure.configuration)]
+    rows += [("steps", "\n".join(failure.steps))]
     if source := failure.source:
         rows += [("source", f"{source.file}:{source.line}\n{source.text}")]
     if worst := failure.worst:

@@ -12,7 +12,7 @@ from opconform.casefile.signatures import ARGUMENTS, arguments_table, by_tensor
 from opconform.casefile.syntax import Map, Seq, plain
 from opconform.casefile.tables import Given, Key, Table
 from opconform.reference import OPS
-from opconform.reference.graphs import GRAPH, Graph, GraphOp, Step, graph_op
+from opconform.reference.graphs import GRAPH, Graph, GraphOp, Step, can_be_a_step, graph_op
 from opconform.reference.model.call import gather_lists
 from opconform.reference.model.signature import REQUIRED
 from opconform.reference.op import Op
@@ -34,7 +34,7 @@ def _name(value: Any) -> str:
 
 def _op(value: Any) -> Op:
     op = OPS[choice(value, "op", OPS)]
-    if op.signature.sparse:
+    if not can_be_a_step(op):
         raise Wrong(f"{op.name} takes a sparse tensor, which a graph cannot hold")
     return op
 

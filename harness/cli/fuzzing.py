@@ -14,6 +14,12 @@ _EXAMPLES, _SECONDS = 2000, 60
 def fuzz(
     backends: options.Backends = None,
     ops: options.Ops = None,
+    graphs: Annotated[
+        bool,
+        typer.Option(
+            "--graphs", help="Draw graphs of 2 to 8 ops, to test a compiler. --op limits their ops."
+        ),
+    ] = False,
     examples: Annotated[
         int | None, typer.Option(metavar="N", min=1, help="Calls to make of each op on each backend.")
     ] = None,
@@ -36,11 +42,13 @@ def fuzz(
     Examples:
       opconform fuzz -b my_kernels.py
       opconform fuzz -b executorch --op cumsum --time 600 --seed 7
+      opconform fuzz -b torch-compile --graphs --time 600
     """
     if not examples and not seconds:
         examples, seconds = _EXAMPLES, _SECONDS
     with options.session_of(backends, **settings) as session:
         from opconform.cli.progress import shown_progress
+        from opconform.reference.graphs import GRAPH
         from opconform.reports.folder import REPORT_NAME
         from opconform.reports.terminal import open_console, print_ending
         from opconform.reports.text import explain, printable
@@ -49,9 +57,10 @@ def fuzz(
         from opconform.running.suite import Selection
 
         selection = select_ops(Selection(ops=ops or (), seed=seed, only="cases"), session)
+        graphs = graphs or set(selection.ops) == {GRAPH}
         with shown_progress() as progress:
             outcome, saved = search(
-                selection, session, out, progress, jobs, examples or math.inf, seconds or math.inf
+                selection, session, out, progress, jobs, examples or math.inf, seconds or math.inf, graphs
             )
     with options.ending_with(outcome.exit_status()):
         for number, finding in enumerate(saved, start=1):

@@ -1,8 +1,9 @@
-"""A case of a graph, from its steps as they are printed."""
+"""Making and changing the case of a graph."""
 
 import ast
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from opconform.case import Case, TensorSpec, seed_for
 from opconform.generation.ids import digest
 from opconform.generation.outcome import outcome
 from opconform.reference import OPS
-from opconform.reference.graphs import GRAPH, Graph, Step, graph_op
+from opconform.reference.graphs import GRAPH, Graph, GraphOp, Step, graph_op
 from opconform.reference.model.call import SCALAR
 from opconform.reference.model.dtypes import SCALAR_DTYPES
 
@@ -32,6 +33,35 @@ def parse_steps(text: str) -> tuple[Step, ...]:
         args = {name: tuple(one) if isinstance(one, list) else one for name, one in args.items()}
         steps.append(Step.of(ast.unparse(statement.targets[0]), op.name, sources, args))
     return tuple(steps)
+
+
+def graph_in(case: Case) -> Graph:
+    assert isinstance(case.declaration, GraphOp)
+    return case.declaration.graph
+
+
+def with_steps(
+    case: Case | None,
+    inputs: Mapping[str, TensorSpec] | None = None,
+    steps: Sequence[Step] = (),
+    **options: Any,
+) -> Case:
+    """The case with these parts of its graph changed, and without all that the last step does not need."""
+    graph = replace(graph_in(case) if case else Graph((), ()), **options)
+    steps, inputs = steps or graph.steps, inputs or (case.inputs if case else {})
+    needed = {steps[-1].name}
+    for step in reversed(steps):
+        needed.update(step.reads if step.name in needed else ())
+    # A tensor comes first, since a call takes its dtype from the first input.
+    names = sorted(
+        [name for name in inputs if name in needed], key=lambda name: inputs[name].layout == SCALAR
+    )
+    constants = tuple([name for name in names if name in graph.constants])
+    op = graph_op(
+        Graph(tuple(names), tuple([one for one in steps if one.name in needed]), constants, graph.dynamic)
+    )
+    specs = {name: inputs[name] for name in names}
+    return replace(case, inputs=specs, declaration=op) if case else Case("", GRAPH, specs, {}, declaration=op)
 
 
 def number(value: float) -> TensorSpec:

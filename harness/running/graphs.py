@@ -17,6 +17,10 @@ def graph_cases(selection: "Selection", backends: Sequence[Backend]) -> Iterator
     asked = GRAPH in selection.ops and GRAPH not in selection.implied
     ids = [one for one in selection.ids if one.startswith(f"{GRAPH}/")]
     names = frozenset(one.name for one in backends if asked or ids or not one.target.kernels)
+    if any("/fuzz-" in one for one in ids):
+        from opconform.generation.fuzzing.rounds import graphs_by_id
+
+        yield from graphs_by_id(ids, {one.name: one.declaration for one in backends})
     if names and not selection.paths and selection.only != "cases" and (ids or not selection.ids):
         from opconform.generation.probes.graphs import graph_probes
 

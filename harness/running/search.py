@@ -16,8 +16,9 @@ from msgspec import structs
 from opconform.case import seed_for
 from opconform.casefile import dump_cases
 from opconform.errors import UsageError
-from opconform.generation.fuzzing.rounds import VARIANTS, Draw, Stream, streams
+from opconform.generation.fuzzing.rounds import VARIANTS, Draw, GraphStream, Stream, graph_streams, streams
 from opconform.judging.prepared import PreparedCase
+from opconform.reference.graphs import GRAPH
 from opconform.reports.folder import claimed
 from opconform.reports.publish import write_report
 from opconform.reports.results import FAILING, Result
@@ -53,17 +54,21 @@ def search(
     jobs: int | None,
     examples: float,
     seconds: float,
+    graphs: bool = False,
 ) -> tuple[Outcome, list[Saved]]:
-    """Try `examples` calls of each op on each backend, taking them in turn for at most `seconds`."""
+    """Try `examples` calls of each op on each backend, taking them in turn for at most `seconds`.
+
+    With `graphs` it tries graphs of the selected ops, which all count as one op.
+    """
     selection.check_ops(session.catalogue)
-    sources = [
-        stream
-        for op, backends in by_op(session.backends, selection.ops).items()
-        for stream in streams({one.name: one.scopes(op) for one in backends}, selection.seed)
-    ]
+    sources = _graph_streams(selection, session) if graphs else _streams(selection, session)
     if not sources:
         raise UsageError("none of these backends has any of these ops, so nothing would be judged")
-    if idle := set(selection.ops) - {stream.scope.op for stream in sources}:
+    if (
+        idle := set(selection.ops)
+        - selection.implied
+        - {GRAPH, *[op for one in session.backends for op in one.ops]}
+    ):
         raise UsageError(f"none of these backends has {min(idle)}")
     header = make_header(session, selection, searching=True)
     saved: list[Saved] = []
@@ -88,6 +93,20 @@ def search(
     return outcome, sorted(saved, key=lambda one: one.case_file)
 
 
+def _streams(selection: Selection, session: Session) -> Sequence[Stream | GraphStream]:
+    return [
+        stream
+        for op, backends in by_op(session.backends, selection.ops).items()
+        for stream in streams({one.name: one.scopes(op) for one in backends}, selection.seed)
+    ]
+
+
+def _graph_streams(selection: Selection, session: Session) -> Sequence[Stream | GraphStream]:
+    return graph_streams(
+        {one.name: one.declaration for one in session.backends}, selection.seed, selection.ops
+    )
+
+
 def _gather(
     outcomes: Iterator[tuple[Judged, list[Failed]]], file: ResultsFile, hung: set[tuple[str, str]]
 ) -> tuple[list[list[Failed]], bool]:
@@ -110,7 +129,7 @@ def _gather(
 
 
 def _tasks(
-    sources: Sequence[Stream], examples: float, deadline: float, hung: set[tuple[str, str]]
+    sources: Sequence[Stream | GraphStream], examples: float, deadline: float, hung: set[tuple[str, str]]
 ) -> Iterator[tuple[frozenset[str], list[Draw]]]:
     """One draw of each stream at first, so that even a short search tries every op."""
     draws = [stream.draws() for stream in sources]
@@ -121,7 +140,7 @@ def _tasks(
             if time.time() > deadline:
                 return
             # Each hang costs a whole timeout, so one ends the search of that op on that backend.
-            if names := frozenset(name for name in stream.backends if (name, stream.scope.op) not in hung):
+            if names := frozenset(name for name in stream.backends if (name, stream.op) not in hung):
                 wanted = [int(min(VARIANTS, examples - made - at * VARIANTS)) for at in range(count)]
                 yield names, [replace(next(endless), count=number) for number in wanted if number > 0]
                 active = True

@@ -58,7 +58,10 @@ def rehearse(adapter: Adapter, call: Call) -> None:
             adapter.rehearse(once, place(once))
 
     with suppress(Exception):
-        if not (call.spread or adapter.lacks(call)):
+        if isinstance(call, GraphCall):
+            if adapter.takes_graphs and not step_lacked(adapter, call):
+                attempt()
+        elif not (call.spread or adapter.lacks(call)):
             adapter.each_way(once, attempt)
 
 

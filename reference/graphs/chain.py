@@ -45,8 +45,8 @@ def addition(first: Tensor, second: Tensor) -> Call:
 class Chain:
     """Raises InvalidCall or UndefinedCall."""
 
-    def __init__(self, call: Call, dialect: Dialect, excused: Excused | None = None) -> None:
-        self.call, self.dialect, self.excused = call, dialect, excused or {}
+    def __init__(self, call: Call, dialect: Dialect, excused: Excused, casts_round: bool) -> None:
+        self.call, self.dialect, self.excused, self.casts_round = call, dialect, excused, casts_round
         self.typed, self.leaves = steps_of(call, dialect), leaves_of(call)
         self.upstream = upstream_of(call, self.typed[-1]) if call.grad else None
         self.calls: dict[str, Call] = {}  # of each step, on correctly rounded values
@@ -164,7 +164,7 @@ class _Run:
     def _evaluate(self, step: StepCall, upstream: _Value | None, wide: bool) -> _Outputs:
         chain, typed, op = self.chain, step.call, step.call.declaration
         # A cast to the dtype that a value has already asks for nothing.
-        casts = op.algebra == "cast" and typed.x.dtype != step.result.dtype
+        casts = chain.casts_round and op.algebra == "cast" and typed.x.dtype != step.result.dtype
         inputs = {
             name: self._read(self.values[step.sources[name]], _widened(one.dtype) if wide else one.dtype)
             for name, one in typed.inputs.items()

@@ -32,11 +32,15 @@ _MARGIN = 2  # times the largest deviation that the runs have shown
 
 
 def estimate(
-    call: Call, dialect: Dialect, returns: str | None = None, excused: Excused | None = None
+    call: Call,
+    dialect: Dialect,
+    returns: str | None = None,
+    excused: Excused | None = None,
+    casts_round: bool = True,
 ) -> Expectation:
-    """Raises InvalidCall or UndefinedCall."""
+    """The last two loosen the rules, to explain a failure. Raises InvalidCall or UndefinedCall."""
     with np.errstate(all="ignore"):
-        return _Estimate(Chain(call, dialect, excused)).refine({})
+        return _Estimate(Chain(call, dialect, excused or {}, casts_round)).refine({})
 
 
 class _Spread:

@@ -11,6 +11,10 @@ from opconform.reference.model.dtypes import FLOATS
 from opconform.reference.op import Op
 
 
+def can_be_a_step(op: Op) -> bool:
+    return not (op.origin or op.signature.sparse)
+
+
 @dataclass(frozen=True)
 class Step:
     """Its value is the op's first output."""

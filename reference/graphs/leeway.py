@@ -115,7 +115,17 @@ class Leeway:
         flag, special = _SPECIAL[choices.run % 4 if choices.run < 8 else choices.random.randrange(4)]
         if self.dtype not in ALL_FLOATS:
             return values if flag else self._between(choices)
-        if not flag and choices.run >= 8:
+        # A later step may have its extreme inside the interval, as a remainder or a square has.
+        if choices.run >= 8 and choices.run % 2:
+            share = choices.bits.random(values.shape)
+            inside = convert(
+                np.asarray(
+                    found.low.astype(np.float64) * share + found.high.astype(np.float64) * (1 - share)
+                ),
+                self.dtype,
+            )
+            values = np.where((found.low <= inside) & (inside <= found.high), inside, values)
+        elif choices.run >= 8 and not flag:
             values = np.where(choices.mask(values.shape), nearest, values)
         if not flag and (endless := (found.low < found.high) & ~np.isfinite(values)).any():
             some = convert(np.asarray(choices.bits.normal(size=values.shape)), self.dtype)

@@ -4,17 +4,21 @@ A case depends only on its id, which holds its scope, the seed and its number.
 """
 
 import functools
+import itertools
 import random
 import re
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from opconform.adapters.contract import Declaration
 from opconform.adapters.scope import Scope
 from opconform.case import Case, seed_for
 from opconform.generation.fuzzing.choices import Drawn, Varied
 from opconform.generation.fuzzing.generator import Generator
+from opconform.generation.fuzzing.graphs import GraphGenerator
 from opconform.generation.ids import digest
+from opconform.reference.graphs import GRAPH, can_be_a_step
 
 VARIANTS = 32  # cases for each draw, the drawn one included
 _SHORTEST_ROUND, _LONGEST_ROUND = 8, 128  # draws
@@ -40,6 +44,10 @@ class Stream:
         declared = digest([getattr(scope, name) for name in _DRAWN], scope.declaration.origin, *example)
         return f"{scope.op}/fuzz-{declared}-{self.seed}-"
 
+    @property
+    def op(self) -> str:
+        return self.scope.op
+
     def draws(self, first: int = 0) -> Iterator["Draw"]:
         while True:
             # Rounds double in length, so that a short search draws little that it does not use.
@@ -50,24 +58,49 @@ class Stream:
                 yield Draw(self, number, drawn[(number - start) % len(drawn)])
             first = start + length
 
+    def cases(self, draw: "Draw") -> list[Case | None]:
+        first = draw.number * VARIANTS
+        generator, source = Generator(self.scope), random.Random(f"{self.prefix}{first}")
+        # Hypothesis begins with the simplest calls, so the later variants stray far.
+        changes = [min(4 * variant / VARIANTS, 0.9) for variant in range(draw.count)]
+        return [
+            generator.case(Varied(draw.choices, change, source), f"{self.prefix}{first + variant}")
+            for variant, change in enumerate(changes)
+        ]
+
+
+@dataclass(frozen=True)
+class GraphStream:
+    """The endless series of graphs for backends that declare the same."""
+
+    scopes: Sequence[Scope]
+    dialect: Mapping[str, str]
+    backends: frozenset[str]
+    seed: int
+    op = GRAPH
+
+    @functools.cached_property
+    def prefix(self) -> str:
+        declared = [[getattr(scope, name) for name in ("op", "scalars", *_DRAWN)] for scope in self.scopes]
+        return f"{GRAPH}/fuzz-{digest(declared, self.dialect)}-{self.seed}-"
+
+    def draws(self, first: int = 0) -> Iterator["Draw"]:
+        return (Draw(self, number, {}) for number in itertools.count(first))
+
+    def cases(self, draw: "Draw") -> list[Case | None]:
+        generator, first = GraphGenerator(self.scopes, self.dialect), draw.number * VARIANTS
+        return [generator.case(f"{self.prefix}{first + variant}") for variant in range(draw.count)]
+
 
 @dataclass(frozen=True)
 class Draw:
-    stream: Stream
+    stream: Stream | GraphStream
     number: int
     choices: Mapping[str, int]
     count: int = VARIANTS
 
     def cases(self) -> list[Case]:
-        stream, first = self.stream, self.number * VARIANTS
-        generator, source = Generator(stream.scope), random.Random(f"{stream.prefix}{first}")
-        # Hypothesis begins with the simplest calls, so the later variants stray far.
-        changes = [min(4 * variant / VARIANTS, 0.9) for variant in range(self.count)]
-        cases = [
-            generator.case(Varied(self.choices, change, source), f"{stream.prefix}{first + variant}")
-            for variant, change in enumerate(changes)
-        ]
-        return [case for case in cases if case]
+        return [case for case in self.stream.cases(self) if case]
 
 
 @functools.cache
@@ -120,10 +153,39 @@ def streams(scopes: Mapping[str, Sequence[Scope]], seed: int) -> list[Stream]:
     return list(found.values())
 
 
+def graph_streams(
+    declared: Mapping[str, Declaration], seed: int, ops: Collection[str] = ()
+) -> list[GraphStream]:
+    """Of graphs of these ops, or of all."""
+    chosen = set(ops) - {GRAPH}
+    found: dict[str, GraphStream] = {}
+    for backend, declaration in declared.items():
+        scopes = [
+            one
+            for one in declaration.scopes
+            if can_be_a_step(one.declaration) and one.op in (chosen or [one.op])
+        ]
+        dialect = {name: answer for name, (answer, _) in declaration.dialect.items()}
+        stream = GraphStream(scopes, dialect, frozenset(), seed)
+        if scopes:
+            earlier = found.get(stream.prefix, stream)
+            found[stream.prefix] = replace(stream, backends=earlier.backends | {backend})
+    return list(found.values())
+
+
+def graphs_by_id(ids: Sequence[str], declared: Mapping[str, Declaration]) -> Iterator[Case]:
+    """Those of a search that `--op` did not narrow."""
+    return _by_id(ids, functools.partial(graph_streams, declared))
+
+
 def cases_by_id(ids: Sequence[str], scopes: Mapping[str, Sequence[Scope]]) -> Iterator[Case]:
+    return _by_id(ids, functools.partial(streams, scopes))
+
+
+def _by_id(ids: Sequence[str], of_seed: Callable[[int], Sequence[Stream | GraphStream]]) -> Iterator[Case]:
     for case_id in dict.fromkeys(ids):
         if match := re.fullmatch(r"(\w+/fuzz-\w{8}-(\d{1,30})-)(\d{1,15})", case_id):
-            for stream in streams(scopes, int(match[2])):
+            for stream in of_seed(int(match[2])):
                 if stream.prefix == match[1]:
                     cases = next(stream.draws(int(match[3]) // VARIANTS)).cases()
                     yield from (replace(one, backends=stream.backends) for one in cases if one.id == case_id)

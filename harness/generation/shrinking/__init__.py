@@ -11,10 +11,13 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from opconform.case import Case
+from opconform.generation.graph_cases import graph_in
 from opconform.generation.inputs import build_call, case_of
 from opconform.generation.limits import allowed_sizes
-from opconform.generation.shrinking import simpler
+from opconform.generation.shrinking import graphs, simpler
 from opconform.generation.shrinking.cutting import Dimensions, holding, tensors_of, values_of, with_tensors
+from opconform.reference.graphs import GraphOp
+from opconform.reference.model.signature import Input
 
 
 class Exhausted(Exception):
@@ -22,7 +25,8 @@ class Exhausted(Exception):
 
 
 def shrink(case: Case, fails: Callable[[Case], bool]) -> Case:
-    shrinker = _Shrinker(case_of(build_call(case), case.id), fails)
+    kind = _GraphShrinker if isinstance(case.declaration, GraphOp) else _Shrinker
+    shrinker = kind(case_of(build_call(case), case.id), fails)
     with contextlib.suppress(Exhausted), np.errstate(all="ignore"):
         shrinker.run()
     smallest = shrinker.best
@@ -45,13 +49,18 @@ class _Shrinker:
             for dimension in Dimensions.of(self.best).names():
                 self._cut(dimension)
             self._exhaust(lambda case: Dimensions.of(case).lower_ranks())
-            signature = self.best.declaration.signature
-            for name, spec in tensors_of(self.best).items():
-                declared = signature.input(name) if name in self.best.inputs else None
-                # Zero is an index, but need not lie in any other domain.
-                count = None if not declared or declared.is_data else int(bool(declared.below))
-                for plainer in simpler.plainer_values(spec.dtype)[:count]:
-                    self._simplify(name, plainer)
+            self._simplify_values()
+
+    def _simplify_values(self) -> None:
+        for name, spec in tensors_of(self.best).items():
+            declared = self._declared(name)
+            # Zero is an index, but need not lie in any other domain.
+            count = None if not declared or declared.is_data else int(bool(declared.below))
+            for plainer in simpler.plainer_values(spec.dtype)[:count]:
+                self._simplify(name, plainer)
+
+    def _declared(self, tensor: str) -> Input | None:
+        return self.best.declaration.signature.input(tensor) if tensor in self.best.inputs else None
 
     def _adopts(self, candidate: Case) -> bool:
         if failed := self._fails(candidate):
@@ -68,10 +77,7 @@ class _Shrinker:
         found = Dimensions.of(self.best)
         step = 1 << found.sizes.get(dimension, 0).bit_length()
         while step and dimension in found.sizes:
-            length = found.sizes[dimension]
-            starts = range(0, length, step) if length <= 8 * step else (0, length - step)
-            everything = np.arange(length)
-            cuts = [np.delete(everything, slice(start, start + step)) for start in starts][::-1]
+            cuts = _cuts(found.sizes[dimension], step)
             # Where only some sizes are allowed, the greatest that is no longer than what was wanted.
             sizes = [allowed[max(bisect.bisect_right(allowed, len(kept)) - 1, 0)] for kept in cuts]
             # An empty tensor takes another path in most code, and so shows another fault if any.
@@ -98,3 +104,50 @@ class _Shrinker:
             if not self._adopts(with_tensors(self.best, {name: changed})) and stop - start > 1:
                 middle = (start + stop) // 2
                 stretches += [(start, middle), (middle, stop)]
+
+
+def _cuts(length: int, step: int) -> list[np.ndarray]:
+    """The positions that are left without a stretch of `step`."""
+    starts = range(0, length, step) if length <= 8 * step else (0, length - step)
+    return [np.delete(np.arange(length), slice(start, start + step)) for start in starts][::-1]
+
+
+class _GraphShrinker(_Shrinker):
+    """To the fewest steps, and then the smallest tensors. Values come last: they need no new compilation."""
+
+    def run(self) -> None:
+        before = None
+        while before is not self.best:
+            before = self.best
+            self._exhaust(graphs.fewer_steps)
+            self._exhaust(graphs.fewer_features)
+            tried: set[graphs.Axes] = set()
+            while axes := next((one for one in graphs.tied_axes(self.best) if one not in tried), None):
+                tried.add(axes)
+                self._cut_axes(axes)
+            self._exhaust(graphs.lower_ranks)
+        self._simplify_values()
+
+    def _cut_axes(self, axes: graphs.Axes) -> None:
+        name, axis = axes[0]
+        step = self.best.inputs[name].shape[axis] - 1  # most faults need only one position, if any
+        while step:
+            length = self.best.inputs[name].shape[axis]
+            cuts = [kept for kept in _cuts(length, step) if len(kept)] + [np.arange(length - step)] * (
+                step < length
+            )
+            distinct = {kept.tobytes(): kept for kept in sorted(cuts, key=len) if len(kept) <= length - step}
+            candidates = (graphs.keeping(self.best, axes, kept) for kept in distinct.values())
+            if not any(candidate and self._adopts(candidate) for candidate in candidates):
+                step //= 2
+
+    def _declared(self, tensor: str) -> Input | None:
+        """As the step that asks most of it takes it."""
+        steps = graph_in(self.best).steps
+        uses = [
+            one.declaration.signature.input(own)
+            for one in steps
+            for own, source in one.sources
+            if source == tensor
+        ]
+        return min(uses, key=lambda one: one.is_data, default=None)

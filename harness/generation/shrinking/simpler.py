@@ -21,9 +21,8 @@ def fewer_features(case: Case) -> Iterator[Case]:
         yield replace(case, grad=UPSTREAM_OF_ONES)
     if case.out and case.out.layout != "contiguous":
         yield replace(case, out=replace(case.out, layout="contiguous", strides=None))
+    yield from plainer_layouts(case)
     for name, spec in tensors_of(case).items():
-        if spec.layout not in ("contiguous", "coo", SCALAR) or spec.strides:
-            yield with_tensors(case, {name: replace(spec, layout="contiguous", strides=None)})
         if spec.coalesced:
             yield with_tensors(case, {name: replace(spec, coalesced=False)})
         if name in case.inputs and signature.input(name).optional and not (case.out and case.out.input):
@@ -60,6 +59,12 @@ def fewer_features(case: Case) -> Iterator[Case]:
         # Halves that sum to 1, or have some structure, do not as exactly as a kernel may expect of float32.
         if not (dtype in HALVES and any(is_structured(case, name) for name in alike)):
             yield with_tensors(case, cast)
+
+
+def plainer_layouts(case: Case) -> Iterator[Case]:
+    for name, spec in tensors_of(case).items():
+        if spec.layout not in ("contiguous", "coo", SCALAR) or spec.strides:
+            yield with_tensors(case, {name: replace(spec, layout="contiguous", strides=None)})
 
 
 def plainer_values(dtype: str) -> list[Callable[[Array], Array]]:

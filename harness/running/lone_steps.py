@@ -1,0 +1,115 @@
+"""The steps of a graph that failed, each tried alone, which tells a compiler's fault from an op's."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+from msgspec import structs
+
+from opconform.generation.inputs import case_of
+from opconform.judging.criteria import Criteria, Observation
+from opconform.judging.judge import Judgement, judge
+from opconform.judging.known import KnownFault
+from opconform.judging.known.graphs import counts_in_another_order, skips_casts
+from opconform.judging.prepared import PreparedCase
+from opconform.reference.comparison import outside
+from opconform.reference.graphs import GraphCall, StepCall
+from opconform.reference.graphs.estimating import estimate
+from opconform.reference.model.dialects import Dialect
+from opconform.reference.model.dtypes import Array
+from opconform.reports.results import FAILING, WRONG_VALUES, Diagnosis
+
+# For each case, its judgement if the backend takes it.
+JudgeEach = Callable[[Sequence[PreparedCase]], list[Judgement | None]]
+
+_METHODS = {
+    "does not round where the graph casts": skips_casts,
+    "counts a position with the axes in another order": counts_in_another_order,
+}
+
+
+@np.errstate(all="ignore")
+def with_steps_alone(
+    failed: Judgement, criteria: Criteria, known: Sequence[KnownFault], judge_each: JudgeEach, thorough: bool
+) -> Judgement:
+    """It becomes `known` if only the known faults of its steps make it fail.
+
+    Unless `thorough`, only steps that an entry is about are tried, since each may cost a compilation.
+    """
+    assert failed.expectation and failed.failure and isinstance(failed.expectation.call, GraphCall)
+    call = failed.expectation.call
+    cases = {step.name: PreparedCase(case_of(step.call, step.name)) for step in call.steps}
+    if not thorough:
+        cases = {
+            name: one
+            for name, one in cases.items()
+            if any(fault.covers(one.expectation(criteria.dialect)) for fault in known)
+        }
+    alone = {name: one for name, one in zip(cases, judge_each(list(cases.values())), strict=True) if one}
+    excuses = {name: one for name, one in alone.items() if one.verdict == "known"}
+    if excuses and _is_excused(failed, call, criteria, known, excuses):
+        entries = dict.fromkeys([entry for one in excuses.values() for entry in one.known])
+        failed = replace(failed, verdict="known", known=list(entries))
+    if not thorough:
+        return failed
+    assert failed.failure
+    lines = [f"{step}  # {_in_words(alone.get(step.name))}" for step in call.graph.steps]
+    cause = failed.failure.diagnosis or Diagnosis("step", _cause(failed, call, criteria, alone))
+    failure = structs.replace(
+        failed.failure, steps=lines, diagnosis=cause, cause=failed.failure.cause or cause.subject
+    )
+    return replace(failed, failure=failure)
+
+
+def _is_excused(
+    failed: Judgement,
+    call: GraphCall,
+    criteria: Criteria,
+    known: Sequence[KnownFault],
+    steps: dict[str, Judgement],
+) -> bool:
+    """Whether the answer is right wherever it does not depend on an element that those steps get wrong."""
+    assert failed.failure and failed.reply
+    if (kind := failed.failure.kind) not in WRONG_VALUES:
+        return any(one.failure and one.failure.kind == kind for one in steps.values())
+    wrong = {(step, name): mask for step, one in steps.items() for name, mask in _wrong_elements(one).items()}
+    lax = estimate(call, Dialect(criteria.dialect), excused=wrong)
+    return judge(lax, failed.reply, criteria, known, diagnosis=False).verdict not in FAILING
+
+
+def _wrong_elements(step: Judgement) -> dict[str, Array]:
+    assert step.expectation and step.reply
+    found = {}
+    for name, expected in step.expectation.outputs.items():
+        if (got := step.reply.outputs.get(name)) is not None:
+            alike = (got.shape, got.dtype) == (expected.shape, expected.low.dtype)
+            if (mask := outside(expected, got) if alike else np.ones(expected.shape, bool)) is not None:
+                found[name] = mask
+    return found
+
+
+def _in_words(step: Judgement | None) -> str:
+    if step is None or step.verdict == "unsupported":
+        return "cannot be tried alone"
+    if not step.failure:
+        return "passes alone"
+    if step.known:
+        return f"fails alone, by the known fault {step.known[0]}"
+    return f"fails alone: {step.failure.cause or step.failure.message.strip().partition(chr(10))[0][:200]}"
+
+
+def _cause(failed: Judgement, call: GraphCall, criteria: Criteria, alone: dict[str, Judgement]) -> str:
+    assert failed.expectation and failed.failure and failed.reply
+    faulty: list[StepCall] = [
+        step for step in call.steps if (one := alone.get(step.name)) and one.verdict in FAILING
+    ]
+    if faulty:
+        return f"{faulty[0].call.op} fails alone too"
+    if failed.failure.kind in WRONG_VALUES:
+        seen = Observation(failed.expectation, criteria, failed.reply.outputs, failed.failure.output)
+        for words, method in _METHODS.items():
+            if any(mask.all() for mask in method(seen)):
+                return words
+    chain = " > ".join(step.call.op for step in call.steps)
+    each_passes = len(alone) == len(call.steps) and all(one.verdict == "pass" for one in alone.values())
+    return f"fails on {chain}{', though each step passes alone' * each_passes}"
