@@ -9,12 +9,14 @@ import numpy as np
 from opconform.case import Case
 from opconform.generation.inputs import build_call
 from opconform.generation.shrinking import Exhausted, shrink
+from opconform.reference.graphs import GraphOp
 from opconform.reference.model.dtypes import FLOATS, HALVES
 from opconform.reports.results import FAILING, LOCATED, WRONG_VALUES, Result
 from opconform.running.backends import Backend
 from opconform.running.runner import BatchOptions, Runner
 
 _MOST_SHRUNK = 8  # for one op on one backend
+_MOST_SHRUNK_GRAPHS = 32  # which all count as one op
 _MOST_CALLS = 1500  # to shrink one finding
 _MOST_HANGS = 12
 _HANG = 2.0  # seconds, after which a candidate for a hang counts as one
@@ -45,7 +47,9 @@ def distinct_findings(
     deadline = time.monotonic() + seconds
     waiting = [(failed, _features(failed)) for failed in sorted(failures, key=smallness)]
     found: list[tuple[Failed, set[object]]] = []
-    for _ in range(_MOST_SHRUNK):
+    for _ in range(
+        _MOST_SHRUNK_GRAPHS if isinstance(failures[0].case.declaration, GraphOp) else _MOST_SHRUNK
+    ):
         if not waiting:
             break
         smallest = shrunk(runner, backend, waiting.pop(0)[0], deadline)
@@ -83,6 +87,9 @@ def _features(failed: Failed) -> set[object]:
         "repeat": call.repeat,
         **{name: call.args[name] != default for name, default in defaults.items()},
     }
+    if isinstance(op, GraphOp):
+        flags |= {"dynamic": op.graph.dynamic, "constants": bool(op.graph.constants), "many rows": False}
+        flags |= {f"step {step.op}": True for step in op.graph.steps}
     return {
         ("value" if kind in WRONG_VALUES else kind, *detail),
         *[name for name, held in flags.items() if held],

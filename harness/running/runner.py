@@ -3,6 +3,7 @@
 The command, pytest, the Python API, the fuzzer, a cluster and the benchmarks all go through `judge_on`.
 """
 
+import functools
 import itertools
 import math
 from collections import Counter, defaultdict
@@ -19,10 +20,12 @@ from opconform.judging.evidence import Accuracies
 from opconform.judging.judge import Judgement, judge, unasked
 from opconform.judging.prepared import PreparedCase
 from opconform.reference import Call, Expectation
+from opconform.reference.graphs import GraphOp
 from opconform.reference.spreading import is_spread, sampled_rows
-from opconform.reports.results import Result
+from opconform.reports.results import FAILING, Result
 from opconform.running import tasks
 from opconform.running.backends import Backend
+from opconform.running.lone_steps import with_steps_alone
 from opconform.scripts import assemble, written_inputs
 from opconform.tolerance import apply_tolerance
 from opconform.workers.execution import execute
@@ -91,6 +94,13 @@ class Runner:
                 continue
             prepared, criteria, _ = question
             judgement = self._judgement(backend, question, reply, options.diagnosis)
+            if judgement.verdict in FAILING and isinstance(prepared.case.declaration, GraphOp):
+                # Most of a search's failures are dropped, so only those that get a script are looked into.
+                thorough = options.diagnosis and (
+                    prepared.case.origin != "fuzz" or bool(options.script_limit)
+                )
+                each = functools.partial(self._judge_each, backend)
+                judgement = with_steps_alone(judgement, criteria, backend.known, each, thorough)
             result = results[prepared] = prepared.result(judgement, backend.name, criteria.scope.kernel)
             if options.accuracy and judgement.expectation and judgement.reply:
                 call, first = judgement.expectation.call, prepared.case.declaration.outputs[0]
@@ -111,6 +121,15 @@ class Runner:
         for result, judgement, criteria in failed:
             self._describe(backend, result, judgement, criteria, options.script_limit)
         return {one: results[one] for one in cases if one in results}
+
+    def _judge_each(self, backend: Backend, cases: Sequence[PreparedCase]) -> list[Judgement | None]:
+        asked = self._questions(backend, cases, WHOLE)[1]
+        replies = self._replies(backend, [one.expectation for one in asked], WHOLE)
+        found = {
+            one.prepared: self._judgement(backend, one, reply, True)
+            for one, reply in zip(asked, replies, strict=True)
+        }
+        return [found.get(one) for one in cases]
 
     def _questions(
         self, backend: Backend, cases: Sequence[PreparedCase], options: BatchOptions

@@ -10,6 +10,7 @@ from opconform.casefile.fields import ARG_ALIASES, DTYPE_GROUPS, Fields, choice,
 from opconform.casefile.mistakes import Wrong
 from opconform.casefile.syntax import Map, Seq
 from opconform.judging.known.facts import FACTS, Fact, fact_named, facts_with
+from opconform.judging.known.graphs import Chained, read_chain
 from opconform.reference import Expectation
 from opconform.reference.model.dtypes import SIGNED, UNSIGNED
 from opconform.reference.op import Op
@@ -66,7 +67,7 @@ class Combined:
         return any(part.met(values) for part in self.parts) == (self.word == "any")
 
 
-Condition = Among | Range | Pattern | Combined
+Condition = Among | Range | Pattern | Combined | Chained
 When = tuple[tuple[str, Condition], ...]  # by the fact's name; all must be met
 
 
@@ -133,6 +134,8 @@ def read_condition(node: Any, fact: Fact) -> Condition:
             return Among((fields.truth(node),))
         case "dtype":
             return Among(_GROUPS.get(node) or (fields.dtype(node),))
+        case "steps":
+            return read_chain(node, _GROUPS)
         case "name":
             return Among((choice(_word(node), "value", fact.names),))
     return Among((fields.real(node),))

@@ -181,6 +181,8 @@ def _spanning(values: set[int]) -> Any:
 
 def _when(finding: Finding, seen: _Seen) -> dict[str, Any]:
     when = {"formula" if seen.smallest and "formula" in seen.smallest[1] else "op": _listed(finding.ops)}
+    if seen.smallest and "steps" in seen.smallest[1]:
+        when["steps"] = {"all": sorted({step["op"] for step in seen.smallest[1]["steps"]})}
     if "" not in finding.dtypes:
         when["dtype"] = _listed(finding.dtypes)
     # An invalid call has no length, and its result records 0.

@@ -13,6 +13,7 @@ import numpy as np
 
 from opconform.generation.outcome import lazy_tensor
 from opconform.reference import OPS, SWITCHES, Call, Expectation, InvalidCall, Tensor
+from opconform.reference.graphs import GRAPH, GraphCall
 from opconform.reference.model.axes import checked_axes
 from opconform.reference.model.call import SCALAR, ErrorKind, list_name
 from opconform.reference.model.dialects import Dialect
@@ -24,7 +25,7 @@ from opconform.reference.op import Op
 
 @dataclass(frozen=True)
 class Fact:
-    kind: Literal["bool", "number", "dtype", "name", "shape", "argument", "choice"]
+    kind: Literal["bool", "number", "dtype", "name", "shape", "argument", "choice", "steps"]
     values: Callable[[Any], Iterable[Any]]  # of an Expectation or, in TENSOR_FACTS, of a Tensor
     names: Collection[str] = ()
     reads_values: bool = False  # such facts are asked last
@@ -200,8 +201,15 @@ def _differ(expectation: Expectation, field: str) -> list[bool]:
 
 CALL_FACTS = {
     # As in a case file, a user's op goes by `op` only if no bundled op has its name.
-    "op": Fact("name", lambda e: [e.call.op] * (not e.call.declaration.origin or e.call.op not in OPS), OPS),
+    "op": Fact(
+        "name", lambda e: [e.call.op] * (not e.call.declaration.origin or e.call.op not in OPS), [*OPS, GRAPH]
+    ),
     "formula": Fact("name", lambda e: [e.call.op] * bool(e.call.declaration.origin)),
+    "steps": Fact("steps", lambda e: [e.call] * isinstance(e.call, GraphCall)),
+    "dynamic": Fact("bool", lambda e: [e.call.graph.dynamic] if isinstance(e.call, GraphCall) else []),
+    "constants": Fact(
+        "number", lambda e: [len(e.call.graph.constants)] if isinstance(e.call, GraphCall) else []
+    ),
     "invalid": Fact("bool", lambda e: [e.error is not None]),
     "error": Fact("name", lambda e: [e.error.kind] if e.error else [], get_args(ErrorKind)),
     "switch": Fact("name", lambda e: [e.error.switch] if e.error else [], SWITCHES),
@@ -308,7 +316,7 @@ def facts_with(own: Sequence[Op]) -> dict[str, Fact]:
         return FACTS
     names = [op.name for op in own]
     ops = {
-        "op": replace(FACTS["op"], names=[*OPS, *names]),
+        "op": replace(FACTS["op"], names=[*OPS, GRAPH, *names]),
         "formula": replace(FACTS["formula"], names=names),
     }
     return FACTS | _facts_of(own) | ops

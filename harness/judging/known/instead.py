@@ -19,6 +19,7 @@ from opconform.judging.hypotheses import (
     with_tensors,
 )
 from opconform.judging.known.expressions import Expression
+from opconform.judging.known.graphs import counts_in_another_order, skips_casts
 from opconform.judging.known.layers import one_pass_variance, rounded_statistics
 from opconform.judging.known.narrow import (
     accumulates_in_float32,
@@ -229,5 +230,7 @@ METHODS: dict[str, Callable[[Observation, Sequence[Expression]], Iterator[Array]
     "takes the variance in one pass": one_pass_variance,
     "flattens indices in int32": _flattened_in_int32,
     "saturates pairs of products in int16": _saturated_pairs,
+    "skips casts": skips_casts,
+    "counts positions in another order": counts_in_another_order,
     GARBAGE: lambda seen, given: iter([np.ones(seen.got.shape, bool)]),
 }
