@@ -73,9 +73,9 @@ class ExpressionAdapter(Adapter):
     header: str
     dtype_source: str  # such as "torch.{}"
     lines: Mapping[str, Line]
-    closes_over_constants = (
-        False  # a graph's function reads its constants from outside, and not as parameters
-    )
+    # A graph's function reads its constants from outside, and not as parameters.
+    closes_over_constants = False
+    runs_uncompiled = False  # a compiler's script also calls a graph's function as it is, and prints both
 
     def line(self, call: Call) -> str:
         line = self.lines[call.op]
@@ -147,6 +147,8 @@ class ExpressionAdapter(Adapter):
             inlined(program.source, literals),
             f"outputs = {{{outputs}}}",
         ]
+        if isinstance(call, GraphCall) and self.runs_uncompiled and not call.grad:
+            statements += ['print("compiled:  ", values)', f'print("uncompiled:", {self._graph(call)[1]})']
         return self.header.strip() + "\n\n\n" + "\n".join(statements) + "\n"
 
     @functools.cached_property
