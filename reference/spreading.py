@@ -130,6 +130,8 @@ def check_spread(expectation: Expectation, expect: Callable[[Call], Expectation]
 
 def _same(first: Array, second: Array) -> bool:
     """But for the reference's own rounding, which varies with the shape."""
-    first, second = first.astype(np.float64), second.astype(np.float64)
+    first, second = (
+        one.astype(np.complex128 if one.dtype.kind == "c" else np.float64) for one in (first, second)
+    )
     scale = np.abs(second[np.isfinite(second)]).max(initial=0)
     return bool(np.allclose(first, second, rtol=0, atol=1e-12 * scale, equal_nan=True))

@@ -12,7 +12,7 @@ from opconform.generation.fills import FILLS
 from opconform.generation.probes import probe_cases
 from opconform.kernels.machine import Machine, tracing
 from opconform.reference import OPS, Destination
-from opconform.reference.model.dtypes import FLOATS
+from opconform.reference.model.dtypes import DTYPES, FLOATS
 from opconform.simulator import simulate
 
 TINY = Machine(tile=8, length=4, across=2, whole_row=8, busy=16, walk=1, matrix=(16, 16, 16))
@@ -51,7 +51,7 @@ def row_cases(op, draw):
     for at, (shape, axis) in enumerate([*GEOMETRIES, *several, *[((5, 3), None)] * reduces]):
         axes = tuple(range(len(shape))) if axis is None else axis if isinstance(axis, tuple) else (axis,)
         result = tuple(size for one, size in enumerate(shape) if not reduces or one not in axes)
-        dtype = draw.choice(OPS[op].signature.dtypes if at % 2 else FLOATS)
+        dtype = draw.choice([one for one in OPS[op].signature.dtypes if one in DTYPES] if at % 2 else FLOATS)
         x = tensor(draw, dtype, shape, axes)
         yield case(draw, op, {"x": replace(x, layout="contiguous") if at < 3 else x}, result, axis=axis)
 

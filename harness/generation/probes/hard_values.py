@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, replace
 
 from opconform.generation.drafts import Recipe
-from opconform.reference.model.dtypes import FLOATS, FORMATS, RANGES
+from opconform.reference.model.dtypes import FLOATS, FORMATS, ON_REQUEST, RANGES
 from opconform.reference.op import Op
 
 # The fill of the input under test, or that and the fill of the others.
@@ -145,6 +145,8 @@ def store_rows(returned: str) -> list[list[float]]:
 
 def readable_rows(dtype: str) -> list[list[float]]:
     """Rows so short that a person sees at once what the answer should be."""
+    if dtype in ON_REQUEST:  # `rare_dtypes` has theirs
+        return []
     if dtype == "bool":
         return [[0, 1, 1], [1, 1], [0, 0]]
     if dtype not in FLOATS:
