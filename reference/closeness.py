@@ -13,13 +13,13 @@ import numpy as np
 from opconform.reference.blocks import Streamed
 from opconform.reference.bounds.arithmetic import arithmetic_for
 from opconform.reference.bounds.integers import INT_ACCUMULATOR
-from opconform.reference.bounds.intervals import OPEN, ZERO_SIGNS, Enclosure, Expected, rounded
+from opconform.reference.bounds.intervals import OPEN, ZERO_SIGNS, Enclosure, Expected, by_halves, rounded
 from opconform.reference.expectation import Expectation
 from opconform.reference.model.axes import checked_axes
 from opconform.reference.model.call import Call
 from opconform.reference.model.dialects import FLOAT32_MATMUL, FLUSH_SUBNORMALS, Dialect, flushes
 from opconform.reference.model.dimensions import group_of, parse
-from opconform.reference.model.dtypes import FLOATS, FORMATS, ON_REQUEST, TYPES, Array
+from opconform.reference.model.dtypes import COMPLEX, FLOATS, FORMATS, ON_REQUEST, TYPES, Array
 from opconform.reference.model.signature import Signature
 
 _ROUNDINGS = 1536  # of the accumulator: four digits in float32, which leaves room for mild cancellation
@@ -129,6 +129,26 @@ def within(expected: Expected, reach: Array) -> Expected:
     return Expected(expected.dtype, exact, np.asarray(nearest - below), np.asarray(nearest + above))
 
 
+def in_range(call: Call, name: str, expected: Expected) -> Expected:
+    """A complex output without its one allowance, by which anything will do where a step may overflow."""
+    if expected.also is None:
+        return expected
+    size = np.abs(expected.exact)
+    reach = _relative_error(call, name, expected) * size + FORMATS[expected.dtype].smallest_subnormal
+
+    def held(part: Expected) -> Expected:
+        lost = (part.low == -np.inf) & (part.high == np.inf) & np.isfinite(size) & ~is_open(part)
+        close, also = within(part, reach), None if part.also is None else part.also * ~lost
+        return replace(
+            part,
+            low=np.where(lost, close.low, part.low),
+            high=np.where(lost, close.high, part.high),
+            also=also,
+        )
+
+    return by_halves(held, expected)
+
+
 def has_allowances(call: Call, expected: Expected) -> bool:
     """An estimated interval has none. Nor has an integer, unless it is a real value that was rounded."""
     if expected.dtype in ON_REQUEST:
@@ -185,6 +205,8 @@ def bind_written(expectation: Expectation, written: Mapping[str, Array]) -> Expe
         if expected is None or isinstance(expected, Streamed) or expected.low.size != values.size:
             continue
         bound[name] = values.reshape(expected.shape)
-        if has_allowances(call, expected):
+        if expected.dtype in COMPLEX:
+            outputs[name] = in_range(call, name, expected)
+        elif has_allowances(call, expected):
             outputs[name] = _bound(call, name, expected, bound[name])
     return replace(expectation, outputs=outputs, written=bound)

@@ -11,6 +11,7 @@ from opconform.reference.bounds.pieces import BLOCK
 from opconform.reference.closeness import (
     SURELY_CLOSE,
     has_allowances,
+    in_range,
     is_long,
     is_open,
     reaches,
@@ -20,7 +21,7 @@ from opconform.reference.closeness import (
 from opconform.reference.comparison import block_at, outside
 from opconform.reference.engine import Expectation, expect
 from opconform.reference.model.call import Call
-from opconform.reference.model.dtypes import FLOATS, Array
+from opconform.reference.model.dtypes import COMPLEX, FLOATS, Array
 
 _ONE_IN = 64  # elements, at most, may be far from the exact value by chance
 
@@ -32,6 +33,8 @@ def needed_allowance(
     """For an output that its interval admits. Of one too large to hold, the first block stands for all."""
     call, (index, expected) = expectation.call, block_at(expectation.outputs[name])
     part = got if expected is expectation.outputs[name] else got[index]
+    if expected.dtype in COMPLEX and (held := in_range(call, name, expected)) is not expected:
+        return None if held.admits(part).all() else Allowance.OVERFLOW
     if not has_allowances(call, expected) or _is_plainly_close(expected, part):
         return None
     if (written := expectation.written.get(name)) is not None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from opconform.adapters.scope import Scope
 from opconform.reference import Call, Expectation, Expected, expect
-from opconform.reference.model.dtypes import HALVES, Array, dtype_name
+from opconform.reference.model.dtypes import FLOAT8, HALVES, Array, dtype_name
 from opconform.tolerance import Tolerance
 
 
@@ -51,8 +51,10 @@ class Observation:
 
     @functools.cached_property
     def half(self) -> str | None:
-        """The half dtype in which the call may be computed."""
+        """The half or float8 dtype in which the call may be computed."""
         result = self.call.result.dtype if self.call.result else None
+        if result in FLOAT8:
+            return result
         return next((one for one in (result, dtype_name(self.got), self.call.x.dtype) if one in HALVES), None)
 
     def of(self, call: Call) -> "Observation":
