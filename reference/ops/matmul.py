@@ -7,15 +7,16 @@ from dataclasses import replace
 
 import numpy as np
 
+from opconform.reference.bounds.complexes import mixed, on_reals
 from opconform.reference.bounds.context import Context
 from opconform.reference.bounds.dot_products import MATMUL, Products, Unit, products_of
 from opconform.reference.bounds.integers import overflowed
 from opconform.reference.bounds.intervals import Enclosure, overflow_flags
 from opconform.reference.bounds.pieces import BLOCK, stretches
 from opconform.reference.bounds.summation import Totals, accurate_sums
-from opconform.reference.model.call import Call, Shape, TensorType
+from opconform.reference.model.call import Call, Shape, TensorType, UndefinedCall
 from opconform.reference.model.dialects import Dialect
-from opconform.reference.model.dtypes import REALS, Array
+from opconform.reference.model.dtypes import COMPLEX, FLOAT8, REALS, Array
 from opconform.reference.model.signature import Input, Output, Signature
 from opconform.reference.op import Op, shared_dtype, signature_shape
 
@@ -25,6 +26,8 @@ _BYTES, _WIDE = {"int8", "uint8"}, "int32"
 
 def _result(call: Call, dialect: Dialect) -> TensorType:
     shape = signature_shape(call)
+    if call.x.dtype in FLOAT8:
+        raise UndefinedCall("matmul of float8 is left to each library; scaled_matmul takes it")
     if call.out and call.out.dtype == _WIDE and {one.dtype for one in call.inputs.values()} <= _BYTES:
         return TensorType(_WIDE, shape)
     return TensorType(shared_dtype(call.x, call.inputs["y"], dialect), shape)
@@ -53,7 +56,16 @@ def long_products(x: Array, y: Array, unit: Unit) -> Products:
     return functools.reduce(Products.plus, parts)
 
 
+def _complex_product(x: Array, y: Array, context: Context) -> Enclosure:
+    """Each part is a real product over an inner axis of twice the length."""
+    left = np.concatenate([x.real, x.imag], -1)
+    rights = (np.concatenate(halves, -2) for halves in ([y.real, -y.imag], [y.imag, y.real]))
+    return mixed(*[_product(left, right, on_reals(context, {"x": left, "y": right})) for right in rights])
+
+
 def _product(x: Array, y: Array, context: Context) -> Enclosure:
+    if x.dtype.kind == "c":
+        return _complex_product(x, y, context)
     if not context.floating:
         return _integer_product(x, y, context)
     unit = Unit.of(context.call.x.dtype, context)
@@ -134,7 +146,7 @@ OPS = (
         Signature(
             (Input("x", "*#batch m? k"), Input("y", "*#batch k n?")),
             (Output(dims="*batch m? n?"),),
-            dtypes=REALS,
+            dtypes=REALS + COMPLEX,
             along=("k",),
         ),
         _matmul,
