@@ -1,18 +1,28 @@
 """Declare an op that works row by row: the builders here handle axes, keepdims, casts and shapes."""
 
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 
 from opconform.reference.bounds.context import Context
+from opconform.reference.bounds.float8 import saturated
 from opconform.reference.bounds.intervals import Enclosure
 from opconform.reference.bounds.pieces import ALL, Blockwise, Index
 from opconform.reference.model.axes import checked_axes, from_rows, reduced_shape, span, to_rows
-from opconform.reference.model.call import Call, InvalidCall, MalformedCall, Shape, TensorType
+from opconform.reference.model.call import (
+    Call,
+    InvalidCall,
+    MalformedCall,
+    Shape,
+    Tensor,
+    TensorType,
+    UndefinedCall,
+)
 from opconform.reference.model.dialects import DESTINATION_DTYPE, EMPTY_AXIS, Dialect, Switch
-from opconform.reference.model.dtypes import Array
+from opconform.reference.model.dtypes import COMPLEX, DTYPES, FLOAT8, FLOATS, ON_REQUEST, Array, convert
 from opconform.reference.model.signature import Arg, Input, Output, Signature, T
 from opconform.reference.op import AXES, KEEPDIMS, Op, Traits
 
@@ -40,6 +50,27 @@ def _checked_request(call: Call, dialect: Dialect) -> str | None:
         message = f"the destination is {call.out.dtype}, but dtype is {dtype}"
         raise InvalidCall("dtype", message, DESTINATION_DTYPE.name)
     return dtype
+
+
+def _check_rare_dtypes(call: Call) -> None:
+    """Float8 may be widened, and a complex number may change its precision. No other cast is defined."""
+    dtype, requested = call.x.dtype, requested_dtype(call)
+    if dtype in ON_REQUEST and dtype not in call.declaration.signature.dtypes:
+        raise UndefinedCall(f"{call.op} of {dtype} is left to each library")
+    targets = COMPLEX if dtype in COMPLEX else FLOATS if dtype in FLOAT8 else DTYPES
+    if requested not in (None, dtype, *targets):
+        raise UndefinedCall(f"{call.op} of {dtype} into {requested} is left to each library")
+
+
+def _beyond_float8(context: Context) -> Context:
+    """Float8 is computed in float32, which holds each of its values."""
+    call, result = context.call, context.result
+    x = Tensor(convert(call.x.values, "float32"), "float32", call.x.shape)
+    if result.dtype not in FLOAT8:
+        return replace(context, call=replace(call, inputs={"x": x}))
+    args = {name: None if name == "dtype" else value for name, value in call.args.items()}
+    wide = replace(call, inputs={"x": x}, args=args, out=None)
+    return replace(context, call=wide, result=TensorType("float32", result.shape))
 
 
 def _complete_scan_axis(args: dict[str, Any], dtype: str, shape: Shape) -> None:
@@ -86,6 +117,7 @@ def row_op(
     empty_axis: Switch = EMPTY_AXIS,
     rows_apart: bool = True,
     logarithmic: bool = False,
+    on_complex: OnRows | None = None,
 ) -> Op:
     """An op of one input: a reduction, or one that keeps the shape, as `traits.structure` says.
 
@@ -93,6 +125,8 @@ def row_op(
     `check` raises InvalidCall for what else the op refuses, such as reducing nothing. Rows arrive in
     the requested dtype if there is one and `casts_first` holds, and else in the input's. Clear
     `rows_apart` if one row can change the interval of another, so that calls are never stacked.
+    `on_complex` takes the place of `on_rows` for complex numbers, and adds their dtypes to those of `traits`.
+    Rows of float8 arrive in float32.
     """
     reduces, first = traits.structure == "reduction", next(iter(outputs))
     placed = _as_reduced if reduces else as_tensor
@@ -102,6 +136,7 @@ def row_op(
 
     def result(call: Call, dialect: Dialect) -> TensorType:
         axes = axes_of(call, dialect)
+        _check_rare_dtypes(call)
         result_dtype = _checked_request(call, dialect) or (dtype(call, dialect) if dtype else outputs[first])
         if check:
             check(call, axes, dialect)
@@ -117,8 +152,15 @@ def row_op(
         return rows
 
     def evaluate(call: Call, context: Context) -> Mapping[str, Enclosure]:
+        if call.x.dtype in FLOAT8:
+            wide = _beyond_float8(context)
+            given = dict(evaluate(wide.call, wide))
+            if traits.algebra == "order":  # it chooses a value, and rounds none
+                return given
+            return given | {first: saturated(given[first], context.result.dtype, context.dialect)}
         axes, shape = axes_of(call, context.dialect), context.result.shape
-        found = on_rows(rows_of(call, axes, context), context)
+        compute = on_complex if on_complex and call.x.dtype in COMPLEX else on_rows
+        found = compute(rows_of(call, axes, context), context)
         if isinstance(found, Enclosure):
             return {first: placed(found, shape, axes)}
         return {name: placed(rows, shape, axes) for name, rows in found.items()}
@@ -132,11 +174,12 @@ def row_op(
     dims = "*rows *length@axis"
     made, keeps = ("*rows", "keepdims") if reduces else (dims, "")
     results = [Output(one, made, usual, keeps) for one, usual in outputs.items()]
+    dtypes = traits.dtypes + COMPLEX * bool(on_complex)
     scans = traits.structure == "scan"
     return Op(
         name,
         summary,
-        Signature((Input("x", dims),), tuple(results), args, traits.dtypes, ("length",), scans),
+        Signature((Input("x", dims),), tuple(results), args, dtypes, ("length",), scans),
         evaluate,
         differentiate if gradient else None,
         algebra=traits.algebra,

@@ -49,6 +49,30 @@ faults:
       inputs:
         x: {dtype: bfloat16, shape: [600], fill: 1}
 
+  - id: numpy-float8-sums
+    title: float8 sums and means accumulate in float8
+    when: {op: [sum, mean], result.dtype: [float8_e4m3fn, float8_e5m2], length: {min: 2}}
+    fails: {instead: accumulates in half precision}
+    why: The loops of ml_dtypes add one element at a time, so 100 ones sum to 16 in float8_e4m3fn.
+    category: documented
+    documented_in: "numpy.sum and numpy.mean: the accumulator has the input's precision unless dtype names another"
+    case:
+      op: sum
+      inputs:
+        x: {dtype: float8_e4m3fn, shape: [100], fill: 1}
+
+  - id: numpy-float8-into-bfloat16
+    title: A sum or mean of float8 refuses dtype=bfloat16
+    when: {op: [sum, mean], dtype: [float8_e4m3fn, float8_e5m2], result.dtype: bfloat16}
+    fails: {kind: unexpected-error, message: No loop matching}
+    why: NumPy finds no loop between two dtypes of ml_dtypes, though astype converts them.
+    category: policy
+    case:
+      op: sum
+      inputs:
+        x: {dtype: float8_e4m3fn, values: [1, 2]}
+      args: {dtype: bfloat16}
+
   - id: numpy-float16-mean-total
     title: nanmean of float16, and mean with dtype=float16, round the total before they divide
     when:

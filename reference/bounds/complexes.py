@@ -13,7 +13,7 @@ from opconform.reference.model.dtypes import TYPES, Array, dtype_name
 OnRows = Callable[[Array, Context], Enclosure]
 Join = Callable[[Enclosure, Enclosure], Enclosure]
 
-_PRODUCT = 3  # roundings: a complex product errs by at most sqrt(5) u of its modulus
+_PRODUCT = 3  # roundings: a complex product errs by at most sqrt(8) u of its modulus
 _ROOM = 8  # a factor, by which partial products stay clear of both ends of the range
 
 

@@ -8,7 +8,7 @@ from opconform.reference.bounds.intervals import NOT_FINITE, OPEN, Enclosure
 from opconform.reference.bounds.pieces import Pieces, column_pieces
 from opconform.reference.model.call import Call, InvalidCall
 from opconform.reference.model.dialects import Dialect, Switch
-from opconform.reference.model.dtypes import FLOATS, Array
+from opconform.reference.model.dtypes import INEXACT, TYPES, Array
 
 INT_STATISTICS = Switch(
     "int_statistics",
@@ -26,9 +26,9 @@ KINK_GRADIENT = Switch(
 
 def statistic_dtype(call: Call, dialect: Dialect) -> str:
     dtype = call.x.dtype
-    if dtype not in FLOATS and dialect[INT_STATISTICS] == "error":
+    if dtype not in INEXACT and dialect[INT_STATISTICS] == "error":
         raise InvalidCall("dtype", f"{call.op} needs floats, not {dtype}", INT_STATISTICS.name)
-    return float_dtype(call, dialect)
+    return TYPES[float_dtype(call, dialect)].parts[0]
 
 
 def widened(rows: Array, context: Context) -> Pieces[Array]:

@@ -6,7 +6,7 @@ from opconform.reference.bounds.context import Context
 from opconform.reference.bounds.intervals import Enclosure
 from opconform.reference.model.call import Call, UndefinedCall
 from opconform.reference.model.dialects import Dialect, Switch
-from opconform.reference.model.dtypes import FLOATS, NUMPY, RANGES, SIGNED, UNSIGNED, Array
+from opconform.reference.model.dtypes import INEXACT, NUMPY, RANGES, SIGNED, UNSIGNED, Array
 
 SIGNED_SUM = Switch(
     "signed_sum",
@@ -59,7 +59,7 @@ INT_PROMOTION = Switch(
 def total_dtype(call: Call, dialect: Dialect) -> str:
     """The dtype of a sum or product."""
     dtype = call.x.dtype
-    if dtype in FLOATS or dtype == "int64":
+    if dtype in INEXACT or dtype == "int64":
         return dtype
     answer = (
         dialect[SIGNED_SUM] if dtype in SIGNED else dialect[UNSIGNED_SUM] if dtype in UNSIGNED else "int64"
@@ -70,14 +70,14 @@ def total_dtype(call: Call, dialect: Dialect) -> str:
 def running_dtype(call: Call, dialect: Dialect) -> str:
     """The dtype of a running sum or product."""
     dtype = call.x.dtype
-    keeps = dtype not in (*FLOATS, "int64", "bool") and dialect[INT_SCAN] == "same"
+    keeps = dtype not in (*INEXACT, "int64", "bool") and dialect[INT_SCAN] == "same"
     return dtype if keeps else total_dtype(call, dialect)
 
 
 def float_dtype(call: Call, dialect: Dialect) -> str:
     """The dtype of a result that is a float even for integers."""
     dtype = call.x.dtype
-    if dtype in FLOATS:
+    if dtype in INEXACT:
         return dtype
     return "float32" if NUMPY[dtype].itemsize < 8 and dialect[INT_PROMOTION] == "by_width" else "float64"
 

@@ -8,7 +8,7 @@ import numpy as np
 from opconform.reference.bounds.intervals import Enclosure
 from opconform.reference.model.call import Call
 from opconform.reference.model.dialects import Dialect, Switch
-from opconform.reference.model.dtypes import Array
+from opconform.reference.model.dtypes import ALL_DTYPES, Array
 from opconform.reference.op import Op, Traits
 from opconform.reference.rows import row_op
 
@@ -36,7 +36,7 @@ def _truth_op(name: str, summary: str, reduce: Callable[..., Array], stray: Lite
     return row_op(
         name,
         summary,
-        Traits("reduction", "logic", stray=stray),
+        Traits("reduction", "logic", ALL_DTYPES, stray=stray),
         lambda rows, context: Enclosure(reduce(rows != 0, -1)),
         dtype=_truth_dtype,
         outputs={"values": "bool"},
@@ -51,7 +51,7 @@ OPS = (
     row_op(
         "count_nonzero",
         "How many elements along the given axes are not zero.",
-        Traits("reduction", "logic"),
+        Traits("reduction", "logic", ALL_DTYPES),
         lambda rows, context: Enclosure((rows != 0).sum(-1, dtype=np.int64)),
         outputs={"values": "int64"},
         strict_destination=True,

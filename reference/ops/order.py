@@ -16,7 +16,7 @@ from opconform.reference.bounds.summation import add_up, divided, mean_rows, pla
 from opconform.reference.model.axes import reduced_shape, span
 from opconform.reference.model.call import Call, InvalidCall, UndefinedCall
 from opconform.reference.model.dialects import Dialect, Switch
-from opconform.reference.model.dtypes import FLOATS, RANGES, REALS, TYPES, Array, dtype_name
+from opconform.reference.model.dtypes import DTYPES, FLOAT8, FLOATS, RANGES, REALS, TYPES, Array, dtype_name
 from opconform.reference.model.signature import Arg, T
 from opconform.reference.op import KEEPDIMS, Op, Traits
 from opconform.reference.rows import SCAN_AXIS, row_op
@@ -107,7 +107,7 @@ def _extreme_op(name: str, summary: str, pick: np.ufunc, stray: Literal["large",
         top = extreme(rows, context).exact
         return _gradient_to(rows, top, top, upstream, context.dialect[TIE_GRADIENT] == "even", context)
 
-    traits = Traits("reduction", "order", stray=stray)
+    traits = Traits("reduction", "order", DTYPES + FLOAT8, stray=stray)
     return row_op(name, summary, traits, extreme, check=check, gradient=gradient, strict_destination=True)
 
 
@@ -141,7 +141,7 @@ def _position_op(name: str, summary: str, find: Callable[..., Array], stray: Lit
     return row_op(
         name,
         summary,
-        Traits("reduction", "order", REALS, stray=stray),
+        Traits("reduction", "order", REALS + FLOAT8, stray=stray),
         position,
         args=_ONE_AXIS,
         outputs={"values": "int64"},
@@ -219,7 +219,7 @@ def _running_op(name: str, summary: str, pick: np.ufunc, stray: Literal["large",
     return row_op(
         name,
         summary,
-        Traits("scan", "order", stray=stray),
+        Traits("scan", "order", DTYPES + FLOAT8, stray=stray),
         running,
         args=(SCAN_AXIS,),
         gradient=lambda rows, upstream, context: _running_gradient(

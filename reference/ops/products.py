@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from opconform.reference.bounds import complexes
 from opconform.reference.bounds.arithmetic import Arithmetic
 from opconform.reference.bounds.balls import DIVISION, Steps
 from opconform.reference.bounds.context import Context
@@ -192,6 +193,7 @@ OPS = (
         args=(AXES, KEEPDIMS, DTYPE),
         dtype=total_dtype,
         gradient=_prod_gradient,
+        on_complex=complexes.products(each_prefix=False),
     ),
     row_op(
         "cumprod",
@@ -201,5 +203,6 @@ OPS = (
         args=(SCAN_AXIS, DTYPE),
         dtype=running_dtype,
         gradient=_cumprod_gradient,
+        on_complex=complexes.products(each_prefix=True),
     ),
 )

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from opconform.reference.bounds.complexes import by_parts, mixed
 from opconform.reference.bounds.context import Context
 from opconform.reference.bounds.integers import (
     INT_ACCUMULATOR,
@@ -27,7 +28,7 @@ from opconform.reference.bounds.summation import (
 )
 from opconform.reference.model.call import Call, InvalidCall, UndefinedCall
 from opconform.reference.model.dialects import Dialect, Switch
-from opconform.reference.model.dtypes import FLOATS, NUMPY, TYPES, Array, dtype_name
+from opconform.reference.model.dtypes import DTYPES, FLOAT8, FLOATS, INEXACT, NUMPY, TYPES, Array, dtype_name
 from opconform.reference.op import AXES, DTYPE, KEEPDIMS, Traits
 from opconform.reference.rows import SCAN_AXIS, requested_dtype, row_op
 
@@ -61,7 +62,7 @@ def _nansum_gradient(rows: Array, upstream: Array, context: Context) -> Enclosur
 
 
 def _mean_dtype(call: Call, dialect: Dialect) -> str:
-    if call.x.dtype in FLOATS or dialect[INT_MEAN] == "float":
+    if call.x.dtype in INEXACT or dialect[INT_MEAN] == "float":
         return float_dtype(call, dialect)
     return call.x.dtype
 
@@ -69,8 +70,8 @@ def _mean_dtype(call: Call, dialect: Dialect) -> str:
 def _check_mean(call: Call, axes: tuple[int, ...], dialect: Dialect) -> None:
     """Only `dtype=` lets PyTorch take the mean of integers: a float destination does not."""
     requested = requested_dtype(call)
-    from_integers = call.x.dtype not in FLOATS and (call.args["dtype"] is None or call.declaration.skips_nan)
-    to_integers = requested is not None and requested not in FLOATS
+    from_integers = call.x.dtype not in INEXACT and (call.args["dtype"] is None or call.declaration.skips_nan)
+    to_integers = requested is not None and requested not in INEXACT
     if not (from_integers or to_integers):
         return
     answer = dialect[INT_MEAN]
@@ -156,11 +157,12 @@ OPS = (
     row_op(
         "sum",
         "The sum over the given axes.",
-        Traits("reduction", "add"),
+        Traits("reduction", "add", DTYPES + FLOAT8),
         _sum,
         args=_ARGS,
         dtype=total_dtype,
         gradient=_sum_gradient,
+        on_complex=by_parts(_sum),
     ),
     row_op(
         "nansum",
@@ -171,17 +173,19 @@ OPS = (
         dtype=total_dtype,
         casts_first=lambda call, context: context.floating,
         gradient=_nansum_gradient,
+        on_complex=by_parts(_nansum),
     ),
     row_op(
         "mean",
         "The mean over the given axes.",
-        Traits("reduction", "add"),
+        Traits("reduction", "add", DTYPES + FLOAT8),
         _mean,
         args=_ARGS,
         dtype=_mean_dtype,
         check=_check_mean,
         casts_first=_mean_casts_first,
         gradient=_mean_gradient,
+        on_complex=by_parts(_mean, mixed),
     ),
     row_op(
         "nanmean",
@@ -192,6 +196,7 @@ OPS = (
         dtype=_mean_dtype,
         check=_check_mean,
         gradient=_nanmean_gradient,
+        on_complex=by_parts(_nanmean, mixed),
     ),
     row_op(
         "cumsum",
@@ -201,5 +206,6 @@ OPS = (
         args=(SCAN_AXIS, DTYPE),
         dtype=running_dtype,
         gradient=_cumsum_gradient,
+        on_complex=by_parts(_cumsum),
     ),
 )

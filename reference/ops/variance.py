@@ -2,14 +2,16 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
 from opconform.reference.bounds.balls import FUNCTION, Steps
+from opconform.reference.bounds.complexes import parts
 from opconform.reference.bounds.context import Context
 from opconform.reference.bounds.floating import at_kinks, statistic_dtype, widened
 from opconform.reference.bounds.intervals import ALSO_INF, ALSO_MINUS_INF, ALSO_NAN, Enclosure, ball
-from opconform.reference.bounds.moments import Moments, moments
+from opconform.reference.bounds.moments import Moments, Squares, moments
 from opconform.reference.model.axes import checked_axes, span
 from opconform.reference.model.call import Call, UndefinedCall
 from opconform.reference.model.dialects import Dialect, Switch
@@ -33,6 +35,16 @@ def _moments(rows: Array, context: Context) -> Moments:
     axes = checked_axes(context.args["axis"], len(shape), context.dialect)
     in_order = sum(shape[axis] > 1 for axis in axes) == 1
     return moments(widened(rows, context), rows.shape[1], context.arithmetic(), in_order)
+
+
+def _complex_moments(rows: Array, context: Context) -> Moments:
+    """The squares of both parts add up. A square is rounded with the other part's, in one chain."""
+    found, other = (_moments(part, context) for part in parts(rows))
+    real, imag, arithmetic = found.squares, other.squares, context.arithmetic()
+    growth = arithmetic.growth(found.length + 2 * FUNCTION)
+    low, high = (real.low + imag.low) * max(1 - growth, 0), (real.high + imag.high) * (1 + growth)
+    overflows = real.overflows | imag.overflows | (2 * high > arithmetic.largest / found.length)
+    return replace(found, squares=Squares(real.exact + imag.exact, low, high, overflows))
 
 
 def _check(call: Call, axes: tuple[int, ...], dialect: Dialect) -> None:
@@ -113,7 +125,8 @@ def _spread_op(
     def values(rows: Array, context: Context) -> Enclosure:
         if rows.shape[1] == 0:
             return Enclosure(np.full(len(rows), np.nan))
-        return statistic(_moments(rows, context), context).map(np.ravel)
+        found = _complex_moments(rows, context) if rows.dtype.kind == "c" else _moments(rows, context)
+        return statistic(found, context).map(np.ravel)
 
     def gradient(rows: Array, upstream: Array, context: Context) -> Enclosure:
         freedom, slack = _freedom(rows.shape[1], context)
@@ -130,7 +143,15 @@ def _spread_op(
 
     traits, args = Traits("reduction", "moment", FLOATS), (AXES, KEEPDIMS, _CORRECTION)
     return row_op(
-        name, summary, traits, values, args=args, dtype=statistic_dtype, check=_check, gradient=gradient
+        name,
+        summary,
+        traits,
+        values,
+        args=args,
+        dtype=statistic_dtype,
+        check=_check,
+        gradient=gradient,
+        on_complex=values,
     )
 
 

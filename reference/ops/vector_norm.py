@@ -6,16 +6,17 @@ import numpy as np
 
 from opconform.reference.bounds.arithmetic import Arithmetic
 from opconform.reference.bounds.balls import DIVISION, FUNCTION, Steps
+from opconform.reference.bounds.complexes import parts
 from opconform.reference.bounds.context import Context
 from opconform.reference.bounds.floating import at_kinks, statistic_dtype, widened
-from opconform.reference.bounds.intervals import ALSO_INF, OPEN, Enclosure, ball, flagged
+from opconform.reference.bounds.intervals import ALSO_INF, ALSO_NAN, OPEN, Enclosure, ball, flagged
 from opconform.reference.bounds.moments import square_additions
 from opconform.reference.bounds.pieces import Pieces, column_pieces
 from opconform.reference.bounds.summation import sum_rows
 from opconform.reference.model.axes import span
 from opconform.reference.model.call import Call, InvalidCall, UndefinedCall
 from opconform.reference.model.dialects import Dialect, Switch
-from opconform.reference.model.dtypes import FLOATS, Array
+from opconform.reference.model.dtypes import FLOATS, Array, ulp
 from opconform.reference.model.signature import Arg
 from opconform.reference.op import AXES, KEEPDIMS, Traits
 from opconform.reference.rows import row_op
@@ -29,6 +30,7 @@ EMPTY_NORM = Switch(
 
 # pow(x, p) as exp2(p log2(x)) errs by this many roundings for each unit of |p ln(x)|.
 _POW = FUNCTION + 2
+_MODULUS = 4  # ulps, as for abs
 
 
 def _check(call: Call, axes: tuple[int, ...], dialect: Dialect) -> None:
@@ -89,6 +91,23 @@ def _values(rows: Array, context: Context) -> Enclosure:
         return Enclosure(_extreme(sizes, order)[:, 0])
     exact, low, high, overflows = (part[:, 0] for part in _power_norm(sizes, length, order, arithmetic))
     return Enclosure(exact, low, high, overflows * np.uint8(ALSO_INF * (order > 0)))
+
+
+def _complex_values(rows: Array, context: Context) -> Enclosure:
+    order, arithmetic = context.args["ord"], context.arithmetic()
+    if order == 0:
+        return _values(rows != 0, context)
+    if order == 2:
+        found = _values(np.concatenate(parts(rows), -1), context)
+        growth = arithmetic.growth(2 * _MODULUS)
+        found = found.but(low=found.low * (1 - growth), high=found.high * (1 + growth))
+        # The modulus of inf+nanj is inf, and the sum of its squares NaN.
+        return flagged(found, (np.isinf(rows) & np.isnan(rows)).any(-1), ALSO_INF | ALSO_NAN | OPEN)
+    # A norm never falls as a modulus grows. Half an ulp more covers rounding the ends to the dtype.
+    sizes = np.abs(arithmetic.widen(rows))
+    error = (_MODULUS + 0.5) * ulp(sizes, context.result.dtype) * ((rows.real != 0) & (rows.imag != 0))
+    low, nearest, high = (_values(one, context) for one in ((sizes - error).clip(0), sizes, sizes + error))
+    return Enclosure(nearest.exact, low.low, high.high, high.also)
 
 
 def _extreme_gradient(values: Array, upstream: Array, steps: Steps, context: Context) -> Enclosure:
@@ -176,5 +195,6 @@ OPS = (
         dtype=statistic_dtype,
         check=_check,
         gradient=_gradient,
+        on_complex=_complex_values,
     ),
 )

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from opconform.reference.bounds.arithmetic import Arithmetic
+from opconform.reference.bounds.complexes import mixed, on_reals, parts
 from opconform.reference.bounds.context import Context
 from opconform.reference.bounds.integers import nearest_integers
 from opconform.reference.bounds.intervals import ALSO_NAN, Enclosure
@@ -23,7 +24,19 @@ from opconform.reference.bounds.summation import (
 from opconform.reference.model.axes import checked_axes, from_rows, to_rows
 from opconform.reference.model.call import Call, InvalidCall, Tensor, TensorType, UndefinedCall
 from opconform.reference.model.dialects import Dialect, Switch
-from opconform.reference.model.dtypes import FLOATS, FORMATS, INTS, NUMPY, RANGES, REALS, Array
+from opconform.reference.model.dtypes import (
+    COMPLEX,
+    DTYPES,
+    FLOAT8,
+    FLOATS,
+    FORMATS,
+    INTS,
+    NUMPY,
+    ON_REQUEST,
+    RANGES,
+    REALS,
+    Array,
+)
 from opconform.reference.model.signature import INDEX_DTYPES, Arg, Input, Output, Signature
 from opconform.reference.op import Op, shared_dtype, signature_shape
 
@@ -56,10 +69,10 @@ def _scaled(values: Array, scale: float, arithmetic: Arithmetic, context: Contex
 def _weighted_sum(
     tensors: list[Array], scales: list[float], arithmetic: Arithmetic, context: Context
 ) -> Enclosure:
-    parts = [
+    terms = [
         _scaled(x.reshape(-1), scale, arithmetic, context) for x, scale in zip(tensors, scales, strict=True)
     ]
-    total = add_up(joined(parts, lambda arrays: np.array(arrays).T), whole, arithmetic)
+    total = add_up(joined(terms, lambda arrays: np.array(arrays).T), whole, arithmetic)
     return total.map(lambda array: array.reshape(tensors[0].shape))
 
 
@@ -70,6 +83,8 @@ def _scaled_sum_result(call: Call, dialect: Dialect) -> TensorType:
     shape, dtype = signature_shape(call), (call.out and call.out.dtype) or call.x.dtype
     if dtype == "bool":
         raise UndefinedCall("a scaled sum is never a bool")
+    if rare := {dtype, *[one.dtype for one in call.inputs.values()]} & set(ON_REQUEST):
+        raise UndefinedCall(f"a scaled sum of {min(rare)} is left to each library")
     return TensorType(dtype, shape)
 
 
@@ -134,7 +149,9 @@ def _index_add_result(call: Call, dialect: Dialect) -> TensorType:
     _check_index(index)
     check_index_range(index.values, x.shape[axis], dialect, used=source.size > 0)
     alpha = call.args["alpha"]
-    if dtype not in FLOATS and not (alpha % 1 == 0 and RANGES[dtype][0] <= alpha <= RANGES[dtype][1]):
+    if dtype in FLOAT8:
+        raise UndefinedCall(f"index_add of {dtype} is left to each library")
+    if dtype in RANGES and not (alpha % 1 == 0 and RANGES[dtype][0] <= alpha <= RANGES[dtype][1]):
         raise UndefinedCall(f"alpha={alpha} is not a value of {dtype}")
     return TensorType(dtype, x.shape)
 
@@ -158,6 +175,10 @@ def _with_overflow_of(
 
 def _index_add(call: Call, context: Context) -> Mapping[str, Enclosure]:
     x, source, alpha = call.x.values, call.inputs["source"].values, call.args["alpha"]
+    if call.x.dtype in COMPLEX:
+        pairs = zip(parts(x), parts(source), strict=True)
+        halves = [on_reals(context, {"x": own, "source": added}) for own, added in pairs]
+        return {"values": mixed(*[_index_add(half.call, half)["values"] for half in halves])}
     axis, positions = _positions(call)
     by_position = positions.argsort()
     ascending = positions[by_position]
@@ -177,8 +198,8 @@ def _index_add(call: Call, context: Context) -> Mapping[str, Enclosure]:
 
         if context.floating:
             arithmetic = context.arithmetic()
-            parts = [plain_terms(own, arithmetic), _scaled(added, alpha, arithmetic, context)]
-            total = add_up(joined(parts, join), segments(starts), arithmetic)
+            terms = [plain_terms(own, arithmetic), _scaled(added, alpha, arithmetic, context)]
+            total = add_up(joined(terms, join), segments(starts), arithmetic)
             if abs(alpha) < 1 and not np.abs(added).sum(dtype=arithmetic.work) < arithmetic.largest / 2:
                 unscaled = join(
                     [np.where(np.isfinite(own), own.dtype.type(0), own), -added if alpha < 0 else added]
@@ -235,6 +256,7 @@ OPS = (
                 Arg("axis", "axis", 0, meaning="The axis along which index counts."),
                 Arg("alpha", "number", 1, (1, 2, -1, 0.5, 3, 0.1), "The factor on source."),
             ),
+            DTYPES + COMPLEX,
             along=("slices",),
         ),
         _index_add,

@@ -4,25 +4,25 @@ import math
 
 from opconform.adapters.tables import Entry
 from opconform.reference import Call
-from opconform.reference.model.dtypes import DTYPES, FLOATS, REALS
+from opconform.reference.model.dtypes import COMPLEX, DTYPES, FLOATS, REALS
 
 _FUNCTIONS = {
-    "sum": ("xp.sum(x, axis=axis, dtype=dtype, keepdims=keepdims)", REALS),
-    "prod": ("xp.prod(x, axis=axis, dtype=dtype, keepdims=keepdims)", REALS),
-    "mean": ("xp.mean(x, axis=axis, keepdims=keepdims)", FLOATS),
+    "sum": ("xp.sum(x, axis=axis, dtype=dtype, keepdims=keepdims)", REALS + COMPLEX),
+    "prod": ("xp.prod(x, axis=axis, dtype=dtype, keepdims=keepdims)", REALS + COMPLEX),
+    "mean": ("xp.mean(x, axis=axis, keepdims=keepdims)", FLOATS + COMPLEX),
     "var": ("xp.var(x, axis=axis, correction=correction, keepdims=keepdims)", FLOATS),
     "std": ("xp.std(x, axis=axis, correction=correction, keepdims=keepdims)", FLOATS),
     "amax": ("xp.max(x, axis=axis, keepdims=keepdims)", REALS),
     "amin": ("xp.min(x, axis=axis, keepdims=keepdims)", REALS),
     "argmax": ("xp.argmax(x, axis=axis, keepdims=keepdims)", REALS),
     "argmin": ("xp.argmin(x, axis=axis, keepdims=keepdims)", REALS),
-    "any": ("xp.any(x, axis=axis, keepdims=keepdims)", DTYPES),
-    "all": ("xp.all(x, axis=axis, keepdims=keepdims)", DTYPES),
-    "count_nonzero": ("xp.count_nonzero(x, axis=axis, keepdims=keepdims)", DTYPES),
-    "cumsum": ("xp.cumulative_sum(x, axis=axis, dtype=dtype)", REALS),
-    "cumprod": ("xp.cumulative_prod(x, axis=axis, dtype=dtype)", REALS),
-    "vector_norm": ("xp.linalg.vector_norm(x, axis=axis, keepdims=keepdims, ord=ord)", FLOATS),
-    "matmul": ("xp.matmul(x, y)", REALS),
+    "any": ("xp.any(x, axis=axis, keepdims=keepdims)", DTYPES + COMPLEX),
+    "all": ("xp.all(x, axis=axis, keepdims=keepdims)", DTYPES + COMPLEX),
+    "count_nonzero": ("xp.count_nonzero(x, axis=axis, keepdims=keepdims)", DTYPES + COMPLEX),
+    "cumsum": ("xp.cumulative_sum(x, axis=axis, dtype=dtype)", REALS + COMPLEX),
+    "cumprod": ("xp.cumulative_prod(x, axis=axis, dtype=dtype)", REALS + COMPLEX),
+    "vector_norm": ("xp.linalg.vector_norm(x, axis=axis, keepdims=keepdims, ord=ord)", FLOATS + COMPLEX),
+    "matmul": ("xp.matmul(x, y)", REALS + COMPLEX),
 }
 
 

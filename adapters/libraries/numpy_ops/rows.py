@@ -4,9 +4,9 @@ import numpy as np
 
 from opconform.adapters.expressions import Line
 from opconform.adapters.tables import Entry
-from opconform.reference import Call
+from opconform.reference import OPS, Call
 from opconform.reference.model.call import Shape
-from opconform.reference.model.dtypes import FLOATS, NUMPY
+from opconform.reference.model.dtypes import DTYPES, FLOATS, NUMPY, ON_REQUEST
 
 
 def _widens(call: Call) -> bool:
@@ -83,11 +83,16 @@ def _lacks(call: Call) -> str | None:
     return None
 
 
+def _dtypes(op: str) -> tuple[str, ...]:
+    rare = [one for one in OPS[op].signature.dtypes if one in ON_REQUEST]
+    return FLOATS if op == "logcumsumexp" else (*DTYPES, *rare)
+
+
 ENTRIES = {
     op: Entry(
         line,
         _lacks,
-        dtypes=FLOATS if op == "logcumsumexp" else None,
+        dtypes=_dtypes(op),
         fixed={"alpha": 1} if op == "index_add" else {},
         out=op not in ("count_nonzero", "vector_norm", "index_add"),
         outputs=("values",),

@@ -3,7 +3,7 @@
 from opconform.adapters.expressions import Line
 from opconform.adapters.tables import Entry
 from opconform.reference import OPS, Call
-from opconform.reference.model.dtypes import FLOATS, REALS
+from opconform.reference.model.dtypes import COMPLEX, DTYPES, FLOAT8, FLOATS, REALS
 from opconform.reference.model.layouts import ROW_MAJOR
 
 
@@ -74,6 +74,14 @@ _NO_DESTINATION = ("count_nonzero", "layer_norm", "rms_norm", *_SPARSE)
 
 
 def _lacks(call: Call) -> str | None:
+    if call.result and call.result.dtype in FLOAT8:
+        return "float8 has no kernel for sums, and must be widened by dtype"
+    if (
+        call.op == "count_nonzero"
+        and call.x.dtype in FLOAT8
+        and (call.args["axis"] in (None, ()) or not call.x.ndim)
+    ):
+        return "torch.count_nonzero has a kernel for float8 only along given dims"
     if call.op in ("prod", "median", "nanmedian"):
         axis = call.args["axis"]
         if axis is None and (call.args["keepdims"] or call.out):
@@ -92,11 +100,18 @@ def _lacks(call: Call) -> str | None:
     return None
 
 
+def _dtypes(op: str) -> tuple[str, ...]:
+    """nansum and nanmean refuse complex numbers on a CPU. Few kernels take float8, a "shell dtype"."""
+    takes_complex = COMPLEX[0] in OPS[op].signature.dtypes and not OPS[op].skips_nan
+    rare = COMPLEX * takes_complex + FLOAT8 * (op in ("sum", "mean", "any", "all", "count_nonzero"))
+    return (REALS if op.startswith("arg") else DTYPES) + rare
+
+
 ENTRIES = {
     op: Entry(
         line,
         _lacks,
-        dtypes=REALS if op.startswith("arg") else None,
+        dtypes=_dtypes(op),
         grad=OPS[op].gradient is not None,
         out=op not in _NO_DESTINATION,
         fixed={"keepdims": False} if op == "count_nonzero" else {},
