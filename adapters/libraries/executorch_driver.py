@@ -1,11 +1,13 @@
-"""Call one ExecuTorch kernel, through a program of one instruction.
+"""Call ExecuTorch's kernels, through a program with one instruction for each.
 
 `torch.export` would check the call first, and decompose some ops. This reaches the kernel itself, and no
 tensor is memory-planned, so the kernel works on the caller's arrays.
 """
 
+import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from importlib.metadata import files
 from typing import Any
 
 import ml_dtypes
@@ -17,11 +19,23 @@ from executorch.exir.tensor import scalar_type_enum
 from executorch.runtime import Runtime
 
 Array = np.ndarray[Any, Any]
+Step = tuple[str, Sequence[Any], Sequence[str]]
 CHANNELS_LAST = (0, 2, 3, 1)
+# The libraries of kernels that the runtime does not load by itself, by namespace.
+EXTENSIONS = {"quantized_decomposed": "libquantized_ops_aot_lib", "llama": "libcustom_ops_aot_lib"}
 
 
 class KernelError(Exception):
     """The runtime returned an error code. It writes the reason to file descriptor 2."""
+
+
+@functools.cache
+def load_extension(namespace: str) -> bool:
+    """Whether this build of ExecuTorch has those kernels."""
+    found = [file for file in files("executorch") or [] if file.stem == EXTENSIONS[namespace]]
+    for file in found:
+        torch.ops.load_library(str(file.locate()))
+    return bool(found)
 
 
 def _dim_order(array: Array) -> Sequence[int]:
@@ -52,9 +66,15 @@ def _unwritten(dtype: str, shape: Sequence[int], channels_last: bool) -> Array:
     return flat.reshape(shape)
 
 
-def _program(
-    tensors: Mapping[str, Array], kernel: str, arguments: Sequence[Any], outs: Sequence[str], dynamism: str
-) -> bytes:
+def _span(array: Array) -> tuple[Array, tuple[int, ...]]:
+    """The memory from a view's first element to its last, and the view's strides in it."""
+    strides = tuple([stride // array.itemsize for stride in array.strides])
+    length = 1 + sum([(size - 1) * stride for size, stride in zip(array.shape, strides, strict=True)])
+    bits = array.view(f"V{array.itemsize}")
+    return np.lib.stride_tricks.as_strided(bits, (length,), (array.itemsize,)).view(array.dtype), strides
+
+
+def _program(tensors: Mapping[str, Array], steps: Sequence[Step], dynamic: Mapping[str, str]) -> bytes:
     values: list[Any] = []
 
     def add(value: Any) -> int:
@@ -64,12 +84,12 @@ def _program(
     def scalar_type(dtype: str) -> Any:
         return scalar_type_enum(getattr(torch, dtype))
 
-    def add_tensor(array: Array, is_out: bool) -> int:
-        kind = schema.TensorShapeDynamism[dynamism if is_out else "STATIC"]
+    def add_tensor(array: Array, dynamism: str) -> int:
+        kind = schema.TensorShapeDynamism[dynamism]
         sizes, order = list(array.shape), list(_dim_order(array))
         return add(schema.Tensor(scalar_type(array.dtype.name), 0, sizes, order, False, 0, 0, None, kind))
 
-    named = {name: add_tensor(array, name in outs) for name, array in tensors.items()}
+    named = {name: add_tensor(array, dynamic.get(name, "STATIC")) for name, array in tensors.items()}
 
     def add_argument(value: Any) -> int:
         match value:
@@ -81,28 +101,44 @@ def _program(
                 return add(schema.Int(value))
             case float():
                 return add(schema.Double(value))
+            case bytes():
+                return add(schema.String(value.decode()))
+            case tuple((bool(), *_)):
+                return add(schema.BoolList(list(value)))
+            case tuple((float(), *_)):
+                return add(schema.DoubleList(list(value)))
             case tuple():
                 return add(schema.IntList([add(schema.Int(item)) for item in value]))
+            case list() if len(value) > 1 and None not in value:
+                return add(schema.TensorList([named[item] for item in value]))
             case list():
                 return add(schema.OptionalTensorList([named.get(item, -1) for item in value]))
         return named[value] if value in named else add(schema.Int(int(scalar_type(value))))
 
-    # A kernel takes its schema's arguments, then its outs, then a slot for what it returns.
-    slots = [named[name] for name in outs]
-    returned = slots[0] if len(slots) == 1 else add(schema.TensorList(slots))
-    call = schema.KernelCall(0, [*map(add_argument, arguments), *slots, returned])
-    # The binding gives an output tensor new memory, so the output is a slot that the first out moves into.
-    output = add(schema.Null())
-    instructions = [schema.Instruction(call), schema.Instruction(schema.MoveCall(slots[0], output))]
+    operators, instructions = [], []
+    for number, (kernel, arguments, outs) in enumerate(steps):
+        namespace, _, name = kernel.rpartition("::")
+        if namespace in EXTENSIONS:
+            load_extension(namespace)
+        operators.append(schema.Operator(*f"{namespace or 'aten'}::{name}".split(".")))
+        # A kernel takes its schema's arguments, then its outs, then a slot for what it returns.
+        slots = [named[name] for name in outs]
+        returned = slots[0] if len(slots) == 1 else add(schema.TensorList(slots))
+        call = schema.KernelCall(number, [*map(add_argument, arguments), *slots, returned])
+        instructions.append(schema.Instruction(call))
+    # The binding gives an output tensor new memory, so each output is a slot that a tensor moves into.
+    outputs = [add(schema.Null()) for _ in dynamic]
+    for name, output in zip(dynamic, outputs, strict=True):
+        instructions.append(schema.Instruction(schema.MoveCall(named[name], output)))
     inputs = list(named.values())
     plan = schema.ExecutionPlan(
         name="forward",
         container_meta_type=schema.ContainerMetadata("", ""),
         values=values,
         inputs=inputs,
-        outputs=[output],
-        chains=[schema.Chain(inputs, [output], instructions, None)],
-        operators=[schema.Operator(*f"aten::{kernel}".split("."))],
+        outputs=outputs,
+        chains=[schema.Chain(inputs, outputs, instructions, None)],
+        operators=operators,
         delegates=[],
         non_const_buffer_sizes=[0],
     )
@@ -112,22 +148,38 @@ def _program(
 
 def execute(
     arrays: Mapping[str, Array],
-    kernel: str,
-    arguments: Sequence[Any],
-    outs: Mapping[str, tuple[str, Sequence[int], bool]],
-    dynamism: str = "STATIC",
+    steps: Sequence[Step],
+    made: Mapping[str, tuple[str, Sequence[int]]],
+    results: Sequence[str] = ("out",),
+    channels_last: Collection[str] = (),
+    views: Mapping[str, tuple[str, Sequence[int]]] = {},
+    dynamic: Mapping[str, str] = {},
 ) -> dict[str, Array]:
-    """Call `aten::<kernel>`, and return its first out.
+    """Run the steps, and return the tensors named in `results`, with "out" as "values".
 
-    In `arguments`, a string names an array or a dtype, a tuple is a list of ints, and a list holds optional
-    tensors. `outs` gives (dtype, shape, channels last) for each out; those not in `arrays` are made here.
-    `dynamism` names the outs' `TensorShapeDynamism`.
+    A step is a kernel, its arguments and its outs. Among the arguments a string names a tensor or a dtype,
+    bytes are a string, a tuple is a list of numbers, and a list holds tensors or None.
+    `made` gives the dtype and shape of each tensor that is not in `arrays`. `views` names the memory of a
+    tensor in another shape. `dynamic` gives the `TensorShapeDynamism` of those that may be resized.
+
+    A tensor has a dim order and no strides. So an array that is neither contiguous nor in `channels_last`
+    goes through as_strided_copy first, as a view in an exported model does.
     """
-    tensors = {name: _unwritten(*made) for name, made in outs.items() if name not in arrays} | dict(arrays)
-    program = Runtime.get().load_program(_program(tensors, kernel, arguments, list(outs), dynamism))
-    inputs = [_to_torch(array) for array in tensors.values()]
+    tensors = {name: _unwritten(*kind, name in channels_last) for name, kind in made.items()}
+    for name, array in arrays.items():
+        if array.flags.c_contiguous or name in channels_last:
+            tensors[name] = array
+        else:
+            source, copy = f"memory of {name}", f"copy of {name}"
+            tensors[source], strides = _span(array)
+            tensors[name] = tensors[copy] = _unwritten(array.dtype.name, array.shape, False)
+            steps = [("as_strided_copy.out", (source, array.shape, strides, None), (copy,)), *steps]
+    seen = tensors | {name: tensors[of].reshape(shape) for name, (of, shape) in views.items()}
+    program = Runtime.get().load_program(_program(seen, steps, dynamic))
+    inputs = [_to_torch(array) for array in seen.values()]
     try:
-        (result,) = program.load_method("forward").execute(inputs)
+        resized = program.load_method("forward").execute(inputs)
     except RuntimeError as error:
         raise KernelError(str(error)) from error
-    return {"values": _to_numpy(result)}
+    tensors |= dict(zip(dynamic, map(_to_numpy, resized), strict=True))
+    return {"values" if name == "out" else name: tensors[name] for name in results}

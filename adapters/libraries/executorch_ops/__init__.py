@@ -1,0 +1,1 @@
+"""ExecuTorch's ops, in a module for each family."""
