@@ -12,8 +12,12 @@ import pytest
 from opconform.reference import OPS
 from opconform.reports.results import FAILING
 
-EXECUTORCH = (
-    "sum mean prod var any amax amin argmax argmin cumsum softmax log_softmax layer_norm matmul index_add"
+NOT_IN_EXECUTORCH = (
+    "all argsort binary_cross_entropy_with_logits coalesce copysign count_nonzero cross_entropy cummax "
+    "cummin cumprod digamma erfc erfinv exp2 hardsigmoid hardswish hypot imag is_coalesced isfinite kl_div "
+    "lgamma log_sigmoid logaddexp logcumsumexp logsumexp median mish nanmean nanmedian nansum nextafter "
+    "positive real rms_norm rope scaled_matmul scaled_sum searchsorted signbit silu softplus sort std "
+    "to_dense vector_norm xlogy"
 )
 ONEDNN = "scaled_sum sum mean prod amax amin vector_norm softmax log_softmax layer_norm matmul"
 ONNXRUNTIME = (
@@ -27,7 +31,7 @@ PADDLE_GRADIENTS = {op for op in PADDLE if OPS[op].gradient} - {"coalesce"}
 
 # The ops that are judged, and those whose gradients are.
 HAS = {
-    "executorch": (set(EXECUTORCH.split()), set()),
+    "executorch": (set(OPS) - set(NOT_IN_EXECUTORCH.split()), {"conv", "max_pool"}),
     "onednn": (set(ONEDNN.split()), {"softmax", "log_softmax", "layer_norm"}),
     "onnxruntime": (set(ONNXRUNTIME.split()), set()),
     "paddle": (PADDLE, PADDLE_GRADIENTS),
@@ -73,8 +77,8 @@ def test_the_bundled_cases_are_judged(library, bundled_cases, backend):
     assert [result.case for result in results + minimal if result.verdict in FAILING] == []
     judged = [result for result in results if result.verdict != "unsupported"]
     ops, gradients = HAS[backend]
-    assert {result.op for result in judged} | {"rms_norm"} == ops | {"rms_norm"}
-    assert {result.op for result in judged if "gradient" in result.call} - {"rms_norm"} == gradients
+    assert {result.op for result in judged} - {"graph"} | {"rms_norm"} == ops | {"rms_norm"}
+    assert {result.op for result in judged if "gradient" in result.call} - {"rms_norm", "graph"} == gradients
 
     names = {result.case.partition("[")[0] for result in judged}
     own = [r for r in results if r.op in own_ops and "memory" not in Path(r.origin).name]
