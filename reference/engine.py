@@ -16,7 +16,7 @@ from opconform.reference.chunking import gradients_of, outputs_of
 from opconform.reference.expectation import Expectation
 from opconform.reference.model.call import Call, Destination, InvalidCall, Tensor, TensorType, UndefinedCall
 from opconform.reference.model.dialects import DESTINATION_DTYPE, WRONG_DESTINATION, Dialect
-from opconform.reference.model.dtypes import FLOATS, FORMATS, INTS, NUMPY, convert, dtype_name
+from opconform.reference.model.dtypes import FLOATS, FORMATS, INTS, NUMPY, TYPES, convert, dtype_name
 from opconform.reference.model.layouts import allocated_shape
 from opconform.reference.model.placement import check_layouts, check_result_layouts, strides_problem
 from opconform.reference.model.signature import T
@@ -197,12 +197,12 @@ def _flush_inputs(context: Context) -> Call | None:
     changed = {}
     for name, tensor in (*call.inputs.items(), ("grad", call.grad)):
         if tensor and context.flushes(tensor.dtype):
-            values, normal = tensor.values, FORMATS[tensor.dtype].smallest_normal
+            whole, normal = tensor.values, FORMATS[TYPES[tensor.dtype].parts[0]].smallest_normal
+            values = np.stack([whole.real, whole.imag], -1) if whole.dtype.kind == "c" else whole
             subnormal = (values < normal) & (values > -normal) & (values != 0)
             if subnormal.any():
-                changed[name] = replace(
-                    tensor, values=np.where(subnormal, values * values.dtype.type(0), values)
-                )
+                values = np.where(subnormal, values * values.dtype.type(0), values)
+                changed[name] = replace(tensor, values=values.view(whole.dtype).reshape(whole.shape))
     if not changed:
         return None
     return replace(call, grad=changed.pop("grad", call.grad), inputs={**call.inputs, **changed})

@@ -11,6 +11,7 @@ from opconform.reference.bounds.arithmetic import Arithmetic, arithmetic_for
 from opconform.reference.model.call import Call, Shape, TensorType, UndefinedCall
 from opconform.reference.model.dialects import FLUSH_SUBNORMALS, Dialect, flushes
 from opconform.reference.model.dtypes import (
+    COMPLEX,
     FLOATS,
     INTS,
     NUMPY,
@@ -61,7 +62,7 @@ class Context:
         return self.only in ("", name)
 
     def flushes(self, dtype: str) -> bool:
-        return dtype in FLOATS and flushes(self.dialect[FLUSH_SUBNORMALS], dtype)
+        return dtype in FLOATS + COMPLEX and flushes(self.dialect[FLUSH_SUBNORMALS], dtype)
 
     def arithmetic(self, dtype: str | None = None) -> Arithmetic:
         """The arithmetic for `dtype`, by default the result's."""
