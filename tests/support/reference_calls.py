@@ -29,7 +29,7 @@ def ask(op, *inputs, dialect=None, upstream=None, out=None, **args):
     op = OPS[op] if isinstance(op, str) else op
     declared = op.inputs
     names = [f"xs[{i}]" for i in range(len(inputs))] if declared[0].many else [one.name for one in declared]
-    tensors = {name: tensor(values) for name, values in zip(names, inputs, strict=True)}
+    tensors = {name: tensor(values) for name, values in zip(names[: len(inputs)], inputs, strict=True)}
     first = tensors[names[0]]
     grad = None if upstream is None else tensor(upstream)
     bound = op.bind(args, first.dtype, first.shape)
