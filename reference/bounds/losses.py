@@ -1,4 +1,4 @@
-"""What the losses share: their reduction, and its gradient. docs/tolerances-losses.md derives the bounds."""
+"""What the losses share: their reduction, and its gradient. docs/tolerances-layers.md derives the bounds."""
 
 import functools
 from collections.abc import Iterable

@@ -2,7 +2,7 @@
 
 from opconform.adapters.tables import Entry
 
-# To refuse an index, a kernel's caller would have to wait for the device. docs/kernels-layers.md says so.
+# To refuse an index, a kernel's caller would have to wait for the device. docs/kernels.md says so.
 _UNCHECKED = {"index_range": "unchecked", "negative_index": "wrap"}
 
 ENTRIES = {

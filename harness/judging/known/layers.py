@@ -78,14 +78,23 @@ class _Norm:
         turning = np.nan_to_num(np.sqrt(b / (3 * c))).clip(least, most)
         points = [Span.point(a + b * scale - c * scale**3) for scale in (least, turning, most)]
         found = functools.reduce(hull, points).map(self._tensor)
-        width = np.nan_to_num(expected.high.astype(np.float64) - expected.low.astype(np.float64))
-        if np.ndim(c):  # its roundings grow with the scale too
-            growth = np.maximum(most / self.inverse(self.moments[1]), 1) ** 3
-            width = width * self._tensor(np.broadcast_to(growth, np.shape(c)))
+        # The roundings of the terms grow with the scale too.
+        growth = np.maximum(most / self.inverse(self.moments[1]), 1) ** (3 if np.ndim(c) else 1)
+        growth = self._tensor(np.broadcast_to(growth, b.shape))
         if expected.shape != found.low.shape:
-            found = found.map(lambda end: end.sum((0, *range(2, end.ndim))))
+            across = (0, *range(2, growth.ndim))
+            found, growth = found.map(lambda end: end.sum(across)), growth.max(across)
+        width = growth * np.nan_to_num(expected.high.astype(np.float64) - expected.low.astype(np.float64))
         form = FORMATS[expected.dtype]
         yield widened(stretched(found, 4 * form.unit), width + form.smallest_subnormal).holds(self.seen.got)
+
+    def updates(self, extra: Array) -> Iterator[Array]:
+        """The elements of the running variance, if the batch's is too great by `extra`."""
+        call, expected = self.seen.call, self.seen.expected
+        if expected and call.declaration.outputs[1:] and self.seen.name == call.declaration.outputs[-1]:
+            count = call.declaration.length(call)
+            shift = call.args["momentum"] * extra.ravel() * count / max(count - 1, 1)
+            yield Span(expected.low, expected.high).map(lambda end: end + shift).holds(self.seen.got)
 
 
 def _norm(seen: Observation) -> _Norm | None:
@@ -100,6 +109,7 @@ def rounded_statistics(seen: Observation, given: Sequence[Expression]) -> Iterat
     # The sum of squares and the variance may be stored too. The root halves each of those roundings.
     for near, roundings in itertools.product(_NEAR, (0, -1, 1)):
         centre = convert(mean * near, half).astype(np.float64)
+        yield from norm.updates((mean - centre) ** 2)
         for spread in (variance, variance + (mean - centre) ** 2):  # it may be taken around the rounded mean
             scale = norm.inverse(spread) * (1 + roundings * FORMATS[half].unit)
             scale = convert(scale, half).astype(np.float64)

@@ -68,6 +68,10 @@ def specials(prober: Prober) -> Iterator[Draft]:
         for length in prober.some("length", (5, 35, 300)):
             for dtype in prober.some("dtype", prober.main_dtypes()):
                 yield from _ordered(prober, fill, dtype, length, direction | asking(prober, k=length))
+    # Each dtype has a comparison of its own.
+    for dtype in prober.each_dtype(FLOATS) if not prober.thorough else ():
+        for direction in _some_directions(prober):
+            yield from _ordered(prober, "many_nans", dtype, 19, direction | asking(prober, k=19))
     for direction, length in itertools.product(_directions(prober), prober.more([], [5, 67, 4107])):
         for fill in ("one_nan", "one_inf", "no_numbers", "subnormal", "large"):
             yield from _ordered(prober, fill, prober.dtype(FLOATS), length, direction | asking(prober, k=3))
