@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from opconform.reference.bounds.accuracy import either
 from opconform.reference.bounds.context import Context
 from opconform.reference.bounds.float8 import saturated
 from opconform.reference.bounds.intervals import Enclosure, complex_of, signed_zeros
@@ -69,7 +70,10 @@ def _astype(call: Call, context: Context) -> Mapping[str, Enclosure]:
     exact = _held_exactly(values if dtype in COMPLEX else values.real)
     if dtype in COMPLEX and exact.dtype.kind != "c":
         exact = complex_of(exact, np.zeros((), exact.dtype))
-    return {"values": signed_zeros(saturated(Enclosure(exact), dtype, context.dialect))}
+    found = saturated(Enclosure(exact), dtype, context.dialect)
+    if call.x.dtype == dtype and found.exact is not exact:  # a library may skip a cast that changes no dtype
+        found = either(found, Enclosure(exact))
+    return {"values": signed_zeros(found)}
 
 
 def _gradient(call: Call, context: Context) -> Mapping[str, Enclosure]:
