@@ -49,7 +49,13 @@ class _Norm:
         return x.mean(-1, keepdims=True), x.var(-1, keepdims=True)
 
     def inverse(self, variance: Array) -> Array:
-        return np.asarray(1 / np.sqrt(np.maximum(variance, 0) + self.seen.call.args["eps"]))
+        call = self.seen.call
+        eps = (
+            np.float32(call.args["eps"])
+            if call.dialect.get("eps_precision") == "float32"
+            else call.args["eps"]
+        )
+        return np.asarray(1 / np.sqrt(np.maximum(variance, 0) + eps))
 
     def _parameter(self, place: int, absent: float) -> Array | float:
         call = self.seen.call
