@@ -100,7 +100,9 @@ def onnxruntime(op, x, axis, out):
     from opconform.adapters.libraries import onnxruntime_driver
 
     onnxruntime_driver._session.cache_clear()
-    onnxruntime_driver.execute({"x": x, "out": out}, NAMES[op][2], 21, {"keepdims": 1}, "float32", axis)
+    axes = ("Constant", (), ("axes",), (("dtype", "int64"), ("value", axis)))
+    node = (NAMES[op][2], ("x", "axes"), ("values",), ())
+    onnxruntime_driver.execute({"x": x, "out": out}, (axes, node), 21, ("values",))
 
 
 def bare_seconds(route, shapes, axes):
