@@ -3,11 +3,13 @@
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from opconform.adapters.contract import Outcome, Unavailable, Variant
+from opconform.adapters.scope import Scope
 from opconform.adapters.user.implements import Implementation
 from opconform.adapters.user.reach import reach_of
+from opconform.reference.model.dialects import ACCURACY
 from opconform.simulator import configurations, needs_gpu, simulate, usage
 
 _COMPILED = "triton.runtime.jit.JITFunction"
@@ -41,6 +43,13 @@ def _switch(on: bool) -> None:
         else:
             state.stack.close()
         state.on = on
+
+
+def with_triton_defaults(kernel: Implementation) -> Scope:
+    """Triton's `tl.exp`, `tl.sqrt` and `/` are a GPU's fast forms, so its kernels need not declare that."""
+    if kernel.arrays != "torch" or _COMPILED not in reach_of(kernel.function, kernel.backward).homes:
+        return kernel.scope
+    return replace(kernel.scope, dialect={ACCURACY.name: "fast", **kernel.scope.dialect})
 
 
 class SimulatedGpu:

@@ -34,7 +34,7 @@ from opconform.adapters.scope import Scope
 from opconform.adapters.user import calling
 from opconform.adapters.user.devices import choose_device
 from opconform.adapters.user.dynamo import always_compiling
-from opconform.adapters.user.gpu import SimulatedGpu, in_each_configuration
+from opconform.adapters.user.gpu import SimulatedGpu, in_each_configuration, with_triton_defaults
 from opconform.adapters.user.implements import Implementation
 from opconform.adapters.user.scripts import kernel_script
 from opconform.reference import Call, InvalidCall, UndefinedCall
@@ -76,7 +76,7 @@ class UserKernels(Adapter):
         self._device = choose_device(device) if on_torch else "cpu"
         self._gpus = {id(one): SimulatedGpu(one) for one in implementations if self._device == "cpu"}
         shown = "cpu (simulated GPU)" if any(gpu.seen for gpu in self._gpus.values()) else self._device
-        scopes = [one.scope for one in implementations]
+        scopes = [with_triton_defaults(one) for one in implementations]
         self.declaration = Declaration(source, "", scopes, shown, digest=digest)
 
     def _chosen(self, call: Call) -> Implementation:
