@@ -1,8 +1,7 @@
-"""ONNX Runtime's CPU provider, on the ops that are one ONNX operator."""
+"""ONNX Runtime's CPU provider, on the ops that are one ONNX operator. `onnxruntime_ops` has the table."""
 
-import math
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Mapping
 from typing import Any
 
 import onnxruntime
@@ -10,78 +9,29 @@ from onnxruntime.capi.onnxruntime_pybind11_state import get_all_opkernel_def
 
 from opconform.adapters.contract import Answer, Declaration, Refusal
 from opconform.adapters.libraries import onnxruntime_driver
-from opconform.adapters.libraries.drivers import DriverAdapter, axis_list
+from opconform.adapters.libraries.drivers import DriverAdapter
+from opconform.adapters.libraries.onnxruntime_ops import (
+    BASE_OPSET,
+    Operator,
+    attention,
+    casts,
+    is_revised,
+    layers,
+    pointwise,
+    rows,
+    windows,
+)
 from opconform.adapters.memory import Placed
 from opconform.adapters.scope import Scope
 from opconform.reference import Call
-from opconform.reference.model.dtypes import DTYPES, FLOATS, HALVES
+from opconform.reference.graphs import GraphCall
 from opconform.reference.model.layouts import ROW_MAJOR
 
-# Attributes, and the value of the input that holds the axes.
-Settings = tuple[dict[str, Any], Any]
-
-
-def _reduce(call: Call) -> Settings:
-    return {"keepdims": int(call.args["keepdims"])}, axis_list(call.args["axis"])
-
-
-def _locate(call: Call) -> Settings:
-    return {"keepdims": int(call.args["keepdims"]), "axis": call.args["axis"] or 0}, None
-
-
-def _scan(call: Call) -> Settings:
-    return {}, call.args["axis"]
-
-
-def _along(call: Call) -> Settings:
-    return {"axis": call.args["axis"]}, None
-
-
-def _normalise(call: Call) -> Settings:
-    return {"epsilon": float(call.args["eps"])}, None
-
-
-@dataclass(frozen=True)
-class Operator:
-    op: str
-    name: str
-    settings: Callable[[Call], Settings]
-    limits: Mapping[str, Any] = field(default_factory=dict)  # of its scope
-    takes: tuple[str, ...] = DTYPES
-    opset: int = 21
-
-
-_NO_DTYPE: dict[str, Any] = {"defaults": ("dtype",)}
-_WRAPS: dict[str, Any] = {"dialect": {"int_overflow": "wrap"}}  # only the reductions saturate
-OPERATORS = (
-    Operator("sum", "ReduceSum", _reduce, _NO_DTYPE),
-    Operator("mean", "ReduceMean", _reduce, _NO_DTYPE),
-    Operator("prod", "ReduceProd", _reduce, _NO_DTYPE),
-    Operator("amax", "ReduceMax", _reduce),
-    Operator("amin", "ReduceMin", _reduce),
-    Operator("any", "ReduceMax", _reduce, takes=("bool",)),
-    Operator("all", "ReduceMin", _reduce, takes=("bool",)),
-    Operator("logsumexp", "ReduceLogSumExp", _reduce, takes=FLOATS),
-    Operator("vector_norm", "ReduceL2", _reduce, {"fixed": {"ord": 2}}, FLOATS),
-    Operator("vector_norm", "ReduceL1", _reduce, {"fixed": {"ord": 1}}, FLOATS),
-    Operator("argmax", "ArgMax", _locate),
-    Operator("argmin", "ArgMin", _locate),
-    Operator("cumsum", "CumSum", _scan, _NO_DTYPE | _WRAPS),
-    Operator("cumprod", "CumProd", _scan, _NO_DTYPE | _WRAPS, opset=26),
-    Operator("softmax", "Softmax", _along),
-    Operator("log_softmax", "LogSoftmax", _along),
-    Operator("layer_norm", "LayerNormalization", _normalise, {"needs": ("weight",)}),
-    Operator(
-        "rms_norm", "RMSNormalization", _normalise, {"needs": ("weight",), "without": ("bias",)}, opset=23
-    ),
-    Operator("matmul", "MatMul", lambda call: ({}, None), _WRAPS),
-    Operator(
-        "index_add",
-        "ScatterND",
-        lambda call: ({"reduction": "add"}, None),
-        {"fixed": {"axis": 0, "alpha": 1}} | _WRAPS,
-    ),
-)
+OPERATORS: Mapping[str, Operator] = {
+    op: one
+    for family in (rows, pointwise, casts, attention, windows, layers)
+    for op, one in family.ENTRIES.items()
+}
 
 DIALECT = {
     "wrong_destination": ("error", "I/O binding: a bound output must have the computed shape"),
@@ -95,88 +45,93 @@ DIALECT = {
     "empty_max": ("identity", "ONNX's ReduceMax: an empty set gives minus infinity, or the type's minimum"),
     "eps_precision": ("float32", "ONNX's LayerNormalization: epsilon is a FLOAT attribute"),
     "negative_index": ("wrap", "ONNX's ScatterND: a negative index counts from the end"),
+    "promotion": ("none", "ONNX's elementwise operators have one type T for all their operands"),
+    "int_to_float": ("none", "ONNX's elementwise operators give the type of their operands"),
+    "running_variance": ("biased", "ONNX's BatchNormalization: current_var is the population variance"),
+    "single_value_batch": ("accept", "ONNX's BatchNormalization: the population variance divides by N"),
+    "float8_overflow": ("saturate", "ONNX's Cast: saturate is 1 by default"),
+    "quantize_division": ("divide", "ONNX's QuantizeLinear: y = saturate((x / y_scale) + y_zero_point)"),
+    "oversized_window": (
+        "accept",
+        "ONNX's MaxPool and Conv give the result's size by a formula, with no condition",
+    ),
+    "nan_order": ("unspecified", "ONNX's TopK says nothing of NaN"),
 }
 
-_SPELLING = {"tensor(float)": "float32", "tensor(double)": "float64"}
+
+def _registered() -> dict[str, list[str]]:
+    """Each op's dtypes with a CPU kernel. The runtime runs float16 on a float32 kernel, between casts."""
+    kernels = defaultdict(list)
+    for kernel in get_all_opkernel_def():
+        if kernel.provider == "CPUExecutionProvider":
+            kernels[f"{kernel.domain}.{kernel.op_name}".lstrip(".")].append(kernel)
+
+    def dtypes(operator: Operator) -> list[str]:
+        # The kernels of an older runtime also claim the opsets that it does not know.
+        if operator.opset > BASE_OPSET and not is_revised(operator.name, operator.opset):
+            return []
+        found = {
+            onnxruntime_driver.dtype_of(element)
+            for name in operator.kernels
+            for kernel in kernels[name]
+            if kernel.version_range[0] <= operator.opset <= kernel.version_range[1]
+            for element in next(filter(None, map(kernel.type_constraints.get, ("T", "T1", "V"))))
+        }
+        return [one for one in operator.takes if one in found or (one == "float16" and "float32" in found)]
+
+    return {op: dtypes(operator) for op, operator in OPERATORS.items()}
 
 
-def _registered(operator: Operator, kernels: list[Any]) -> list[str]:
-    """The dtypes with a CPU kernel. The runtime runs float16 on a float32 kernel, between casts."""
-    found = {
-        _SPELLING.get(element, element.removeprefix("tensor(")[:-1])
-        for kernel in kernels
-        if kernel.op_name == operator.name
-        and kernel.version_range[0] <= operator.opset <= kernel.version_range[1]
-        for element in kernel.type_constraints["T"]
+def _model_of(call: GraphCall) -> dict[str, Any]:
+    """The nodes of all the steps, each of which names its results after itself."""
+    nodes: list[onnxruntime_driver.Node] = []
+    for step in call.steps:
+        first, *others = step.call.declaration.outputs
+        names = {first: "values" if step is call.steps[-1] else step.name}
+        names |= {other: f"{step.name}.{other}" for other in others}
+        nodes += OPERATORS[step.call.op].nodes(step.call, {**step.sources, **names})
+    return {
+        "nodes": tuple(nodes),
+        "opset": max(OPERATORS[step.call.op].opset for step in call.steps),
+        "outputs": ("values",),
+        "constants": tuple([name for name in call.graph.constants if name not in call.scalars]),
+        "sized": not call.graph.dynamic,
     }
-    return [
-        dtype for dtype in operator.takes if dtype in found or (dtype == "float16" and "float32" in found)
-    ]
-
-
-def _broadcast_to_x(call: Call) -> bool:
-    """Whether each input broadcasts to the first, and one of them is not just a row."""
-    shape, others = call.x.shape, [tensor.shape for tensor in list(call.inputs.values())[1:]]
-    return any(other != shape[-1:] for other in others) and all(
-        len(other) <= len(shape) and all(a in (1, b) for a, b in zip(other[::-1], shape[::-1], strict=False))
-        for other in others
-    )
 
 
 class OnnxRuntimeAdapter(DriverAdapter):
     driver = onnxruntime_driver
+    takes_graphs = True
 
     def __init__(self, device: str) -> None:
         super().__init__(device)
-        kernels = [one for one in get_all_opkernel_def() if one.provider == "CPUExecutionProvider"]
         scopes = [
-            Scope(operator.op, dtypes, layouts=ROW_MAJOR, out=True, **operator.limits)
-            for operator in OPERATORS
-            if (dtypes := _registered(operator, kernels))
+            Scope(op, dtypes, layouts=ROW_MAJOR, out=True, **OPERATORS[op].scope, **case)
+            for op, dtypes in _registered().items()
+            if dtypes
+            for case in OPERATORS[op].cases
         ]
-        self._operators = {(one.op, one.limits.get("fixed", {}).get("ord")): one for one in OPERATORS}
         dialect = dict(DIALECT)
         if tuple(map(int, onnxruntime.__version__.split(".")[:2])) < (1, 27):  # the release of that change
             del dialect["int_overflow"]
         self.declaration = Declaration("onnxruntime", onnxruntime.__version__, scopes, dialect=dialect)
 
     def lacks(self, call: Call) -> str | None:
-        locates = call.op in ("argmax", "argmin")
-        if locates and call.args["axis"] is None and call.x.ndim != 1:
-            return "ArgMax and ArgMin need an axis"
-        if call.op == "layer_norm" and any(tensor.dtype != call.x.dtype for tensor in call.inputs.values()):
-            return "LayerNormalization has one type T for its input, scale and bias"
-        if call.op == "rms_norm" and call.inputs["weight"].dtype != call.x.dtype:
-            return "RMSNormalization gives the dtype of its scale, not of its input"
-        if call.op in ("layer_norm", "rms_norm") and not call.result and _broadcast_to_x(call):
-            return "ONNX broadcasts a scale and a bias to the input's shape"
-        if call.op == "index_add" and call.inputs["index"].dtype != "int64":
-            return "ScatterND takes int64 indices"
-        if call.op == "index_add" and call.x.dtype in HALVES:
-            return "the CPU kernel of ScatterND does not add in float16 or bfloat16"
-        if call.op in ("layer_norm", "rms_norm") and call.result and not call.x.shape[-1]:
-            return "the normalisations check that a row has at least one element"
-        if call.op == "mean" and call.result and not call.x.size and math.prod(call.result.shape):
-            return "ONNX leaves the mean of no elements undefined"
         if call.out and call.out.input:
             return "an ONNX value is assigned once, and I/O binding does not offer to reuse an input's memory"
         if call.out and call.out.dynamic:
             return "a bound output has a fixed shape"
-        if call.out and not locates and call.out.dtype != call.x.dtype:
-            return "ONNX's operators give the dtype of their input"
-        return None
+        if call.out and call.out.dtype != OPERATORS[call.op].dtype(call):
+            return "a bound output must have the dtype that the operator gives"
+        return OPERATORS[call.op].lacks(call)
 
     def request(self, call: Call) -> dict[str, Any]:
-        operator = self._operators[call.op, call.args.get("ord")]
-        attributes, axes = operator.settings(call)
-        result = "int64" if operator.settings is _locate else call.x.dtype
-        return {
-            "operator": operator.name,
-            "opset": operator.opset,
-            "attributes": attributes,
-            "result": result,
-            "axes": axes,
-        }
+        if isinstance(call, GraphCall):
+            return _model_of(call)
+        operator, outputs = OPERATORS[call.op], call.declaration.outputs
+        nodes = operator.nodes(call, {name: name for name in (*call.inputs, *outputs)})
+        given = tuple([name for name in outputs if name in nodes[-1][2]])
+        return {"nodes": nodes, "opset": operator.opset, "outputs": given}
 
     def run(self, call: Call, memory: dict[str, Placed]) -> Answer:
         arrays, request = {name: placed.stored for name, placed in memory.items()}, self.request(call)
