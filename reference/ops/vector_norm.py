@@ -102,7 +102,8 @@ def _complex_values(rows: Array, context: Context) -> Enclosure:
         growth = arithmetic.growth(2 * _MODULUS)
         found = found.but(low=found.low * (1 - growth), high=found.high * (1 + growth))
         # The modulus of inf+nanj is inf, and the sum of its squares NaN.
-        return flagged(found, (np.isinf(rows) & np.isnan(rows)).any(-1), ALSO_INF | ALSO_NAN | OPEN)
+        either = np.asarray((np.isinf(rows) & np.isnan(rows)).any(-1))
+        return flagged(found, either, ALSO_INF | ALSO_NAN | OPEN)
     # A norm never falls as a modulus grows. Half an ulp more covers rounding the ends to the dtype.
     sizes = np.abs(arithmetic.widen(rows))
     error = (_MODULUS + 0.5) * ulp(sizes, context.result.dtype) * ((rows.real != 0) & (rows.imag != 0))

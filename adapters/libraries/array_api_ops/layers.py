@@ -14,7 +14,8 @@ def _index_rank(call: Call) -> str | None:
 def _slice_ends(call: Call) -> str | None:
     if not call.result:
         return "a slice has no argument for its axis, and the standard names no error for it"
-    size, start, stop, step = call.x.shape[call.args["axis"]], *map(call.args.get, ("start", "stop", "step"))
+    start, stop, step = (call.args[name] for name in ("start", "stop", "step"))
+    size = call.x.shape[call.args["axis"]]
     least, most = (-size, size) if step > 0 else (-size - 1, max(size - 1, 0))
     inside = -size <= (start or 0) <= size and least <= (stop or 0) <= most
     return None if inside else "the standard leaves an end that is out of range unspecified"
