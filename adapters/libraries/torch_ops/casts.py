@@ -6,7 +6,7 @@ from packaging.version import Version
 from opconform.adapters.tables import Entry
 from opconform.reference import Call
 from opconform.reference.model.dtypes import ALL_DTYPES, FLOAT8
-from opconform.reference.ops.pointwise.quantizing import QUANTIZED, whole_range
+from opconform.reference.model.quantization import QUANTIZED, whole_range
 
 _REGISTER = "import torch.ao.quantization.fx._decomposed"
 # Pull request 178817, "Properly saturate E4M3 on finite-overflow", came with 2.12.

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 from opconform.generation.drafts import Draft
 from opconform.generation.probes.prober import Prober
@@ -13,7 +14,7 @@ _LENGTHS = (3, 35, 256, 1035)
 # Their moduli are within a rounding of 1, so that no product of any length leaves the range.
 _TURNS = (0.6 + 0.8j, 1j, -0.28 + 0.96j, 0.8 - 0.6j, -1 + 0j, 0.96 + 0.28j, -0.6 - 0.8j)
 # A kernel that looks at only one part, or takes the parts for elements, gets one of these wrong.
-_ROWS = (
+_ROWS: tuple[Any, ...] = (
     (0j, 2j, 0j),
     (1j, 2 + 0j, -3j),
     (1 + 2j, complex(3, math.nan), 4 - 1j),

@@ -14,7 +14,8 @@ from opconform.reference.bounds.pieces import Index, blockwise
 from opconform.reference.model.call import Call, InvalidCall, Shape, TensorType, UndefinedCall
 from opconform.reference.model.dialects import Dialect, Switch
 from opconform.reference.model.dimensions import group_of
-from opconform.reference.model.dtypes import FLOAT8, FLOATS, FORMATS, INTS, RANGES, Array, convert
+from opconform.reference.model.dtypes import FLOAT8, FLOATS, INTS, Array, convert
+from opconform.reference.model.quantization import QUANTIZED, Args, block_shape, scale_shape, whole_range
 from opconform.reference.model.signature import Arg, Input, Output, Signature, Sizes, T
 from opconform.reference.op import Op
 from opconform.reference.ops.pointwise.casts import whole_numbers
@@ -26,36 +27,10 @@ QUANTIZE_DIVISION = Switch(
     {"reciprocal": "2, or 1 if the product falls short of the tie", "divide": "2"},
 )
 
-QUANTIZED = ("int8", "uint8", *FLOAT8, "int16", "uint16", "int32")
 _RECIPROCAL = 4  # roundings: two for x * (1 / scale), and as many as a GPU's quick division has
 
-Args = Mapping[str, Any]
 # x, its scales and its zero points in one shape, each in float64, to what is expected there.
 _OnElements = Callable[[Array, Array, Array, Context], Enclosure]
-
-
-def block_shape(shape: Shape, args: Args) -> Shape:
-    """How many elements along each axis of x share a scale. Raises InvalidCall."""
-    axis, block, ndim = args["axis"], args["block_size"], len(shape)
-    if isinstance(block, tuple):
-        if len(block) > ndim or min(block, default=0) < 1:
-            raise InvalidCall("argument", f"block_size={list(block)} does not suit {ndim} dimensions")
-        return (1,) * (ndim - len(block)) + block
-    if block < 0:
-        raise InvalidCall("argument", f"block_size={block} is negative")
-    if axis is None and not block:
-        return tuple([max(size, 1) for size in shape])
-    if not -ndim <= (axis := -1 if axis is None else axis) < ndim:
-        raise InvalidCall("axis", f"axis {axis} is out of range for {ndim} dimensions")
-    across = [1 if block else max(size, 1) for size in shape]
-    across[axis] = block or 1
-    return tuple(across)
-
-
-def scale_shape(shape: Shape, args: Args) -> Shape:
-    """That of the scale and the zero point. Raises InvalidCall."""
-    counts = [-(-size // block) for size, block in zip(shape, block_shape(shape, args), strict=True)]
-    return tuple(counts) if args["block_size"] else () if args["axis"] is None else (counts[args["axis"]],)
 
 
 def _check_parameters(call: Call, quantized: str, real: str) -> None:
@@ -99,10 +74,6 @@ def _in(dtype: str, values: Any) -> Array:
 def _ends(candidates: list[Array]) -> tuple[Array, Array]:
     low, high = (np.asarray(functools.reduce(outermost, candidates)) for outermost in (np.fmin, np.fmax))
     return low, high
-
-
-def whole_range(dtype: str) -> tuple[float, float]:
-    return RANGES.get(dtype) or (-FORMATS[dtype].largest, FORMATS[dtype].largest)
 
 
 def _limits(args: Args) -> tuple[float, float]:

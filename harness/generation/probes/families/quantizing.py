@@ -14,8 +14,8 @@ from opconform.reference import InvalidCall
 from opconform.reference.model.call import Shape
 from opconform.reference.model.dimensions import Dim
 from opconform.reference.model.dtypes import DTYPES, FLOAT8, FLOATS, FORMATS, ON_REQUEST, RANGES
+from opconform.reference.model.quantization import scale_shape
 from opconform.reference.model.signature import T
-from opconform.reference.ops.pointwise.quantizing import scale_shape
 
 _GRANULARITIES = ((None, 0), (0, 0), (-1, 0), (None, 32), (0, 4), (None, (4, 8)))
 _HALVES = (0.5, 1.5, 2.5, -0.5, -1.5, -2.5, 0.49, 0.51, -0.75, 0.0, -0.0, 6.5, 7.5)
