@@ -4,7 +4,7 @@ import functools
 import math
 from typing import Any, NamedTuple
 
-from opconform.reference.model.call import InvalidCall, Shape
+from opconform.reference.model.call import InvalidCall, Shape, UndefinedCall
 from opconform.reference.model.dialects import EMPTY_AXIS, REPEATED_AXIS, SCALAR_AXIS, Dialect, Switch
 from opconform.reference.model.dtypes import Array
 
@@ -87,3 +87,16 @@ def from_rows(rows: Array, shape: Shape, axes: tuple[int, ...]) -> Array:
     """The inverse of `to_rows`."""
     plan = _row_plan(shape, axes)
     return rows.reshape(plan.moved).transpose(plan.inverse)
+
+
+def margins(pad: int | Shape, ndim: int) -> list[tuple[int, int]]:
+    """What comes before and after each of `ndim` axes. `pad` lists them from the last axis backward."""
+    if not isinstance(pad, tuple):
+        if ndim < 3:
+            raise UndefinedCall(
+                "one number pads the axes after the batch and the channels, and there are none"
+            )
+        pad = (pad,) * (2 * ndim - 4)
+    if len(pad) % 2 or not 0 < len(pad) <= 2 * ndim:
+        raise UndefinedCall(f"a pad of {len(pad)} numbers is left to each library for {ndim} axes")
+    return [(0, 0)] * (ndim - len(pad) // 2) + list(zip(pad[::2], pad[1::2], strict=True))[::-1]

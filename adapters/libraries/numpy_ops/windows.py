@@ -2,7 +2,7 @@
 
 from opconform.adapters.tables import Entry
 from opconform.reference import Call
-from opconform.reference.ops.windows.padding import margins
+from opconform.reference.model.axes import margins
 
 _MODES = {
     "constant": "constant_values=value",

@@ -6,10 +6,10 @@ import numpy as np
 
 from opconform.adapters.libraries.onnxruntime_ops import Apply, Operator, constant
 from opconform.reference import Call
+from opconform.reference.model.axes import margins
 from opconform.reference.model.dtypes import FLOATS
 from opconform.reference.ops.windows.geometry import per_axis
 from opconform.reference.ops.windows.interpolation import resized
-from opconform.reference.ops.windows.padding import margins
 
 _ATTRIBUTES = {
     "kernel": "kernel_shape",

@@ -8,7 +8,8 @@ import numpy as np
 
 from opconform.reference.bounds.context import Context
 from opconform.reference.bounds.intervals import ALSO_ANY, Enclosure, flagged
-from opconform.reference.model.call import Call, Shape, TensorType, UndefinedCall
+from opconform.reference.model.axes import margins
+from opconform.reference.model.call import Call, TensorType, UndefinedCall
 from opconform.reference.model.dialects import Dialect
 from opconform.reference.model.dtypes import FLOATS, FORMATS, RANGES, REALS, TYPES, Array
 from opconform.reference.model.signature import REQUIRED, Arg, Input, Signature, Sizes
@@ -17,19 +18,6 @@ from opconform.reference.ops.windows.geometry import Args, Shapes, at_least, spa
 from opconform.reference.ops.windows.runs import Runs, run_totals
 
 _NUMPY_MODES: Mapping[str, Any] = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}
-
-
-def margins(pad: int | Shape, ndim: int) -> list[tuple[int, int]]:
-    """What comes before and after each of `ndim` axes. `pad` lists them from the last axis backward."""
-    if not isinstance(pad, tuple):
-        if ndim < 3:
-            raise UndefinedCall(
-                "one number pads the axes after the batch and the channels, and there are none"
-            )
-        pad = (pad,) * (2 * ndim - 4)
-    if len(pad) % 2 or not 0 < len(pad) <= 2 * ndim:
-        raise UndefinedCall(f"a pad of {len(pad)} numbers is left to each library for {ndim} axes")
-    return [(0, 0)] * (ndim - len(pad) // 2) + list(zip(pad[::2], pad[1::2], strict=True))[::-1]
 
 
 def _least_size(before: int, after: int, mode: str) -> int:
