@@ -1,56 +1,59 @@
-"""The cost of the exhaustive sweep, beside that of the library's call plus NumPy's function in float64.
+"""What the sweep of all float32 values costs, against the library's call plus NumPy's in float64.
 
-    python benchmarks/sweep_speed.py [OP]...
+    python benchmarks/sweep_speed.py [--op OP]... [--parts N] [--profile]
 
-Both get the same one in 32 of the sweep's probes. The harness's start-up is measured apart, and left out.
+It judges N of the sweep's 1,024 parts, evenly spread, on PyTorch in this process and on one thread.
 """
 
-import json
-import os
-import sys
-import tempfile
+import argparse
+import cProfile
+import pstats
 import time
-from pathlib import Path
 
 import numpy as np
 import torch
-from speed import OPCONFORM, seconds
 
-from opconform.casefile import case_from_document
+from opconform.adapters.libraries.torch_adapter import TorchAdapter
 from opconform.generation.inputs import build_call
+from opconform.generation.probes import probe_cases
+from opconform.running.inline import InlineBackend
+
+OPS = ("exp", "log", "sin", "tanh", "sqrt")  # which torch and NumPy both have by these names
+PARTS = 1024
 
 
-def sweep(op, shard):
-    """The CPU seconds of a shard, and its cases."""
-    spent = seconds(
-        [*OPCONFORM, "run", "-b", "torch", "--op", op, "--depth", "deep", "-k", "sweep", "--shard", shard], 1
-    )
-    lines = Path("conformance-report/results.jsonl").read_text().splitlines()[1:]
-    return spent, [case_from_document(json.loads(line)["spec"]) for line in lines]
-
-
-def bare(op, case):
-    x = build_call(case).x.values
+def seconds(function, *arguments):
     start = time.process_time()
-    getattr(torch, op)(torch.from_numpy(x))
-    getattr(np, op)(x.astype(np.float64))
-    return time.process_time() - start, x.size
+    function(*arguments)
+    return time.process_time() - start
 
 
+@np.errstate(all="ignore")
 def main():
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("--op", action="append", choices=OPS)
+    parser.add_argument("--parts", type=int, default=16)
+    parser.add_argument("--profile", action="store_true")
+    options = parser.parse_args()
     torch.set_num_threads(1)
-    np.seterr(all="ignore")
-    os.environ["OMP_NUM_THREADS"] = "1"
-    print(f"{'ns a value':<12}{'opconform':>10}{'bare':>8}{'ratio':>8}")
-    with tempfile.TemporaryDirectory() as folder:
-        os.chdir(folder)
-        for op in sys.argv[1:] or ["exp", "log", "sin", "tanh", "sqrt"]:
-            (start, few), (spent, cases) = sweep(op, "1/512"), sweep(op, "1/32")
-            peer, values = map(sum, zip(*[bare(op, case) for case in cases], strict=True))
-            ours = (spent - start) / (values * (1 - len(few) / len(cases)))
-            print(
-                f"{op:<12}{ours * 1e9:10.1f}{peer / values * 1e9:8.1f}{ours * values / peer:8.1f}", flush=True
-            )
+    adapter, profile = TorchAdapter("cpu"), cProfile.Profile()
+    backend, scopes = InlineBackend(adapter, "torch"), {"torch": adapter.declaration.scopes}
+    print("| Op | CPU seconds for 2^32 values | torch plus NumPy | Ratio |\n|---|--:|--:|--:|")
+    for op in options.op or OPS:
+        parts = [one for one in probe_cases(scopes, op, "deep", 0) if "/sweep-" in one.id]
+        ours = theirs = 0
+        for case in parts[PARTS // options.parts // 2 :: PARTS // options.parts]:
+            x = np.array(build_call(case).x.values)
+            theirs += seconds(getattr(torch, op), torch.from_numpy(x))
+            theirs += seconds(getattr(np, op), x.astype(np.float64))
+            if options.profile:
+                profile.enable()
+            ours += seconds(backend.judge, [case])
+            profile.disable()
+        scale = PARTS / options.parts
+        print(f"| {op} | {ours * scale:.0f} | {theirs * scale:.0f} | {ours / theirs:.1f} |")
+    if options.profile:
+        pstats.Stats(profile).sort_stats("tottime").print_stats(20)
 
 
 if __name__ == "__main__":
