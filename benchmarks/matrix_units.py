@@ -1,5 +1,6 @@
-"""Holds the interval of a sum of products against mmasim, which simulates each card's matrix unit bit for bit.
+"""Holds the interval of a sum of products against mmasim, which simulates matrix units bit for bit.
 
+    pip install mmasim
     python benchmarks/matrix_units.py [--rounds N] [--seed N]
 
 For each card and dtype it prints how many sums were tried, how many of them had to be exact, the largest

@@ -15,6 +15,19 @@ def adjacent(x, group):
     return x.repeat(group, 1)
 
 
+def in_turns(x, group):
+    return np.tile(x, (1, group, 1, 1))
+
+
+def first_batch(x, group):
+    return adjacent(x[:1].repeat(len(x), 0), group)
+
+
+def beyond(length, long, short):
+    """Kernels keep another path for long sequences."""
+    return lambda x, group: (long if x.shape[2] > length else short)(x, group)
+
+
 def grouped(q, k, v, spread=adjacent):
     group = q.shape[1] // max(k.shape[1], 1)
     return spread(k, group), spread(v, group), group
@@ -244,6 +257,15 @@ faulty_unmasked(
 faulty_unmasked(
     "splits-overlap", splits=2, starts=lambda keys, block: [*range(0, keys, block), *[2048] * (keys > 4096)]
 )
+faulty_unmasked(
+    "long-peeks-across-a-seam",
+    causal=lambda query, key, *_: (key <= query) | ((key == query + 1) & (key % 1024 == 0)),
+)
+faulty_unmasked(
+    "long-cache-hides-the-newest-key",
+    {"dialect": {"causal_alignment": "bottom_right"}},
+    causal=lambda query, key, queries, keys: key <= query + keys - queries - (keys > 4096),
+)
 faulty_unmasked("padding-is-not-masked", block=16, padded=True)
 # The running maximum.
 faulty_unmasked("sums-are-not-rescaled", block=128, rescaled=("total",))
@@ -251,6 +273,7 @@ faulty_unmasked("total-is-not-rescaled", block=512, rescaled=("sums",))
 faulty_unmasked(
     "splits-are-not-rescaled", block=256, splits=4, merge=lambda gaps: np.isfinite(gaps).astype(np.float32)
 )
+faulty_unmasked("long-sums-are-not-rescaled", block=8192, rescaled=("total",))
 faulty_unmasked("maximum-starts-at-zero", first_peak=0)
 faulty_unmasked("no-shift", peak=lambda old, new: np.zeros_like(old))
 faulty_unmasked("first-block-sets-the-shift", peak=lambda old, new: np.where(old == -np.inf, new, old))
@@ -260,8 +283,11 @@ faulty("nan-is-dropped", finish=lambda sums, total: np.where(total > 0, sums / t
 faulty("epsilon-in-the-divisor", finish=lambda sums, total: sums / (total + np.float32(1e-3)))
 faulty("keys-as-tensor-float", load=lambda x: (wide(x).view(np.uint32) & 0xFFFFE000).view(np.float32))
 # Heads, scales and strides.
-faulty_unmasked("heads-take-turns", spread=lambda x, group: np.tile(x, (1, group, 1, 1)))
-faulty_unmasked("one-batch-of-keys", spread=lambda x, group: adjacent(x[:1].repeat(len(x), 0), group))
+faulty_unmasked("heads-take-turns", spread=in_turns)
+for name, least in (("long-heads-take-turns", 256), ("long-cache-heads-take-turns", 4096)):
+    faulty_unmasked(name, spread=beyond(least, in_turns, adjacent))
+faulty_unmasked("long-cache-of-one-batch", spread=beyond(4096, first_batch, adjacent))
+faulty_unmasked("one-batch-of-keys", spread=first_batch)
 faulty_unmasked(
     "scale-of-the-padded-width",
     scale=lambda scale, q, v: np.float32(1 << (q.shape[3] - 1).bit_length()) ** -0.5,
@@ -297,6 +323,11 @@ faulty(
     mask=lambda mask, shape: whole_mask(mask, shape)[..., np.arange(shape[3]) % 128],
 )
 faulty(
+    "long-mask-slips-at-a-seam",
+    {"dtypes": ["bfloat16"]},
+    mask=lambda mask, shape: whole_mask(mask, shape)[..., (at := np.arange(shape[3])) - (at == 4096)],
+)
+faulty(
     "bias-is-halved",
     {"dtypes": HALVES},
     mask=lambda mask, shape: whole_mask(mask if mask.dtype == bool else mask / 2, shape),
@@ -316,6 +347,13 @@ faulty_backward(
 )
 faulty_backward(
     "backward-last-queries-dropped", used_queries=lambda queries: slice(parts.tail(128)(queries).start)
+)
+faulty_backward(
+    "long-backward-last-query-dropped", used_queries=lambda queries: slice(queries - (queries > 4096))
+)
+faulty_backward(
+    "long-backward-last-head-of-a-group",
+    gather=beyond(256, lambda gradient, group: gradient[:, group - 1 :: group], of_group),
 )
 faulty_backward("backward-upstream-in-memory-order", upstream=lambda x: wide(x.ravel("K").reshape(x.shape)))
 faulty_backward("backward-one-logarithm", saved=lambda peak, total, dtype: (peak + np.log(total), 0))

@@ -85,6 +85,7 @@ class Convolution:
     total: object = lambda dtype: np.float32
     biased: object = lambda sums, bias, dtype: sums + bias
     images: object = lambda batch: slice(None)  # those that count in the weight's gradient
+    pixels: object = lambda count: slice(None)
     extra: object = lambda padding, extra: padding  # what is cut from the start of a transposed result
 
     def patches(self, image, counts, weight, steps, groups):
@@ -127,7 +128,8 @@ class Convolution:
         of_x = (self.responses if self.transposed else self.image)(grad, x.shape[2:], weight, steps, groups)
         image, responses = (grad, x) if self.transposed else (x, grad)
         patches = self.patches(image, responses.shape[2:], weight, steps, groups)
-        of_weight = (adjacent(self.load(responses), groups) @ patches.mT)[self.images(len(x))].sum(0)
+        used = (self.images(len(x)), ..., self.pixels(patches.shape[-1]))
+        of_weight = (adjacent(self.load(responses), groups)[used] @ patches[used].mT).sum(0)
         found = {"x": of_x, "weight": of_weight.reshape(weight.shape)}
         found |= {} if bias is None else {"bias": self.load(grad).sum((0, 2))}
         return {name: one.astype(x.dtype) for name, one in found.items()}
@@ -177,7 +179,7 @@ def wrapped_to_16_bits(*where):
     return place(*where).astype(np.uint16).astype(int) - (place(*where) < 0) * 2**16
 
 
-ANY_RANK = {"dtypes": FLOATS}
+ANY_RANK, COARSE = {"dtypes": FLOATS}, {"dtypes": ["bfloat16"]}
 conv = Entries("conv", ANY_RANK)
 conv.correct("gathered", **convolving())
 conv.correct("bias-added-later", **convolving(biased=lambda sums, bias, dtype: through(sums, dtype) + bias))
@@ -196,6 +198,14 @@ conv.faulty(
 conv.faulty("groups-take-turns", **convolving(grouped=dealt))
 conv.faulty(
     "tail-of-64-channels", **convolving(filters=first_channels(lambda count: count // 64 * 64 or count))
+)
+conv.faulty(
+    "long-sum-lacks-a-channel",
+    **convolving(filters=first_channels(lambda count: count - (count > 2048))),
+    **COARSE,
+)
+conv.faulty(
+    "long-backward-lacks-a-pixel", **convolving(pixels=lambda count: slice(count - (count > 4096))), **COARSE
 )
 conv.faulty("half-accumulator", **convolving(multiply=by_steps))
 conv.faulty("tensor-float-weights", **convolving(filters=as_tensor_float))
@@ -317,6 +327,12 @@ def stored_first(values, divisors, dtype):
     return through(values.sum(2), dtype) / divisors
 
 
+def without_tap(tap):
+    return lambda values, divisors, dtype: (
+        (values[:, :, :tap].sum(2) + values[:, :, tap + 1 :].sum(2)) / divisors
+    )
+
+
 avg_pool = Entries("avg_pool", ANY_RANK)
 avg_pool.correct("divided-last", **sliding_means())
 avg_pool.correct(
@@ -332,6 +348,7 @@ avg_pool.faulty(
     "half-reciprocal",
     **sliding_means(mean=lambda values, count, dtype: values.sum(2) * through(1 / count, dtype)),
 )
+avg_pool.faulty("long-window-lacks-a-tap", **sliding_means(mean=without_tap(256)), **COARSE)
 avg_pool.faulty("backward-counts-padding", **sliding_means(back=sliding(lambda inside, padded, *_: padded)))
 
 
@@ -369,5 +386,6 @@ adaptive_avg_pool = Entries("adaptive_avg_pool", ANY_RANK)
 adaptive_avg_pool.correct("gathered", **adaptive_means())
 adaptive_avg_pool.faulty("boxes-never-overlap", **adaptive_means(DISJOINT))
 adaptive_avg_pool.faulty("boxes-of-1024", **adaptive_means(adaptive(longest=1024)))
+adaptive_avg_pool.faulty("long-box-lacks-an-element", **adaptive_means(mean=without_tap(2048)), **COARSE)
 adaptive_avg_pool.faulty("sum-is-stored", **adaptive_means(mean=stored_first))
 adaptive_avg_pool.faulty("backward-boxes-never-overlap", **adaptive_means(back=DISJOINT))

@@ -179,6 +179,11 @@ def heads(prober: Prober) -> Iterator[Draft]:
         for lengths in prober.some("lengths", ((5, 5), (1, 35), (32, 32))):
             sizes = {"batch": batch, "heads": count, "group": group}
             yield _draft(prober, *lengths, _PLAIN, grad=True, width=16, **sizes)  # type: ignore[arg-type]
+    # Decoding from a long cache has kernels of its own, which pack a group's heads into one tile.
+    several = {"batch": 2, "heads": 2, "group": 2}
+    for lengths in prober.more([(1, 1030)], [(1, 4200), (4, 2100), (260, 260)]):
+        dtype, args = prober.dtype(HALVES), {"causal": lengths[0] == lengths[1]}
+        yield _draft(prober, *lengths, _MARKED, dtype, grad=lengths[0] > 1, args=args, **several)  # type: ignore[arg-type]
     if prober.thorough:
         yield _draft(prober, 1, 2, _PLAIN, prober.dtype(HALVES), batch=8195, heads=8, group=1, width=1)
 

@@ -221,7 +221,7 @@ def layouts(prober: Prober) -> Iterator[Draft]:
             yield draft.changed(unit_stride=7)
 
 
-def _positive(draft: Draft, fill: str | int) -> Draft:
+def _filled(draft: Draft, fill: str | int) -> Draft:
     for name in draft.recipes:
         draft = draft.changed(name, fill=fill)
     return draft.with_upstream(fill=fill) if draft.upstream else draft
@@ -252,9 +252,28 @@ def long_sums(prober: Prober) -> Iterator[Draft]:
                 drafts.append(draft((side, side), size=1, output_size=1, antialias=True, **mode))
         for found in drafts:
             found = _laid_out(
-                _positive(found, 1 if length > 2048 else "uniform"), prober.layout(("contiguous", "nhwc"))
+                _filled(found, 1 if length > 2048 else "uniform"), prober.layout(("contiguous", "nhwc"))
             )
             yield replace(found, budget=4)
+
+
+def signed_sums(prober: Prober) -> Iterator[Draft]:
+    """Long sums of 1 and -1. They stay so small that one lost term shows, even in bfloat16."""
+    images = Images(prober)
+    if not (images.has("kernel") or images.has("output_size")):
+        return
+    for length in prober.more([300], [4200]):
+        plane, dtype = (math.isqrt(length) + 1,) * 2, prober.dtype(HALVES)
+        draft = partial(images.draft, dtype=dtype, grad=True, output_size=1)
+        if images.has("groups"):  # the result adds up channels, and the gradients filters and pixels
+            layers = (
+                ((1, 2), Channels(length, 2)),
+                ((1, 2), Channels(2, length)),
+                (plane, Channels(batch=1)),
+            )
+            yield from (_filled(draft(*layer, kernel=1), "signs") for layer in layers)
+        else:
+            yield _filled(draft(plane, kernel=plane[0]), "signs")
 
 
 def special_places(prober: Prober) -> Iterator[Draft]:
@@ -337,6 +356,7 @@ _SERIES = (
     channels,
     layouts,
     long_sums,
+    signed_sums,
     special_places,
     values,
     sizes,
