@@ -1,22 +1,27 @@
 """The steps of a graph that failed, each tried alone, which tells a compiler's fault from an op's."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 from msgspec import structs
 
+from opconform.adapters.memory import place_input
 from opconform.generation.inputs import case_of
 from opconform.judging.criteria import Criteria, Observation
+from opconform.judging.hypotheses import with_tensors
 from opconform.judging.judge import Judgement, judge
 from opconform.judging.known import KnownFault
 from opconform.judging.known.graphs import counts_in_another_order, skips_casts
 from opconform.judging.prepared import PreparedCase
+from opconform.reference import Tensor, UndefinedCall
+from opconform.reference.bounds.context import Context
 from opconform.reference.comparison import outside
 from opconform.reference.graphs import GraphCall, StepCall
 from opconform.reference.graphs.estimating import estimate
 from opconform.reference.model.dialects import Dialect
 from opconform.reference.model.dtypes import Array
+from opconform.reference.model.layouts import STRIDED, layout_of
 from opconform.reports.results import FAILING, WRONG_VALUES, Diagnosis
 
 # For each case, its judgement if the backend takes it.
@@ -38,14 +43,19 @@ def with_steps_alone(
     """
     assert failed.expectation and failed.failure and isinstance(failed.expectation.call, GraphCall)
     call = failed.expectation.call
-    cases = {step.name: PreparedCase(case_of(step.call, step.name)) for step in call.steps}
-    if not thorough:
-        cases = {
-            name: one
-            for name, one in cases.items()
-            if any(fault.covers(one.expectation(criteria.dialect)) for fault in known)
-        }
-    alone = {name: one for name, one in zip(cases, judge_each(list(cases.values())), strict=True) if one}
+    cases = [PreparedCase(case_of(step.call, step.name)) for step in (*call.steps, *_on_views(call))]
+    raised = failed.failure.kind == "unexpected-error"
+    if not (thorough or raised):
+        cases = [
+            one for one in cases if any(fault.covers(one.expectation(criteria.dialect)) for fault in known)
+        ]
+    alone: dict[str, Judgement] = {}
+    for case, one in zip(cases, judge_each(cases), strict=True):
+        if one and (one.failure or case.case.id not in alone):
+            alone[case.case.id] = one
+    for name, one in alone.items():
+        if raised and one.code == "declined":  # some libraries say only by raising what they lack
+            return Judgement("unsupported", "declined", f"step {name}: {one.reason}", failed.expectation)
     excuses = {name: one for name, one in alone.items() if one.verdict == "known"}
     if excuses and _is_excused(failed, call, criteria, known, excuses):
         entries = dict.fromkeys([entry for one in excuses.values() for entry in one.known])
@@ -61,6 +71,35 @@ def with_steps_alone(
     return replace(failed, failure=failure)
 
 
+def _on_views(call: GraphCall) -> Iterator[StepCall]:
+    """The steps that read a move again, with the strides that they get where moves are views."""
+    views: dict[str, Tensor] = {}
+    for step in call.steps:
+        inputs = {name: views.get(step.sources[name], one) for name, one in step.call.inputs.items()}
+        if views.keys() & step.sources.values():
+            yield (step := replace(step, call=replace(step.call, inputs=inputs)))
+        if step.call.declaration.algebra == "move" and (view := _view(step)):
+            views[step.name] = view
+
+
+def _view(step: StepCall) -> Tensor | None:
+    call, op = step.call, step.call.declaration
+    assert op.evaluate
+    if call.x.layout not in STRIDED or call.x.layout == "far":
+        return None
+    stored = place_input(call.x, op).stored
+    call = with_tensors(call, {next(iter(call.inputs)): replace(call.x, values=stored)})
+    moved = op.evaluate(call, Context(call, Dialect(call.dialect), step.result, step.result.dtype))[
+        op.outputs[0]
+    ].exact
+    if moved.flags.c_contiguous or min(moved.strides) < 0 or not np.may_share_memory(moved, stored):
+        return None
+    strides = tuple([stride // moved.itemsize for stride in moved.strides])
+    return Tensor(
+        moved.copy(), step.result.dtype, moved.shape, layout_of(moved.shape, strides), strides=strides
+    )
+
+
 def _is_excused(
     failed: Judgement,
     call: GraphCall,
@@ -73,7 +112,10 @@ def _is_excused(
     if (kind := failed.failure.kind) not in WRONG_VALUES:
         return any(one.failure and one.failure.kind == kind for one in steps.values())
     wrong = {(step, name): mask for step, one in steps.items() for name, mask in _wrong_elements(one).items()}
-    lax = estimate(call, Dialect(criteria.dialect), excused=wrong)
+    try:
+        lax = estimate(call, Dialect(criteria.dialect), excused=wrong)
+    except UndefinedCall:  # with those elements wrong, a later step has no answer
+        return True
     return judge(lax, failed.reply, criteria, known, diagnosis=False).verdict not in FAILING
 
 

@@ -98,7 +98,9 @@ def _with_gradient(call: Call, steps: list[StepCall]) -> set[str]:
     """The steps between a leaf and the result."""
     graph, tracked = graph_of(call), set(leaves_of(call))
     for step, typed in zip(graph.steps, steps, strict=True):
-        if typed.result.dtype in ALL_FLOATS and (read := tracked.intersection(step.reads)):
+        op, read = step.declaration, tracked.intersection(step.reads)
+        # Autograd may refuse an op that has a gradient and is told to give integers, unless it is a cast.
+        if read and (typed.result.dtype in ALL_FLOATS or (op.gradient and op.algebra != "cast")):
             if not read <= set(step.passes_gradient_to) or typed.call.typical.dtype not in FLOATS:
                 raise UndefinedCall(f"step {step.name}: {step.op} has no gradient for {min(read)}")
             tracked.add(step.name)

@@ -52,6 +52,7 @@ class Chain:
         self.calls: dict[str, Call] = {}  # of each step, on correctly rounded values
         # What steps gave on operands that are the same in every run, and so is not computed again.
         self.settled: dict[tuple[object, ...], _Outputs] = {}
+        self.usual: dict[str, Leeway] = {}  # what each step gives on those
         self.outputs = _Run(self, None).outputs()
         # Whether a step gives positions, or values that follow from them.
         self.ranked = any(_gives_positions(one.call.declaration) for one in self.typed)
@@ -70,6 +71,7 @@ class _Run:
         self.values: dict[str, _Value] = dict(chain.call.inputs)
         self._moved: set[Leeway] = set()  # those whose operands can differ from run to run
         self._unrounded: set[Leeway] = set()  # those that are exact only since they are wide
+        self._usual: dict[Leeway, Array] = {}
         self._picks: dict[Leeway, Array] = {}
         # As written, all wide, or step by step. A value that is used twice may also be computed twice.
         mode = choices.run % 3 if choices else 0
@@ -79,7 +81,14 @@ class _Run:
     def outputs(self) -> dict[str, Expected]:
         chain = self.chain
         for step in chain.typed:
-            self.values[step.name] = self._perform(step, None)[step.call.declaration.outputs[0]]
+            value = self.values[step.name] = self._perform(step, None)[step.call.declaration.outputs[0]]
+            if step is not chain.typed[-1] and value.is_arbitrary and not chain.excused:
+                raise UndefinedCall(
+                    f"step {step.name}: {step.call.op} has no one answer for some of these values"
+                )
+            usual = chain.usual.setdefault(step.name, value)
+            if value in self._moved:
+                self._usual[value] = usual.nearest
         last = chain.typed[-1]
         found = {"values": (self.values[last.name], last.result.dtype)}
         if chain.upstream:
@@ -141,7 +150,7 @@ class _Run:
                 else replace(value, values=convert(value.values, dtype), dtype=dtype)
             )
         if self.choices and (self._apart or value not in self._picks):
-            self._picks[value] = value.pick(self.choices)
+            self._picks[value] = value.pick(self.choices, self._usual.get(value))
         values = convert(self._picks[value] if self.choices else value.nearest, dtype)
         return Tensor(np.asarray(values, order="C"), dtype, values.shape)
 

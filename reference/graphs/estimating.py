@@ -21,7 +21,7 @@ from opconform.reference.comparison import outside
 from opconform.reference.expectation import Expectation
 from opconform.reference.graphs.calls import GraphCall
 from opconform.reference.graphs.chain import Chain, Excused
-from opconform.reference.graphs.leeway import Choices, opened
+from opconform.reference.graphs.leeway import Choices, as_intervals, opened
 from opconform.reference.model.call import Call, UndefinedCall
 from opconform.reference.model.dialects import Dialect
 from opconform.reference.model.dtypes import ALL_FLOATS, NUMPY, RANGES, Array
@@ -57,7 +57,9 @@ class _Spread:
 
     def add(self, run: Expected) -> None:
         found, self.runs = _real(run.exact), self.runs + 1
-        self.hull = hull(self.hull, replace(run, accepts=None))
+        self.hull = hull(
+            self.hull, replace(as_intervals(run) if run.dtype in ALL_FLOATS else run, accepts=None)
+        )
         self.sets += (run.accepts,) if run.accepts else ()
         self.peak = np.fmax(self.peak, np.abs(found - self.centre))
         self.open = self.open | (nonfinite_flags(found) != nonfinite_flags(self.centre))
@@ -106,9 +108,10 @@ class _Estimate:
         self.first = {
             name: _Spread(one, name.startswith("grad."), chain.ranked) for name, one in chain.outputs.items()
         }
-        self._undefined = self._run(self.first, range(STAGES[0]))
+        if reason := self._run(self.first, range(STAGES[0])):
+            raise UndefinedCall(reason)
         # The first runs are one as written and one all wide, so an output that neither moves is exact.
-        self.first = {name: one for name, one in self.first.items() if one.runs or self._undefined}
+        self.first = {name: one for name, one in self.first.items() if one.runs}
 
     def _run(self, spreads: Mapping[str, _Spread], runs: range) -> str:
         """Gives why a run has no answer, if one has none, as when rounding moves an index out of range."""
@@ -126,7 +129,7 @@ class _Estimate:
         outputs, done = dict(self.chain.outputs), STAGES[0]
         waiting = {name: copy.copy(one) for name, one in self.first.items()}
         for runs in STAGES:
-            if reason := self._undefined or self._run(waiting, range(done, done := runs)):
+            if reason := self._run(waiting, range(done, done := runs)):
                 outputs |= {
                     name: opened(outputs[name], np.ones(outputs[name].shape, bool)) for name in waiting
                 }

@@ -15,16 +15,28 @@ from opconform.reference.bounds.intervals import (
     ZERO_SIGNS,
     Expected,
 )
-from opconform.reference.model.dtypes import ALL_FLOATS, NUMPY, RANGES, Array, convert
+from opconform.reference.model.dtypes import ALL_FLOATS, FORMATS, INTS, NUMPY, RANGES, TYPES, Array, convert
 from opconform.reference.steps.schedule import pattern_of
 
+_PLAIN_RUNS = 8  # the first ones, which take only the ends of intervals
 _SPECIAL = ((ALSO_NAN, math.nan), (0, 0.0), (ALSO_INF, math.inf), (ALSO_MINUS_INF, -math.inf))
+
+
+def _top(dtype: str) -> float:
+    return math.inf if TYPES[dtype].has_infinities else FORMATS[dtype].largest
+
+
+def as_intervals(found: Expected) -> Expected:
+    """Open, if no interval describes its set of valid answers, as for the gradients of ties in a sort."""
+    if found.accepts and np.array_equal(found.low, found.high, equal_nan=True):
+        return opened(found, np.ones(found.shape, bool))
+    return found
 
 
 def opened(expected: Expected, where: Array) -> Expected:
     """Anything will do where the mask is set."""
     dtype, accepts, also = expected.dtype, expected.accepts, expected.also
-    least, most = np.array(RANGES.get(dtype, (-math.inf, math.inf)), NUMPY[dtype])
+    least, most = np.array(RANGES.get(dtype) or (-_top(dtype), _top(dtype)), NUMPY[dtype])
     if dtype in ALL_FLOATS:
         also = np.where(where, np.uint8(ALSO_ANY | OPEN), np.uint8(0) if also is None else also)
     low, high = np.where(where, least, expected.low), np.where(where, most, expected.high)
@@ -37,6 +49,8 @@ class Choices:
     def __init__(self, seed: int, run: int) -> None:
         self.run, self.pattern, self.random = run, pattern_of(run), random.Random(seed << 16 | run)
         self.bits = np.random.default_rng(seed << 16 | run)
+        self.inside = run >= _PLAIN_RUNS and run % 2 == 1
+        self.zeros = run >= _PLAIN_RUNS and run % 14 == 0
 
     def coin(self) -> bool:
         return self.random.random() < 0.5
@@ -73,12 +87,18 @@ class Leeway:
     def nearest(self) -> Array:
         return self.expected.nearest
 
+    @property
+    def is_arbitrary(self) -> bool:
+        """Whether some element may be any of many integers, which a few runs cannot stand for."""
+        found = self.expected
+        if self.dtype not in INTS:
+            return False
+        least, most = RANGES[self.dtype]
+        return bool(found.accepts) or bool(((found.low == least) & (found.high == most)).any())
+
     @functools.cached_property
     def _range(self) -> Expected:
-        found = self.expected
-        # A set of valid answers that no interval describes, such as the positions of equal elements.
-        if found.accepts and np.array_equal(found.low, found.high, equal_nan=True):
-            found = opened(found, np.ones(found.shape, bool))
+        found = as_intervals(self.expected)
         if self._must_round or self.dtype not in ALL_FLOATS:
             return found
         nearest, exact = self.nearest, found.exact
@@ -91,52 +111,57 @@ class Leeway:
         return Expected(self.dtype, exact, low, high, found.also)
 
     @functools.cached_property
-    def _unsigned_zeros(self) -> Array | None:
-        """Where a zero may have either sign."""
+    def _unsigned(self) -> Array | None:
+        """Where a zero may have either sign, and where there is a NaN, whose sign no op promises."""
         if self.dtype not in ALL_FLOATS:
             return None
         found = self._range
         free = (found.low <= 0) & (found.high >= 0)
         free = free if found.also is None else free & (found.also & ZERO_SIGNS == 0)
+        free = free | (found.low != found.low)
         return np.asarray(free) if free.any() else None
 
     @functools.cached_property
     def is_exact(self) -> bool:
         found = self._range
-        if (found.low < found.high).any() or self._unsigned_zeros is not None:
+        if (found.low < found.high).any() or self._unsigned is not None:
             return False
         return found.also is None or not (found.also & ALSO_ANY).any()
 
-    def pick(self, choices: Choices) -> Array:
-        if self.is_exact:
+    def pick(self, choices: Choices, usual: Array | None = None) -> Array:
+        """`usual` is what the step gives if all is correctly rounded."""
+        if self.is_exact and not (choices.zeros and usual is not None):
             return self.nearest
-        found, nearest = self._range, self.nearest
-        values = np.where(choices.upward(nearest), found.high, found.low)
-        flag, special = _SPECIAL[choices.run % 4 if choices.run < 8 else choices.random.randrange(4)]
+        found = self._range
+        values = np.where(choices.upward(self.nearest), found.high, found.low)
         if self.dtype not in ALL_FLOATS:
-            return values if flag else self._between(choices)
-        # A later step may have its extreme inside the interval, as a remainder or a square has.
-        if choices.run >= 8 and choices.run % 2:
-            share = choices.bits.random(values.shape)
-            inside = convert(
-                np.asarray(
-                    found.low.astype(np.float64) * share + found.high.astype(np.float64) * (1 - share)
-                ),
-                self.dtype,
-            )
-            values = np.where((found.low <= inside) & (inside <= found.high), inside, values)
-        elif choices.run >= 8 and not flag:
-            values = np.where(choices.mask(values.shape), nearest, values)
-        if not flag and (endless := (found.low < found.high) & ~np.isfinite(values)).any():
-            some = convert(np.asarray(choices.bits.normal(size=values.shape)), self.dtype)
-            values = np.where(endless, np.minimum(np.maximum(some, found.low), found.high), values)
-        if self._unsigned_zeros is not None:
-            flipped = self._unsigned_zeros & (values == 0) & choices.mask(values.shape)
-            values = np.where(flipped, -values, values)
+            between = choices.bits.integers(found.low, found.high, dtype=found.low.dtype, endpoint=True)
+            return np.asarray(between if choices.inside else values)
+        if choices.inside:
+            values = self._inside(choices, values)
+        elif choices.zeros:
+            # Between two results of opposite signs lies a zero, which a later step may divide by.
+            crossed = usual is not None and np.sign(values) * np.sign(usual) < 0
+            values = np.where(crossed | ((found.low < 0) & (found.high > 0)), np.zeros_like(values), values)
+        elif choices.run >= _PLAIN_RUNS and choices.coin():
+            values = np.where(choices.mask(values.shape), self.nearest, values)
+        flag, special = _SPECIAL[
+            choices.run % 4 if choices.run < _PLAIN_RUNS else choices.random.randrange(4)
+        ]
         if flag and found.also is not None:
             values = np.where(found.also & flag != 0, np.array(special, values.dtype), values)
+        elif not flag and (endless := (found.low < found.high) & ~np.isfinite(values)).any():
+            some = convert(np.asarray(choices.bits.normal(size=values.shape)), self.dtype)
+            values = np.where(endless, np.minimum(np.maximum(some, found.low), found.high), values)
+        if self._unsigned is not None:
+            flipped = self._unsigned & ~(np.abs(values) > 0) & choices.mask(values.shape)
+            values = np.where(flipped, -values, values)
         return np.asarray(values)
 
-    def _between(self, choices: Choices) -> Array:
-        found = self._range
-        return np.asarray(choices.bits.integers(found.low, found.high, dtype=found.low.dtype, endpoint=True))
+    def _inside(self, choices: Choices, ends: Array) -> Array:
+        """A later step may have its extreme inside the interval, as a remainder or a square has."""
+        low, high, share = self._range.low, self._range.high, choices.bits.random(ends.shape)
+        values = convert(
+            np.asarray(low.astype(np.float64) * share + high.astype(np.float64) * (1 - share)), self.dtype
+        )
+        return np.where((low <= values) & (values <= high), values, ends)

@@ -11,7 +11,7 @@ from opconform.casefile import fields
 from opconform.casefile.mistakes import Wrong
 from opconform.judging.criteria import Observation
 from opconform.judging.known.expressions import Expression
-from opconform.reference import OPS
+from opconform.reference import OPS, UndefinedCall
 from opconform.reference.graphs import GraphCall, StepCall
 from opconform.reference.graphs.estimating import estimate
 from opconform.reference.model.dialects import Dialect
@@ -68,7 +68,10 @@ def read_chain(node: Any, groups: Mapping[str, tuple[str, ...]]) -> Chained:
 def skips_casts(seen: Observation, given: Sequence[Expression] = ()) -> Iterator[Array]:
     """A cast between floats is taken for any other step, whose result may stay wide."""
     if isinstance(seen.call, GraphCall) and seen.expected and seen.got.dtype == seen.expected.low.dtype:
-        lax = estimate(seen.call, Dialect(seen.criteria.dialect), casts_round=False)
+        try:
+            lax = estimate(seen.call, Dialect(seen.criteria.dialect), casts_round=False)
+        except UndefinedCall:
+            return
         assert lax.refine
         yield lax.refine({seen.name: seen.got}).outputs[seen.name].admits(seen.got)
 
