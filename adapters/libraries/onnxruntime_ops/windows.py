@@ -8,7 +8,7 @@ from opconform.adapters.libraries.onnxruntime_ops import Apply, Operator, consta
 from opconform.reference import Call
 from opconform.reference.model.axes import margins
 from opconform.reference.model.dtypes import FLOATS
-from opconform.reference.ops.windows.geometry import per_axis
+from opconform.reference.model.windows import per_axis
 from opconform.reference.ops.windows.interpolation import resized
 
 _ATTRIBUTES = {

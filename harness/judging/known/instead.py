@@ -28,9 +28,10 @@ from opconform.judging.known.narrow import (
     rounds_every_step,
 )
 from opconform.judging.known.predictions import accepted
+from opconform.judging.known.spans import Span, widened
 from opconform.reference import Call, Tensor
 from opconform.reference.model.call import Shape
-from opconform.reference.model.dtypes import FLOATS, RANGES, Array, convert, dtype_name
+from opconform.reference.model.dtypes import FLOATS, FORMATS, RANGES, Array, convert, dtype_name
 from opconform.reference.model.layouts import (
     BLOCKS,
     FOUR_DIMENSIONAL,
@@ -135,10 +136,12 @@ def _flattened_in_int32(seen: Observation, given: Sequence[Expression]) -> Itera
 
 def _saturated_pairs(seen: Observation, given: Sequence[Expression]) -> Iterator[Array]:
     """As VPMADDUBSW multiplies bytes. It takes an unsigned first operand, so a signed one is shifted."""
-    call, signature = seen.call, seen.call.declaration.signature
-    if not (seen.expected and signature.reduces and len(call.inputs) == len(signature.inputs) == 2):
+    call, op = seen.call, seen.call.declaration
+    scaled = op.algebra == "scaled_product"
+    if not (seen.expected and (scaled or (op.signature.reduces and len(call.inputs) == len(op.inputs) == 2))):
         return
-    x, y = (one.values.astype(np.int64) for one in call.inputs.values())
+    tensors = [one.values for one in call.inputs.values()]
+    x, y = (one.astype(np.int64) for one in tensors[:2])
     x, y, shift = np.atleast_2d(x), y[:, None] if y.ndim == 1 else y, 128 * (call.x.dtype == "int8")
     if x.shape[-1:] != y.shape[-2:-1]:
         return
@@ -146,6 +149,13 @@ def _saturated_pairs(seen: Observation, given: Sequence[Expression]) -> Iterator
     for k in range(0, x.shape[-1], 2):
         pair = (x[..., k : k + 2] + shift) @ y[..., k : k + 2, :]
         total += pair.clip(*RANGES["int16"]) - pair
+    if scaled:
+        if tensors[2].size == len(tensors[3]) == 1:  # one scale for x, and for y at most one a column
+            lost = (total - x @ y) * tensors[2].astype(np.float64) * tensors[3]
+            low, high = (end.astype(np.float64) + lost for end in (seen.expected.low, seen.expected.high))
+            slack = 4 * FORMATS[seen.expected.dtype].unit * (np.abs(lost) + np.abs(low))
+            yield widened(Span(low, high), slack).holds(seen.got)
+        return
     for whole in (total, total.astype(np.float32).astype(np.int64)) if total.size == seen.got.size else ():
         stored = whole.clip(*RANGES.get(dtype_name(seen.got), (None, 2**62)))
         yield stored.astype(seen.got.dtype).reshape(seen.got.shape) == seen.got

@@ -9,8 +9,7 @@ import numpy as np
 from opconform.judging.criteria import Observation
 from opconform.reference.model.call import Call
 from opconform.reference.model.dtypes import Array
-from opconform.reference.ops.windows.convolution import window_of
-from opconform.reference.ops.windows.pooling import pool_window
+from opconform.reference.model.windows import pool_window, window_of
 
 
 def windowed_in_half(seen: Observation) -> Iterator[Array]:

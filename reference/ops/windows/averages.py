@@ -14,15 +14,15 @@ from opconform.reference.model.call import Call, InvalidCall, Shape, TensorType,
 from opconform.reference.model.dialects import Dialect
 from opconform.reference.model.dtypes import FLOATS, Array
 from opconform.reference.model.signature import REQUIRED, Arg, Signature
+from opconform.reference.model.windows import per_axis, pool_window
 from opconform.reference.op import Op
-from opconform.reference.ops.windows.geometry import IMAGE, check_image, not_empty, per_axis, spatial_arg
+from opconform.reference.ops.windows.geometry import IMAGE, check_image, not_empty, spatial_arg
 from opconform.reference.ops.windows.pooling import (
     CEIL_MODE,
     pool_cost,
     pool_result,
     pool_signature,
     pool_terms,
-    pool_window,
     stride_of_kernel,
 )
 from opconform.reference.ops.windows.runs import Runs, folded, outer, run_totals

@@ -25,6 +25,7 @@ from opconform.reference.model.call import Call, InvalidCall, TensorType, Undefi
 from opconform.reference.model.dialects import Dialect, Switch
 from opconform.reference.model.dtypes import FLOATS, TYPES, Array
 from opconform.reference.model.signature import Arg, Input, Signature, Sizes
+from opconform.reference.model.windows import Slide, Window, each, per_axis, window_of
 from opconform.reference.op import Op, shared_dtype
 from opconform.reference.ops.windows.geometry import (
     DILATION,
@@ -32,16 +33,12 @@ from opconform.reference.ops.windows.geometry import (
     STRIDES,
     Args,
     Shapes,
-    Slide,
-    Window,
     at_least,
     check_image,
     check_positive,
     check_window,
-    each,
     moved,
     not_empty,
-    per_axis,
     ranked,
     spatial_arg,
     spatial_sizes,
@@ -99,23 +96,6 @@ class _Correlation:
 
 def _columns(values: Array) -> Array:
     return values.reshape(*values.shape[:2], math.prod(values.shape[2:]))
-
-
-def window_of(call: Call, transposed: bool) -> Window:
-    """For a transposed convolution, that of the convolution of which it is the gradient."""
-    sizes, kernel = call.x.shape[2:], call.inputs["weight"].shape[2:]
-    steps = list(
-        zip(kernel, *[per_axis(call, name) for name in ("stride", "padding", "dilation")], strict=True)
-    )
-    if not transposed:
-        return Window(tuple([Slide(size, *one) for size, one in zip(sizes, steps, strict=True)]))
-    slides = []
-    for count, extra, (taps, stride, padding, dilation) in zip(
-        sizes, per_axis(call, "output_padding"), steps, strict=True
-    ):
-        size = (count - 1) * stride + dilation * (taps - 1) + 1 - 2 * padding + extra
-        slides.append(Slide(size, taps, stride, padding, dilation, fixed_count=count))
-    return Window(tuple(slides))
 
 
 def _result(transposed: bool, call: Call, dialect: Dialect) -> TensorType:

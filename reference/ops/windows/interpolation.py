@@ -11,6 +11,7 @@ from opconform.reference.model.call import Call, InvalidCall, Shape, TensorType,
 from opconform.reference.model.dialects import Dialect
 from opconform.reference.model.dtypes import FLOATS
 from opconform.reference.model.signature import Arg, Signature, Sizes
+from opconform.reference.model.windows import each, per_axis
 from opconform.reference.op import Op
 from opconform.reference.ops.windows import sampling
 from opconform.reference.ops.windows.averages import adaptive_boxes
@@ -20,9 +21,7 @@ from opconform.reference.ops.windows.geometry import (
     Shapes,
     at_least,
     check_image,
-    each,
     not_empty,
-    per_axis,
     spatial_arg,
     spatial_sizes,
     to_rank,

@@ -10,15 +10,15 @@ from opconform.reference.bounds.selection import shared_out
 from opconform.reference.bounds.summation import Totals, quantum
 from opconform.reference.model.call import Call
 from opconform.reference.model.dtypes import FLOATS, RANGES, REALS, TYPES, Array
+from opconform.reference.model.windows import Region, Window, pool_window
 from opconform.reference.op import Op
-from opconform.reference.ops.windows.geometry import DILATION, Region, Window
+from opconform.reference.ops.windows.geometry import DILATION
 from opconform.reference.ops.windows.pooling import (
     CEIL_MODE,
     pool_cost,
     pool_result,
     pool_signature,
     pool_terms,
-    pool_window,
     stride_of_kernel,
 )
 

@@ -6,35 +6,23 @@ from typing import Any
 from opconform.reference.model.call import Call, Shape, TensorType, UndefinedCall
 from opconform.reference.model.dialects import Dialect
 from opconform.reference.model.signature import REQUIRED, Arg, Signature, Sizes
+from opconform.reference.model.windows import pool_window, window_over
 from opconform.reference.ops.windows.geometry import (
     IMAGE,
     PADDINGS,
     STRIDES,
     Args,
     Shapes,
-    Slide,
-    Window,
     at_least,
     check_image,
     check_positive,
     check_window,
-    each,
     moved,
     not_empty,
     ranked,
     spatial_arg,
     spatial_sizes,
 )
-
-
-def _window(size: Shape, args: Args) -> Window:
-    steps = [each(args.get(name, 1), len(size)) for name in ("kernel", "stride", "padding", "dilation")]
-    slides = zip(size, *steps, [args["ceil_mode"]] * len(size), strict=True)
-    return Window(tuple([Slide(*one) for one in slides]))
-
-
-def pool_window(call: Call) -> Window:
-    return _window(call.x.shape[2:], call.args)
 
 
 def pool_result(call: Call, dialect: Dialect) -> TensorType:
@@ -72,7 +60,7 @@ def _padding(value: Any, shapes: Shapes, args: Args) -> Any:
 def _sizes(sizes: Sizes, args: Args) -> Sizes:
     """Large enough for one window, and so that none steps over all of it."""
     sizes, least = not_empty(sizes, args), []
-    for slide in _window(tuple(spatial_sizes(sizes, "size").values()), args).slides:
+    for slide in window_over(tuple(spatial_sizes(sizes, "size").values()), args).slides:
         overhang = slide.stride - 1 if slide.ceil_mode else 0
         least.append(max(slide.span - 2 * slide.padding - overhang, slide.dilation if slide.padding else 1))
     return at_least(sizes, least)
