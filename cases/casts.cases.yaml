@@ -82,3 +82,11 @@ cases:
       scale: {values: [[1, 10], [0.5, 2]]}
     args: {block_size: 2, dtype: float16}
     expect: {values: [[1, 2, 30, 40], [2.5, 3, 14, 16]]}
+
+  - name: scales that lie far apart
+    op: dequantize
+    inputs:
+      x: {dtype: int8, values: [1, 2, 3]}
+      scale: {values: [0.5, 2, 4], layout: far}
+    args: {axis: 0}
+    expect: {values: [0.5, 4, 12]}

@@ -39,6 +39,7 @@ faults:
       - at: x.real == -inf or isinf(like_x(exp(x.real))) or isnan(x.real)
         gives: ['expm1(x.real) * cos(x.imag) - 2 * sin(x.imag / 2) ** 2', 'exp(x.real) * sin(x.imag)']
       - {at: isinf(like_x(exp(x.real))), gives: exact * inf}
+      - {at: x.real == -inf and isfinite(x.imag), kind: value, ulps: {max: 2}}
     why: >-
       Its formula has no special cases. expm1(inf+0j) is inf+nanj, and expm1(-inf+2j) misses -1 by an ulp or two.
       Both parts overflow as soon as exp of the real part does.

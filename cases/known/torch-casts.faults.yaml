@@ -83,7 +83,7 @@ faults:
   - id: torch-dequantize-wraps-int32
     title: dequantize of int32 with several scales wraps as it subtracts the zero point
     when: {op: dequantize, dtype: int32, zero_point.dtype: int32, scale.ndim: {min: 1}}
-    fails: {at: abs(x) > 2147483000, gives: -exact}
+    fails: {at: abs(x) > 2147483000, gives: '-exact * between(0.999999, 1.000001)'}
     why: The difference is held in int32, so 2^31 - 1 with a zero point of -1 comes out negative.
     case:
       op: dequantize

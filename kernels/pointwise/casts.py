@@ -113,7 +113,8 @@ def _rescale(
 
 
 def _launch(kernel: Any, x: torch.Tensor, out: torch.Tensor, **arguments: Any) -> None:
-    tile, furthest = machine_for(x.device).tile, max(reach(one.shape, one.stride()) for one in (x, out))
+    tensors = [x, out, *[one for one in arguments.values() if isinstance(one, torch.Tensor)]]
+    tile, furthest = machine_for(x.device).tile, max(reach(one.shape, one.stride()) for one in tensors)
     arguments = {
         "x": x,
         "out": out,

@@ -8,6 +8,8 @@ _ORDER = "x, axis=axis, descending=descending, stable=stable"
 
 
 def _index_rank(call: Call) -> str | None:
+    if call.x.ndim != 2:
+        return "the standard's take has no rule that a table is a matrix"
     return None if call.inputs["index"].ndim == 1 else "the standard's take has a vector of indices"
 
 

@@ -1,6 +1,7 @@
 """Indexing, sorting and moves."""
 
 from opconform.adapters.tables import Entry
+from opconform.reference import Call
 
 _SCATTER = (
     "x = x.copy(); places = list(np.indices(index.shape, sparse=True)); places[axis] = index; "
@@ -8,8 +9,13 @@ _SCATTER = (
 )
 _ASCENDING = {"descending": False}
 
+
+def _table_rank(call: Call) -> str | None:
+    return None if call.x.ndim == 2 else "np.take has no rule that a table is a matrix"
+
+
 ENTRIES = {
-    "embedding": Entry("np.take(x, index, axis=0, out=out)", out=True),
+    "embedding": Entry("np.take(x, index, axis=0, out=out)", _table_rank, out=True),
     "take_along_axis": Entry("np.take_along_axis(x, y, axis)"),
     "scatter_add": Entry(_SCATTER),
     "sort": Entry("np.sort(x, axis=axis, stable=stable)", fixed=_ASCENDING),

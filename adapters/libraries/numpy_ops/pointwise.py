@@ -1,8 +1,11 @@
 """Elementwise ops and casts."""
 
+import numpy as np
+
 from opconform.adapters.expressions import Line
 from opconform.adapters.tables import Entry
 from opconform.reference import OPS, Call
+from opconform.reference.model.call import Shape
 from opconform.reference.model.dtypes import ALL_DTYPES, INEXACT, ON_REQUEST, RANGES
 
 _UNARY = (
@@ -28,7 +31,16 @@ _WITHOUT_DESTINATION: dict[str, Line] = {
 }
 
 
+def _broadcasts_into(call: Call, shape: Shape) -> bool:
+    try:
+        return np.broadcast_shapes(shape, *call.shapes.values()) == shape
+    except ValueError:
+        return False
+
+
 def _lacks(call: Call) -> str | None:
+    if call.out and not call.result and _broadcasts_into(call, call.out.shape or ()):
+        return "a ufunc broadcasts its operands to a larger destination"
     if call.op == "reciprocal" and call.x.dtype not in INEXACT:
         return "np.reciprocal is not designed to work with integers"
     return None
