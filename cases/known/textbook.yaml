@@ -60,3 +60,5 @@ layer_norm:
   grad.bias: [sum_of_rows(grad)]
 rms_norm:
   absent: {weight: 1, bias: 0}
+binary_cross_entropy_with_logits:
+  absent: {weight: 1, pos_weight: 1}

@@ -52,29 +52,32 @@ faults:
       - {op: batch_norm, dtype: halves, args.training: true, any.dtype: {not: float32}}
     fails: {instead: rounds its statistics}
     why: >-
-      The mean of float16 [2048, 2050] is kept as 2048, so batch_norm gives [0, 2] and not [-1, 1]. group_norm uses
+      The mean of float16 [2048, 2050] is kept as 2048, so batch_norm gives 0 and not -1 for the first. group_norm uses
       the rounded statistics only in its backward pass. Beside a float32 weight they are kept in float32.
     category: policy
     case:
       op: batch_norm
       inputs:
-        x: {dtype: float16, values: [[2048], [2050]]}
+        x: {dtype: float16, values: [[2048], [2050], [2050]]}
       args: {training: true}
 
   - id: torch-half-batch-norm-gradient-sums
-    title: The gradient of a strided float16 batch_norm keeps its sums in float16
+    title: The gradient of a strided float16 batch_norm keeps a sum in float16
     when:
       - {op: batch_norm, dtype: float16, grad: true, args.training: true, length: {min: 2048}}
       - {op: batch_norm, dtype: float16, grad: true, args.training: true, magnitude: {min: 1024}}
+      - {op: batch_norm, dtype: float16, grad: true, args.training: true, grad.magnitude: {min: 1024}}
     fails: {output: grad.x, kind: [precision, nonfinite], got: "-?inf|nan"}
-    why: Where x and the upstream are not both packed, a channel's sum past 65,504 makes its whole gradient infinite.
+    why: >-
+      Where x and the upstream are not both packed, it stores each channel's sum of upstream * (x - mean) in float16.
+      A sum past 65,504 makes the channel's whole gradient infinite.
     category: policy
     case:
       op: batch_norm
       inputs:
-        x: {dtype: float16, shape: [4096, 2], fill: normal}
-      args: {training: true}
-      grad: {shape: [4096, 2], fill: 32, layout: strided}
+        x: {dtype: float16, values: [[-1, -1], [1, 1]]}
+      args: {training: true, eps: 3}
+      grad: {values: [[40000, 40000], [-40000, -40000]], layout: strided}
 
   - id: torch-batch-norm-gradient-strides
     title: The gradient of a channels-last batch_norm misreads a strided weight or running statistics
@@ -166,12 +169,12 @@ faults:
     title: binary_cross_entropy_with_logits subtracts two rounded terms in float16 or bfloat16
     when: {op: binary_cross_entropy_with_logits, dtype: halves}
     fails:
-      - when: {weight: false, pos_weight: false, args.reduction: none}
+      - when: {args.reduction: [none, mean]}
         output: values
-        gives: e = 4 * u * (abs(x) + 1); between(exact - e, exact + e)
-      - when: [{weight: true}, {pos_weight: true}, {args.reduction: {not: none}}]
+        gives: e = 2 * u * mean(weight * (1 + pos_weight) * (abs(x) + 1)); between(exact - e, exact + e)
+      - when: {args.reduction: sum}
         output: values
-        kind: precision
+        gives: e = 2 * u * sum(weight * (1 + pos_weight) * (abs(x) + 1)); between(exact - e, exact + e)
     why: >-
       It takes (1 - y) * x - log_sigmoid(x), and stores each. For a negative logit they cancel: bfloat16 -6 against
       0 gives 0 and not 0.00247, which 6 against 1 gives.

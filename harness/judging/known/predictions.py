@@ -48,6 +48,13 @@ def has_rows(seen: Observation) -> bool:
     return seen.call.declaration.signature.has_rows and not seen.call.declaration.estimate
 
 
+def _is_one_row(seen: Observation) -> bool:
+    """Whether a 0-d output, such as a mean loss, comes of inputs that pair off element by element."""
+    inputs = seen.call.declaration.inputs
+    paired = not any(one.below or one.sparse or one.many for one in inputs)
+    return paired and not (has_rows(seen) or seen.got.ndim) and seen.call.x.size > 0
+
+
 def accepted(seen: Observation) -> Iterator[Array]:
     """The elements that the reference accepts, once its answer is cast to their dtype."""
     if not (expected := seen.expected):
@@ -74,6 +81,7 @@ def emulator_for(seen: Observation, narrow: Rounding | None = None) -> Emulator:
     )
     flushes = seen.criteria.dialect.get(FLUSH_SUBNORMALS.name, "none") != "none"
     length = rows_shape(call.x.shape, row_axes(call))[1] if has_rows(seen) else 1
+    length = call.x.size if _is_one_row(seen) else length
     return Emulator(wide, own, given, length, flushes, narrow)
 
 
@@ -138,13 +146,25 @@ def _in_output(seen: Observation, held: Array, rows: Shape) -> Array | None:
     return held.reshape(seen.got.shape)
 
 
+def _stretched(values: Array, shape: Shape) -> Array:
+    with contextlib.suppress(ValueError):  # not every input is one that broadcasts
+        return np.broadcast_to(values, shape)
+    return values
+
+
 def _as_rows(seen: Observation, values: Array, name: str) -> Array | None:
     """A tensor of the call or of the answer, shaped to broadcast against the rows of the input."""
     call = seen.call
+    if _is_one_row(seen) and values.ndim:
+        values = _stretched(values, call.x.shape)
+        return values.reshape(1, -1) if values.shape == call.x.shape else None
     if not has_rows(seen):  # each element of the output is then a row
-        if not call.declaration.signature.along and call.result and call.result.shape == seen.got.shape:
-            with contextlib.suppress(ValueError):  # not every input of such an op is one that broadcasts
-                values = np.broadcast_to(values, seen.got.shape)
+        declared = next((one for one in call.declaration.inputs if one.name == name), None)
+        stretches = not call.declaration.signature.along or (
+            declared and all(term.dim.broadcasts for term in declared.terms)
+        )
+        if stretches and call.result and call.result.shape == seen.got.shape:
+            values = _stretched(values, seen.got.shape)
         return values.reshape(-1, 1) if values.shape == seen.got.shape else None
     if is_per_column(call, name.removeprefix("grad.")):
         return values.reshape(1, -1)
