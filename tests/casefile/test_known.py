@@ -12,7 +12,7 @@ from opconform.casefile import CaseFileError, case_from_document
 from opconform.casefile.discovery import BUNDLED
 from opconform.generation.inputs import build_call
 from opconform.judging.known import bundled_known, load_known
-from opconform.judging.known.expressions import FUNCTIONS, NAMES
+from opconform.judging.known.expressions import FUNCTIONS, names_of
 from opconform.judging.known.facts import CALL_FACTS, FACTS, TENSOR_FACTS
 from opconform.judging.known.instead import METHODS, READINGS
 from opconform.reference import expect
@@ -180,7 +180,7 @@ def test_mistakes(tmp_path, keys, cause):
 
 def test_the_manual_has_a_valid_example_and_every_fact(tmp_path):
     assert load_known([write(tmp_path, re.search("```yaml\n(.*?)```", MANUAL, re.S)[1], "a.faults.yaml")])
-    words = [*CALL_FACTS, *TENSOR_FACTS, *READINGS, *METHODS, *NAMES, *FUNCTIONS.keys() - set(DTYPES)]
+    words = [*CALL_FACTS, *TENSOR_FACTS, *READINGS, *METHODS, *names_of(()), *FUNCTIONS.keys() - set(DTYPES)]
     assert [name for name in words if f"`{name}`" not in MANUAL] == []
 
 

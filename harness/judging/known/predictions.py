@@ -52,7 +52,8 @@ def _is_one_row(seen: Observation) -> bool:
     """Whether a 0-d output, such as a mean loss, comes of inputs that pair off element by element."""
     inputs = seen.call.declaration.inputs
     paired = not any(one.below or one.sparse or one.many for one in inputs)
-    return paired and not (has_rows(seen) or seen.got.ndim) and seen.call.x.size > 0
+    paired &= dtype_name(seen.got) in FLOATS and not seen.got.ndim
+    return paired and not has_rows(seen) and seen.call.x.size > 0
 
 
 def accepted(seen: Observation) -> Iterator[Array]:
