@@ -144,6 +144,7 @@ def _evaluate(op: Op, context: Context) -> dict[str, Expected]:
         and NUMPY[stored].itemsize <= 4
         and op.algebra != "logic"
         and not op.signature.sparse
+        and "float32" in op.signature.dtypes
         and context.dialect[INT_ACCUMULATOR] != "exact"
     )
     if may_round and (context.dialect[INT_ACCUMULATOR] == "float32" or call.x.dtype in FLOATS):

@@ -240,5 +240,7 @@ def test_any_phrase_or_formula_can_be_asked_of_any_call(entries, op):
             result = judge(expectation, Reply("answer", "", outputs), criteria, known, diagnosis=False)
             # A truth value has so few wrong answers that some expression gives it.
             # So does one that rounds an input near 113.
-            near = np.isclose(np.abs(prepared.call.x.values.astype(np.float64)), 113, 0.01).any()
-            assert result.verdict != "known" or near or OPS[op].algebra == "logic", case.id
+            x, first = prepared.call.x.values, next(iter(expectation.outputs.values()))
+            near = np.isclose(np.abs(x.astype(np.complex128)), 113, 0.01).any()
+            loose = near or first.dtype == "bool" or OPS[op].algebra == "logic"
+            assert result.verdict != "known" or loose, case.id

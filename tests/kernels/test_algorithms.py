@@ -1,5 +1,6 @@
 """Every op on tiles of a few elements, where a small tensor takes every path that a huge one does."""
 
+import math
 import random
 from dataclasses import replace
 
@@ -17,7 +18,7 @@ from opconform.simulator import simulate
 
 TINY = Machine(tile=8, length=4, across=2, whole_row=8, busy=16, walk=1, matrix=(16, 16, 16))
 SCOPES = {scope.op: scope for scope in adapter("cpu").declaration.scopes}
-ROW_OPS = [op for op in SCOPES if "axis" in [arg.name for arg in OPS[op].args] and op != "index_add"]
+ROW_OPS = [op for op in SCOPES if OPS[op].signature.axis and len(OPS[op].inputs) == 1 and op != "topk"]
 LAYOUTS = ("contiguous", "transposed", "strided", "offset", "broadcast")
 # One long row, split twice and with a ragged end; rows enough to scan in one pass; an outer axis; short rows.
 GEOMETRIES = [((21,), 0), ((4, 10), 1), ((9, 3), 0), ((2, 3, 3), 1)]
@@ -129,11 +130,26 @@ MAKERS = {
 }
 
 
-def test_all_ops_but_the_medians_have_a_kernel():
-    assert set(OPS) - set(SCOPES) == {"median", "nanmedian"}
+WITHOUT_A_KERNEL = (
+    "median nanmedian real imag conj interpolate pad batch_norm binary_cross_entropy_with_logits kl_div sort "
+    "argsort searchsorted take_along_axis scatter_add reshape permute_dims concat slice broadcast_to"
+)
 
 
-@pytest.mark.parametrize("op", SCOPES)
+def test_all_other_ops_have_a_kernel():
+    assert set(OPS) - set(SCOPES) <= set(WITHOUT_A_KERNEL.split())
+
+
+@pytest.mark.parametrize("op", [op for op in SCOPES if op not in MAKERS and not OPS[op].elementwise])
+def test_some_small_probes_conform_on_tiny_tiles(op):
+    probes = probe_cases({"triton": [SCOPES[op]]}, op, "quick", 0)
+    small = [one for one in probes if 20 < sum(math.prod(x.shape) for x in one.inputs.values()) < 2000]
+    for one in random.Random(op).sample([one for one in small if not one.spread], 4):
+        with tracing(TINY):
+            assert not fault(one)
+
+
+@pytest.mark.parametrize("op", MAKERS)
 def test_tiny_tiles_conform_within_bounds_and_without_races(op):
     for one in MAKERS[op](op, random.Random(op)):
         with tracing(TINY):
