@@ -81,7 +81,7 @@ class Elementwise:
 
     def evaluate(self, call: Call, context: Context) -> Mapping[str, Enclosure]:
         dtype = self._operand_dtype(call, context.dialect)
-        if dtype not in INEXACT and context.floating and self.dtype in (T, PART):
+        if dtype not in INEXACT and context.floating and context.result.dtype in self.dtypes:
             dtype = context.result.dtype  # in this dialect, integers pass through a float
         readings = [self._enclose(context, dtype, one) for one in self._readings(context, dtype)]
         found = functools.reduce(either, readings)
