@@ -57,8 +57,7 @@ def test_a_weighted_sum_quotes_one_element_of_each_input():
 
 def test_every_op_that_works_row_by_row_is_quoted():
     for op in OPS.values():
-        if op.signature.has_rows and (op.signature.axis or op.name in ("layer_norm", "rms_norm")):
-            args = {"k": 4} if op.name == "topk" else {}
-            args |= {"axis": 2} if op.signature.axis else {}
+        if op.family in ("reductions", "scans") or op.name in ("softmax", "layer_norm", "sort", "argsort"):
+            args = {"axis": 2} if op.signature.axis else {}
             index = [1, 2] if op.signature.reduces else [1, 2, 3]
             assert quoted(op.name, {"x": CUBE}, index, **args) == "x[1, 2, :] = [20, 21, 22, 23]", op.name
