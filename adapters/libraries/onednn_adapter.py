@@ -1,10 +1,8 @@
-"""oneDNN 3.x on the CPU: the sum, reduction, softmax, layer normalization and matmul primitives."""
+"""oneDNN 3.x on the CPU, through its primitives."""
 
-import contextlib
 import functools
-import math
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from importlib import metadata
 from typing import Any
@@ -19,53 +17,28 @@ from opconform.adapters.contract import (
     Unavailable,
     Unsupported,
 )
+from opconform.adapters.expressions import differentiated
 from opconform.adapters.libraries import onednn_driver
 from opconform.adapters.libraries.drivers import DriverAdapter
+from opconform.adapters.libraries.onednn_driver import DATA_TYPES, MOST_DIMENSIONS
+from opconform.adapters.libraries.onednn_ops import moves, norms, pointwise, rows, windows
+from opconform.adapters.libraries.onednn_ops.plans import FLUSHES, TAGGED, WITH_GAPS, Plan, chooses
 from opconform.adapters.memory import Placed, place_destination
 from opconform.adapters.scope import Scope
 from opconform.reference import Call, Destination, Tensor, TensorType
-from opconform.reference.model.axes import named_axes, reduced_shape
 from opconform.reference.model.call import Shape
-from opconform.reference.model.dtypes import NUMPY, Array
+from opconform.reference.model.dtypes import FLOATS, NUMPY, Array
 from opconform.reference.model.layouts import BLOCKS
 from opconform.reference.model.placement import shares_elements
 
 SETTING = "OPCONFORM_DNNL"
 
-REDUCTIONS = {
-    "sum": "reduction_sum",
-    "mean": "reduction_mean",
-    "prod": "reduction_mul",
-    "amax": "reduction_max",
-    "amin": "reduction_min",
-    "vector_norm": "reduction_norm_lp_sum",
-}
-
-# Each op's method of the driver's `Run`, and that method's arguments.
-PRIMITIVES: dict[str, tuple[str, Callable[[Call], dict[str, Any]]]] = {
-    "scaled_sum": ("sum", lambda call: {"scales": call.args["scales"], "supplied": not _chooses(call)}),
-    **dict.fromkeys(
-        REDUCTIONS,
-        ("reduction", lambda call: {"algorithm": REDUCTIONS[call.op], "p": call.args.get("ord", 0)}),
-    ),
-    "softmax": ("softmax", lambda call: {"algorithm": "softmax_accurate", "axis": _axis(call)}),
-    "log_softmax": ("softmax", lambda call: {"algorithm": "softmax_log", "axis": _axis(call)}),
-    "layer_norm": ("layer_normalization", lambda call: {"eps": call.args["eps"]}),
-    "rms_norm": ("layer_normalization", lambda call: {"eps": call.args["eps"], "rms": True}),
-    "matmul": ("matmul", lambda call: {}),
-}
-
-# The ops whose integer results mean what ours do. An int8 softmax, say, is a quantized one.
-_ON_INTEGERS = ("scaled_sum", "sum", "mean", "prod", "amax", "amin", "matmul")
-# The API page's input validation notes name NaN among the inputs that the caller must keep out. These ops
-# drop it; the others carry it, and are held to that.
-_DROPS_NAN = ("amax", "amin", "softmax", "log_softmax")
-_MOST_DIMENSIONS = 12
-_TAGGED = ("nchw", "nhwc", *BLOCKS)
-_WITH_GAPS = ("strided", "sliced", "far", "custom")
-_LAYOUTS = ("contiguous", "transposed", "offset", *_WITH_GAPS, *_TAGGED)
-# Their pages say that the first source may be the destination. The others' pages do not.
-_IN_PLACE = ("sum", "softmax", "layer_normalization")
+# The library is asked for the dtypes of each of these. The others have the floats that softmax has.
+_ASKED = rows.ENTRIES | norms.ROWS
+ENTRIES = (
+    _ASKED | rows.SCALED | norms.ENTRIES | norms.GROUPS | pointwise.ENTRIES | windows.ENTRIES | moves.ENTRIES
+)
+_LAYOUTS = ("contiguous", "transposed", "offset", *WITH_GAPS, *TAGGED, "any")
 
 _NAMED = "the caller names the destination's type, and Data Types has no 64-bit integer"
 DIALECT = {
@@ -83,6 +56,7 @@ DIALECT = {
     "int_mean": ("round", "Data Types: a result is converted from f32, to nearest with ties to even"),
     "mixed_dtypes": ("promote", "MatMul: sources and weights may differ in data type"),
     "destination_dtype": ("cast", "Data Types: a result is converted to the destination's type"),
+    "promotion": ("none", "Binary: the caller names the destination's type, whatever the sources' are"),
 }
 
 
@@ -98,48 +72,15 @@ def library_path() -> str:
     return next(os.path.abspath(file.locate()) for file in files if file.name == "libdnnl.so.3")
 
 
-def _axis(call: Call) -> int:
-    """The C API counts axes from the front only."""
-    axis: int = call.args["axis"]
-    return axis + call.x.ndim if -call.x.ndim <= axis < 0 else axis
-
-
-def _chooses(call: Call) -> bool:
-    """Whether oneDNN picks the result's layout. Beside an empty operand or odd strides, that has no name."""
-    if call.out:
-        return False
-    return not any(one.layout in _WITH_GAPS or one.strides or 0 in one.shape for one in call.tensors.values())
-
-
-def _reduced_axes(call: Call) -> tuple[int, ...]:
-    return named_axes(call.args["axis"], call.x.ndim)
-
-
-def _dims(call: Call) -> dict[str, Shape]:
-    """Each tensor's dimensions. A primitive's operands have one rank, so some get dimensions of size 1."""
-    dims = {name: tensor.shape for name, tensor in call.inputs.items()}
-    dims["out"] = call.x.shape
-    if call.op in REDUCTIONS:
-        dims["out"] = reduced_shape(call.x.shape, _reduced_axes(call), keepdims=True)
-    elif call.op == "matmul":
-        x, y = dims["x"], dims["y"] if len(dims["y"]) > 1 else (*dims["y"], 1)
-        rank = max(len(x), len(y))
-        dims["x"], dims["y"] = x, y = [(1,) * (rank - len(shape)) + shape for shape in (x, y)]
-        dims["out"] = (*[b if a == 1 else a for a, b in zip(x[:-2], y[:-2], strict=True)], x[-2], y[-1])
+def _dims(call: Call, plan: Plan) -> dict[str, Shape]:
+    """Each tensor's dimensions, as it is described to oneDNN."""
+    dims = {name: tensor.shape for name, tensor in call.tensors.items() if not tensor.is_scalar}
+    dims |= {f"grad.{name}": dims[name] for name in differentiated(call)}
+    dims["out"] = call.result.shape if call.result else call.x.shape
+    dims |= {name: shape for name, shape in plan.dims.items() if name in dims}
     if call.out and call.out.shape is not None and not call.result:
         dims["out"] = call.out.shape
     return dims
-
-
-def _overwritable(call: Call) -> list[str]:
-    return list(call.inputs)[: PRIMITIVES[call.op][0] in _IN_PLACE]
-
-
-def _changes_tagged_rank(call: Call) -> bool:
-    for name, part in (*call.inputs.items(), ("out", call.out)):
-        if part and part.layout in _TAGGED and len(_dims(call)[name]) != 4:
-            return True
-    return False
 
 
 class OneDnnAdapter(DriverAdapter):
@@ -148,95 +89,87 @@ class OneDnnAdapter(DriverAdapter):
     def __init__(self, device: str) -> None:
         super().__init__(device)
         self._path = library_path()
-        version = onednn_driver.load(self._path).version
-        scopes = [scope for op in PRIMITIVES for scope in self._scopes(op) if scope.dtypes]
-        self.declaration = Declaration("onednn", version, scopes, dialect=DIALECT)
-
-    def _scopes(self, op: str) -> list[Scope]:
-        primitive, dtypes = PRIMITIVES[op][0], self._implemented(op)
-        scope = Scope(
-            op,
-            dtypes - {"bfloat16"},
-            ndim=range(2, 6) if primitive == "layer_normalization" else range(1, _MOST_DIMENSIONS + 1),
-            layouts=(*_LAYOUTS, "any"),
-            grad=primitive in ("softmax", "layer_normalization"),
-            out=True,
-            # A reduction is said by its destination's dimensions, so there is no axis to get wrong.
-            errors=primitive != "reduction",
-            # Sum: the scales are floats, so each term is one.
-            dialect={"int_accumulator": "float32"} if op == "scaled_sum" else {},
-        )
-        # Data Types: the instructions for low precision may flush subnormal numbers.
-        flushes = {**scope.dialect, "flush_subnormals": "not_float16"}
-        return [scope, replace(scope, dtypes=dtypes & {"bfloat16"}, dialect=flushes)]
+        library = onednn_driver.load(self._path)
+        dtypes = {op: self._implemented(op) for op in _ASKED}
+        floats = dtypes["softmax"]
+        dtypes = {
+            op: {*one.scope.get("dtypes", [*floats, *one.ints])} for op, one in ENTRIES.items()
+        } | dtypes
+        if not library.has("group_normalization_forward_primitive_desc_create"):
+            dtypes |= {op: set() for op in norms.GROUPS}
+        self._has_unsigned_weights = self._runs("matmul", "uint8", "uint8")
+        scopes = [scope for op in ENTRIES for scope in _scopes(op, dtypes[op]) if scope.dtypes]
+        self.declaration = Declaration("onednn", library.version, scopes, dialect=DIALECT)
 
     def _implemented(self, op: str) -> set[str]:
         """The dtypes for which this build has the primitive on this processor."""
-        found = set()
-        for dtype in onednn_driver.DATA_TYPES:
-            if "int" in dtype and op not in _ON_INTEGERS:
-                continue
-            x = Tensor(np.ones((2, 2), NUMPY[dtype]), dtype, (2, 2))
-            inputs = dict.fromkeys("xy" if op == "matmul" else "x", x)
-            args = {"scales": (1,), "axis": 1, "ord": 2, "eps": 1.0}
-            request = self.request(Call(op, inputs, args, result=TensorType(dtype, (-1,))))
-            with contextlib.suppress(NotImplementedError, onednn_driver.StatusError):
-                onednn_driver.execute(dict.fromkeys(inputs, x.values), **request)
-                found.add(dtype)
-        return found
+        dtypes = (*FLOATS, *ENTRIES[op].ints)
+        return {one for one in dtypes if self._runs(op, one, "int8" if one == "uint8" else one)}
+
+    def _runs(self, op: str, dtype: str, of_weights: str) -> bool:
+        x, y = (Tensor(np.ones((2, 2), NUMPY[one]), one, (2, 2)) for one in (dtype, of_weights))
+        inputs = {"x": x, "y": y} if op == "matmul" else {"x": x}
+        args = {"scales": (1,), "axis": 1, "ord": 2, "eps": 1.0}
+        request = self.request(Call(op, inputs, args, result=TensorType(dtype, x.shape)))
+        try:
+            onednn_driver.execute(
+                {name: one.values for name, one in inputs.items()}, **request | {"shapes": {}}
+            )
+        except (NotImplementedError, onednn_driver.StatusError):
+            return False
+        return True
 
     def lacks(self, call: Call) -> str | None:
-        for part in (*call.inputs.values(), call.result, call.out):
-            if part and part.dtype not in onednn_driver.DATA_TYPES:
+        entry = ENTRIES[call.op]
+        tensors = {name: one for name, one in call.tensors.items() if not one.is_scalar}
+        for part in (*tensors.values(), call.result, call.out):
+            # A comparison stores 0 or 1 in a uint8.
+            if part and part.dtype not in (*DATA_TYPES, *["bool"] * (call.op in pointwise.ENTRIES)):
                 return f"has no {part.dtype}"
-            if part and len(part.shape or ()) > _MOST_DIMENSIONS:
-                return f"a memory descriptor has at most {_MOST_DIMENSIONS} dimensions"
+            if part and len(part.shape or ()) > MOST_DIMENSIONS:
+                return f"a memory descriptor has at most {MOST_DIMENSIONS} dimensions"
         if call.out and call.out.dynamic:
             return "a memory descriptor's dimensions are fixed"
-        if any(shares_elements(one.shape, one.layout, one.strides) for one in call.tensors.values()):
+        if any(shares_elements(one.shape, one.layout, one.strides) for one in tensors.values()):
             return "a memory descriptor's strides must not make elements overlap"
-        if call.out and call.out.input and call.out.input not in _overwritable(call):
-            return "only the sum, softmax and normalization primitives work in place, on their first source"
-        if call.op == "matmul" and any(tensor.layout == "any" for tensor in call.inputs.values()):
-            return "MatMul may choose the layout of an operand, which the caller then reorders"
-        if call.op == "scaled_sum" and call.out and call.out.layout == "far" and call.out.dtype != "float32":
-            return "the sum's float32 scratchpad would span as much memory as the destination"
-        if call.op == "scaled_sum" and len(call.args["scales"]) != len(call.inputs):
-            return "the C API takes one count for inputs and scales; only the C++ header compares them"
-        if call.op in _DROPS_NAN and np.isnan(call.x.values).any():
-            return "Input validation notes: the result for a NaN is the caller's concern"
-        if (call.op in REDUCTIONS or call.op == "matmul") and _changes_tagged_rank(call):
-            return "a primitive's operands have one rank, and a format tag has four dimensions"
-        if call.op in REDUCTIONS:
-            return _reduction_lacks(call)
-        if call.op.endswith("_norm") and any(
-            tensor.shape != call.x.shape[-1:] or tensor.layout not in ("contiguous", "offset", "sliced")
-            for tensor in list(call.inputs.values())[1:]
-        ):
-            return "scale and shift have no descriptor: they are dense, and as long as a row"
+        if call.out and call.out.input and call.out.input not in list(call.inputs)[: entry.in_place]:
+            return "only the primitives whose pages say so work in place, on their first source"
+        if call.op == "matmul" and call.inputs["y"].dtype == "uint8" and not self._has_unsigned_weights:
+            return "MatMul: in this version, integer weights are int8"
+        if reason := entry.lacks(call):
+            return reason
+        dims = _dims(call, entry.plan(call))
+        for name, part in (*tensors.items(), ("out", call.out)):
+            if part and part.layout in TAGGED and len(dims[name]) != 4:
+                return "a primitive's operands have one rank, and a format tag has four dimensions"
         return None
 
     def request(self, call: Call) -> dict[str, Any]:
-        dims, out = _dims(call), call.out
-        tensors = {name: (tensor.dtype, dims[name], tensor.layout) for name, tensor in call.inputs.items()}
+        plan, out = ENTRIES[call.op].plan(call), call.out
+        dims, staged = _dims(call, plan), plan.options.get("staged", ())
+        tensors = {
+            name: (one.dtype, dims[name], one.layout) for name, one in call.tensors.items() if name in dims
+        }
         dtype = out.dtype if out else call.result.dtype if call.result else call.x.dtype
-        chosen = "any" if _chooses(call) else "contiguous"
+        chosen = (
+            "any" if chooses(call) and "out" not in staged and plan.steps[0][0] != "reorder" else "contiguous"
+        )
         tensors["out"] = (dtype or "", dims["out"], out.layout if out else chosen)
         shapes = {"out": call.result.shape if call.result else dims["out"]}
-        if call.grad:
-            tensors["grad"] = (call.grad.dtype, call.grad.shape, call.grad.layout)
-            # A caller who names the layouts keeps the gradient of a blocked tensor in the same blocks.
-            of_x = call.x.layout if chosen != "any" and call.x.layout in BLOCKS else chosen
-            for name, tensor in call.inputs.items():
-                tensors[f"grad.{name}"] = (tensor.dtype, tensor.shape, of_x if name == "x" else "contiguous")
-                shapes[f"grad.{name}"] = tensor.shape
-        primitive, options = PRIMITIVES[call.op]
+        # A caller who names the layouts keeps the gradient of a blocked tensor in the same blocks.
+        of_x = call.x.layout if chosen != "any" and call.x.layout in BLOCKS else chosen
+        for name in differentiated(call):
+            tensor, gradient = call.inputs[name], f"grad.{name}"
+            tensors[gradient] = (tensor.dtype, dims[gradient], of_x if name == "x" else "contiguous")
+            shapes[gradient] = tensor.shape
+        if plan.statistics is not None:
+            tensors["mean"] = tensors["variance"] = ("float32", plan.statistics, "contiguous")
         return {
             "library": self._path,
-            "primitive": primitive,
-            "options": options(call),
+            "steps": plan.steps,
             "tensors": tensors,
             "shapes": shapes,
+            **plan.options,
         }
 
     def run(self, call: Call, memory: dict[str, Placed]) -> Answer:
@@ -261,21 +194,7 @@ def _allocate(memory: dict[str, Placed], name: str, dtype: str, dims: Sequence[i
     return placed.stored
 
 
-def _changed_by_cast(x: Tensor, dtype: str) -> bool:
-    with np.errstate(all="ignore"):
-        before, after = x.values.astype(np.float64), x.values.astype(NUMPY[dtype]).astype(np.float64)
-    return not np.array_equal(before, after, equal_nan=True)
-
-
-def _reduction_lacks(call: Call) -> str | None:
-    assert call.result
-    x = call.x
-    if x.dtype != call.result.dtype and _changed_by_cast(x, call.result.dtype):
-        return "Data Types: the result is converted to the destination's type, and never the input"
-    if call.op == "prod" and x.dtype in ("int8", "uint8"):
-        bits = np.log2(np.abs(x.values.astype(np.float64)).clip(1)).sum(_reduced_axes(call))
-        if (bits >= 31).any():
-            return "Input validation notes: 8-bit inputs may overflow the int32 accumulator"
-    if not 1 <= call.args.get("ord", 1) < math.inf:
-        return "Reduction: p must be finite and at least 1"
-    return None
+def _scopes(op: str, dtypes: Collection[str]) -> list[Scope]:
+    usual: dict[str, Any] = {"ndim": range(1, MOST_DIMENSIONS + 1), "layouts": _LAYOUTS, "out": True}
+    scope = Scope(op, **usual | ENTRIES[op].scope | {"dtypes": {*dtypes} - {"bfloat16"}})
+    return [scope, replace(scope, dtypes={*dtypes} & {"bfloat16"}, dialect={**scope.dialect, **FLUSHES})]

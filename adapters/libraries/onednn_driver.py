@@ -1,4 +1,4 @@
-"""Run one oneDNN 3.x primitive, and its backward pass, through the C API.
+"""Run oneDNN 3.x primitives, one after another, through the C API.
 
 A tensor is a NumPy array with (dtype, dims, layout). A blocked one is the array [n, blocks, h, w, block].
 """
@@ -8,8 +8,9 @@ import ctypes
 import functools
 import math
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from ctypes import byref, c_char_p, c_float, c_int, c_int64, c_void_p
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from ctypes import byref, c_char_p, c_float, c_int, c_int64, c_size_t, c_void_p
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -17,18 +18,41 @@ import numpy as np
 Array = np.ndarray[Any, Any]
 Dims = Sequence[int]
 Allocate = Callable[[str, str, Dims, str], Array]  # name, dtype, dims, layout
+# A primitive, the arguments of its descriptor, and the tensor for each DNNL_ARG_. Among the arguments a
+# string names a tensor, bytes name an algorithm, a tuple is a dnnl_dims_t, and a list is an array.
+Step = tuple[str, Sequence[Any], Mapping[str, str]]
+HINT = "the first step"
 
+MOST_DIMENSIONS = 12
 DATA_TYPES = {"float16": 1, "bfloat16": 2, "float32": 3, "int32": 4, "int8": 5, "uint8": 6, "float64": 7}
 DTYPE_NAMES = {code: name for name, code in DATA_TYPES.items()}
 TAGS = {"any": "any", "nchw": "abcd", "nhwc": "acdb", "nChw8c": "aBcd8b", "nChw16c": "aBcd16b"}
 BLOCKS = {"nChw8c": 8, "nChw16c": 16}
 # From dnnl_types.h.
 ERRORS = {1: MemoryError, 3: NotImplementedError}  # by status
-SRC, DST, WEIGHTS, MEAN, VARIANCE, SCALE, SHIFT, MULTIPLE_SRC = 1, 17, 33, 49, 50, 51, 52, 1024
-DIFF_SRC, DIFF_DST, DIFF_SCALE, DIFF_SHIFT = 129, 145, 255, 256
+ROLES = {
+    "SRC": 1,
+    "SRC_1": 2,
+    "DST": 17,
+    "WEIGHTS": 33,
+    "BIAS": 41,
+    "MULTIPLE_SRC": 1024,
+    "WORKSPACE": 64,
+    "MEAN": 49,
+    "VARIANCE": 50,
+    "SCALE": 51,
+    "SHIFT": 52,
+    "DIFF_SCALE": 255,
+    "DIFF_SHIFT": 256,
+    "DIFF_SRC": 129,
+    "DIFF_DST": 145,
+    "DIFF_WEIGHTS": 161,
+    "DIFF_BIAS": 169,
+    "ATTR_SCALES": 4096,
+    "ATTR_ZERO_POINTS": 8192,
+}
 QUERY_ARGUMENT, QUERY_DATA_TYPE = 255, 258
-TRAINING, INFERENCE, BACKWARD, BACKWARD_DATA = 64, 96, 128, 160
-USE_SCALE, USE_SHIFT, RMS_NORM = 0x2, 0x4, 0x20
+TRAINING, INFERENCE, WITH_WEIGHTS, WITHOUT_WEIGHTS = 64, 96, 128, 160
 
 
 class StatusError(Exception):
@@ -55,19 +79,24 @@ class Library:
         self.c = c = _open(path)
         c.dnnl_status2str.restype = c.dnnl_fmt_tag2str.restype = c.dnnl_alg_kind2str.restype = c_char_p
         c.dnnl_primitive_desc_query_md.restype = c_void_p
+        c.dnnl_memory_desc_get_size.restype = c_size_t
         c.dnnl_version.restype = ctypes.POINTER(c_int * 3)
         self.version = ".".join(map(str, c.dnnl_version().contents))
         # These enums are long lists without written values, so the library is asked for them.
         tags = {c.dnnl_fmt_tag2str(tag).decode(): tag for tag in range(1, 128)}
         self.tags = {layout: tags[name] for layout, name in TAGS.items()}
-        self.algorithms = {c.dnnl_alg_kind2str(kind).decode(): kind for kind in range(0x2FFF2, 0x30002)}
-        self.engine = self.create("engine_create", 1, ctypes.c_size_t(0))
+        kinds = [*range(0x40), 0x1FF, 0x2FF, 0x3FF, *range(0x1FFF0, 0x20000), *range(0x2FFF0, 0x30002)]
+        self.algorithms = {c.dnnl_alg_kind2str(kind): kind for kind in kinds}
+        self.engine = self.create("engine_create", 1, c_size_t(0))
         self.stream = self.create("stream_create", self.engine, 1)
 
+    def has(self, function: str) -> bool:
+        return hasattr(self.c, "dnnl_" + function)
+
     def call(self, function: str, *arguments: Any) -> None:
-        if not (symbol := getattr(self.c, "dnnl_" + function, None)):
+        if not self.has(function):
             raise NotImplementedError(f"oneDNN {self.version} has no dnnl_{function}")
-        if status := symbol(*arguments):
+        if status := getattr(self.c, "dnnl_" + function)(*arguments):
             raise ERRORS.get(status, StatusError)(
                 f"dnnl_{function}: {self.c.dnnl_status2str(status).decode()}"
             )
@@ -120,25 +149,27 @@ def logical(array: Array, dims: Dims, layout: str) -> Array:
     return array.transpose(0, 1, 4, 2, 3).reshape(padded)[:, : dims[1]]
 
 
-class Run:
-    """The handles of one call."""
+def role_number(role: str) -> int:
+    """Of a sum such as "ATTR_SCALES+DST" or "MULTIPLE_SRC+1"."""
+    return sum([ROLES.get(part) or int(part) for part in role.split("+")])
 
-    def __init__(
-        self,
-        library: Library,
-        arrays: Mapping[str, Array],
-        tensors: Mapping[str, tuple[str, Dims, str]],
-        allocate: Allocate,
-    ) -> None:
-        self.library, self.arrays, self.tensors, self.allocate = (
-            library,
-            dict(arrays),
-            dict(tensors),
-            allocate,
-        )
-        self.handles: list[tuple[str, c_void_p]] = []
-        self.descriptors: dict[str, c_void_p] = {}
-        self.layouts: dict[str, str] = {}
+
+@dataclass
+class Run:
+    """The handles of one call. `execute` says what the first fields are."""
+
+    library: Library
+    arrays: dict[str, Array]
+    tensors: dict[str, tuple[str, Dims, str]]
+    allocate: Allocate
+    staged: Collection[str]
+    permuted: Mapping[str, Dims]
+    masks: Mapping[str, int]
+    handles: list[tuple[str, c_void_p]] = field(default_factory=list)
+    descriptors: dict[str, c_void_p] = field(default_factory=dict)
+    layouts: dict[str, str] = field(default_factory=dict)
+    plans: list[c_void_p] = field(default_factory=list)
+    workspace: c_void_p | None = None
 
     def own(self, kind: str, function: str, *arguments: Any) -> c_void_p:
         handle = c_void_p()
@@ -151,8 +182,8 @@ class Run:
             self.library.call(kind + "_destroy", handle)
 
     def describe(self, dtype: str, dims: Dims, layout: str, array: Array | None = None) -> c_void_p:
-        vector = c_int64 * 12
-        head = (len(dims), vector(*dims), DATA_TYPES[dtype])
+        vector = c_int64 * MOST_DIMENSIONS
+        head = (len(dims), vector(*dims), DATA_TYPES["uint8" if dtype == "bool" else dtype])
         if layout in TAGS:
             return self.own("memory_desc", "memory_desc_create_with_tag", *head, self.library.tags[layout])
         strides = None  # dense and row-major
@@ -164,11 +195,52 @@ class Run:
 
     def descriptor(self, name: str) -> c_void_p:
         if name not in self.descriptors:
-            self.descriptors[name] = self.describe(*self.tensors[name], self.arrays.get(name))
+            found = self.describe(*self.tensors[name], self.arrays.get(name))
+            if order := self.permuted.get(name):
+                places = (c_int * len(order))(*np.argsort(order))
+                found = self.own("memory_desc", "memory_desc_permute_axes", found, places)
+            self.descriptors[name] = found
         return self.descriptors[name]
 
-    def plan(self, function: str, *arguments: Any) -> c_void_p:
-        return self.own("primitive_desc", function, self.library.engine, *arguments, None)
+    def argument(self, value: Any) -> Any:
+        match value:
+            case str() if value == HINT:
+                return self.plans[0]
+            case str() if value in self.staged:
+                dtype, dims, _ = self.tensors[value]
+                return self.describe(
+                    dtype, [dims[at] for at in self.permuted.get(value, range(len(dims)))], "any"
+                )
+            case str():
+                return self.descriptor(value)
+            case bytes():
+                return self.library.algorithms[value]
+            case int():
+                return c_int64(value)
+            case float():
+                return c_float(value)
+            case tuple():
+                return (c_int64 * MOST_DIMENSIONS)(*value)
+            case list():
+                items = list(map(self.argument, value))
+                return (type(items[0]) * len(items))(*items)
+        return value
+
+    def attributes(self, named: Mapping[str, str]) -> c_void_p:
+        attributes = self.own("primitive_attr", "primitive_attr_create")
+        for role, name in named.items():
+            kind, _, of = role.partition("+")
+            if kind.startswith("ATTR_"):
+                function = f"primitive_attr_set_{kind.removeprefix('ATTR_').lower()}_mask"
+                self.library.call(function, attributes, ROLES[of], self.masks.get(name, 0))
+        return attributes
+
+    def plan(self, primitive: str, arguments: Sequence[Any], attributes: c_void_p | None = None) -> c_void_p:
+        engine, (name, version, _) = self.library.engine, primitive.partition("_v2")
+        arguments = (
+            (arguments[0], engine, arguments[1], engine) if name == "reorder" else (engine, *arguments)
+        )
+        return self.own("primitive_desc", f"{name}_primitive_desc_create{version}", *arguments, attributes)
 
     def reported(self, plan: c_void_p, index: int) -> c_void_p:
         return c_void_p(self.library.c.dnnl_primitive_desc_query_md(plan, QUERY_ARGUMENT, index))
@@ -191,7 +263,7 @@ class Run:
         if layout != "any" and self.library.c.dnnl_memory_desc_equal(reported, self.descriptor(name)):
             self.layouts[name] = layout
         else:
-            dtype = DTYPE_NAMES[self.query(reported, QUERY_DATA_TYPE)]
+            dtype = dtype if dtype == "bool" else DTYPE_NAMES[self.query(reported, QUERY_DATA_TYPE)]
             self.layouts[name] = self.layout_of(reported, dtype, dims)
         if layout == "any" or name not in self.arrays:
             if self.layouts[name] == "unnamed":
@@ -200,103 +272,83 @@ class Run:
             self.descriptors[name] = reported
             self.arrays[name] = self.allocate(name, *self.tensors[name])
 
-    def launch(self, plan: c_void_p, named: Mapping[int, str]) -> None:
-        library = self.library
-        pairs: list[Any] = []
-        for index, name in named.items():
-            self.settle(name, self.reported(plan, index))
-            address = c_void_p(self.arrays[name].ctypes.data)
-            memory = self.own("memory", "memory_create", self.descriptors[name], library.engine, address)
-            pairs.append((index, memory))
-        arguments = (Argument * len(pairs))(*pairs)
-        primitive = self.own("primitive", "primitive_create", plan)
-        library.call("primitive_execute", primitive, library.stream, len(named), arguments)
-        library.call("stream_wait", library.stream)
+    def memory(self, name: str) -> c_void_p:
+        if name not in self.arrays:
+            self.arrays[name] = self.allocate(name, *self.tensors[name])
+        address = c_void_p(self.arrays[name].ctypes.data)
+        return self.own("memory", "memory_create", self.descriptor(name), self.library.engine, address)
 
-    def sum(self, scales: Sequence[float], supplied: bool) -> None:
-        names = [name for name in self.tensors if name != "out"]
-        sources = (c_void_p * len(names))(*map(self.descriptor, names))
-        destination = self.descriptor("out") if supplied else None
-        weights = (c_float * len(names))(*scales)
-        plan = self.plan("sum_primitive_desc_create", destination, len(names), weights, sources)
-        self.launch(plan, {**dict(enumerate(names, MULTIPLE_SRC)), DST: "out"})
+    def opaque(self, descriptor: c_void_p) -> c_void_p:
+        """Memory of oneDNN's own. All its bits are set, so that a float left unwritten is a NaN."""
+        memory = self.own("memory", "memory_create", descriptor, self.library.engine, c_void_p(-1))
+        address = c_void_p()
+        self.library.call("memory_get_data_handle", memory, byref(address))
+        if address:
+            ctypes.memset(address, 0xFF, self.library.c.dnnl_memory_desc_get_size(descriptor))
+        return memory
 
-    def reduction(self, algorithm: str, p: float = 0) -> None:
-        kind, pair = self.library.algorithms[algorithm], map(self.descriptor, ("x", "out"))
-        plan = self.plan("reduction_primitive_desc_create", kind, *pair, c_float(p), c_float(0))
-        self.launch(plan, {SRC: "x", DST: "out"})
+    def launch(self, plan: c_void_p, memories: Mapping[str, c_void_p]) -> None:
+        pairs: list[Any] = [(role_number(role), memory) for role, memory in memories.items()]
+        primitive, stream = self.own("primitive", "primitive_create", plan), self.library.stream
+        self.library.call("primitive_execute", primitive, stream, len(pairs), (Argument * len(pairs))(*pairs))
+        self.library.call("stream_wait", stream)
 
-    def matmul(self) -> None:
-        x, y, out = map(self.descriptor, ("x", "y", "out"))
-        self.launch(
-            self.plan("matmul_primitive_desc_create", x, y, None, out), {SRC: "x", WEIGHTS: "y", DST: "out"}
-        )
+    def reorder(self, descriptors: Sequence[c_void_p], source: c_void_p, destination: c_void_p) -> None:
+        self.launch(self.plan("reorder", descriptors), {"SRC": source, "DST": destination})
 
-    def softmax(self, algorithm: str, axis: int) -> None:
-        kind, training = self.library.algorithms[algorithm], "grad" in self.arrays
-        head = (TRAINING if training else INFERENCE, kind, *map(self.descriptor, ("x", "out")))
-        forward = self.plan("softmax_forward_primitive_desc_create", *head, axis)
-        self.launch(forward, {SRC: "x", DST: "out"})
-        if training:
-            described = map(self.descriptor, ("grad.x", "grad", "out"))
-            backward = self.plan("softmax_backward_primitive_desc_create", kind, *described, axis, forward)
-            self.launch(backward, {DST: "out", DIFF_DST: "grad", DIFF_SRC: "grad.x"})
-
-    def layer_normalization(self, eps: float, rms: bool = False) -> None:
-        training = "grad" in self.arrays
-        affine = {index: name for index, name in ((SCALE, "weight"), (SHIFT, "bias")) if name in self.arrays}
-        flags = USE_SCALE * (SCALE in affine) | USE_SHIFT * (SHIFT in affine) | RMS_NORM * rms
-        tail: tuple[Any, ...] = (c_float(eps), flags)
-        suffix = "primitive_desc_create"
-        if affine and (dtype := self.tensors[next(iter(affine.values()))][0]) != "float32":
-            suffix, tail = "primitive_desc_create_v2", (DATA_TYPES[dtype], *tail)
-        statistics = {}
-        if training:
-            statistics = {VARIANCE: "variance"} if rms else {MEAN: "mean", VARIANCE: "variance"}
-        self.tensors["mean"] = self.tensors["variance"] = ("float32", self.tensors["x"][1][:-1], "contiguous")
-        described = map(self.descriptor, ("x", "out", "variance"))
-        kind = TRAINING if training else INFERENCE
-        forward = self.plan(f"layer_normalization_forward_{suffix}", kind, *described, *tail)
-        self.launch(forward, {SRC: "x", DST: "out", **affine, **statistics})
-        if training:
-            described = map(self.descriptor, ("grad.x", "grad", "x", "variance"))
-            # The second version takes the dtypes of the parameters' gradients and of the parameters.
-            tail = (*tail[:-2], *tail, forward)
-            kind = BACKWARD if affine else BACKWARD_DATA
-            backward = self.plan(f"layer_normalization_backward_{suffix}", kind, *described, *tail)
-            named = {SRC: "x", DIFF_DST: "grad", DIFF_SRC: "grad.x", **statistics}
-            if SCALE in affine:
-                named |= {SCALE: "weight", DIFF_SCALE: "grad.weight"}
-            if SHIFT in affine:
-                named[DIFF_SHIFT] = "grad.bias"
-                # Early versions demand the shift too, and later ones have no descriptor for it.
-                if self.query(self.reported(backward, SHIFT), QUERY_DATA_TYPE):
-                    named[SHIFT] = "bias"
-            self.launch(backward, named)
+    def step(self, primitive: str, arguments: Sequence[Any], named: Mapping[str, str]) -> None:
+        plan = self.plan(primitive, list(map(self.argument, arguments)), self.attributes(named))
+        self.plans.append(plan)
+        memories, afterwards = {}, []
+        for role, name in named.items():
+            reported = self.reported(plan, role_number(role))
+            # An average has no workspace. Only early versions demand the shift in a backward pass.
+            if role in ("WORKSPACE", "SHIFT") and not self.query(reported, QUERY_DATA_TYPE):
+                continue
+            if role == "WORKSPACE":
+                memories[role] = self.workspace = self.workspace or self.opaque(reported)
+            elif name in self.staged:
+                memories[role] = inner = self.opaque(reported)
+                if name != "out" and not name.startswith("grad."):
+                    self.reorder((self.descriptor(name), reported), self.memory(name), inner)
+                else:
+                    afterwards.append(((reported, self.descriptor(name)), inner, self.memory(name)))
+            else:
+                if not role.startswith("ATTR_"):
+                    self.settle(name, reported)
+                memories[role] = self.memory(name)
+        self.launch(plan, memories)
+        for reorder in afterwards:
+            self.reorder(*reorder)
 
 
 def execute(
     arrays: Mapping[str, Array],
     library: str,
-    primitive: str,
-    options: Mapping[str, Any],
+    steps: Sequence[Step],
     tensors: Mapping[str, tuple[str, Dims, str]],
     shapes: Mapping[str, Dims],
+    staged: Collection[str] = (),
+    permuted: Mapping[str, Dims] = {},
+    masks: Mapping[str, int] = {},
     allocate: Allocate = poisoned,
     layouts: dict[str, str] | None = None,
 ) -> dict[str, Array]:
-    """Run the method `primitive` of `Run`, and return the tensors named in `shapes`, in those shapes.
+    """Run the steps, and return the tensors named in `shapes`, in those shapes.
 
+    A `staged` tensor is reordered to or from whichever layout a primitive chooses. `permuted` gives the order
+    in which the primitives see a tensor's axes, and `masks` the axes along which a scale varies.
     `allocate` makes each tensor that is not in `arrays`. `layouts` is filled with what the library reports.
     """
-    run = Run(load(library), arrays, tensors, allocate)
+    run = Run(load(library), dict(arrays), dict(tensors), allocate, staged, permuted, masks)
     # The cache of primitives ignores the stride of an axis of size 1, but a primitive may keep it.
     odd = any(
         1 in one.shape and one.strides != np.empty_like(one, order="C").strides for one in arrays.values()
     )
     try:
         with run.library.without_cache() if odd else contextlib.nullcontext():
-            getattr(run, primitive)(**options)
+            for step in steps:
+                run.step(*step)
     finally:
         run.close()
     if allocate is poisoned:

@@ -405,7 +405,7 @@ faults:
     title: An 8-bit matmul adds each two neighbouring products in 16 bits, which saturate
     checked: "3.2.0"
     depends_on: a CPU with AVX2 or AVX-512 but no VNNI
-    when: {op: matmul, dtype: [int8, uint8], y.dtype: int8, y.magnitude: {min: 65}, length: {min: 2}}
+    when: {op: [matmul, scaled_matmul], dtype: [int8, uint8], y.dtype: int8, y.magnitude: {min: 65}, length: {min: 2}}
     fails: {instead: saturates pairs of products in int16}
     why: >-
       It adds 128 to a signed source and multiplies with VPMADDUBSW, whose result is an int16. So [127, 127] times

@@ -15,7 +15,7 @@ from opconform.adapters.libraries.executorch_ops.programs import (
 from opconform.reference import Call
 from opconform.reference.model.call import Shape
 from opconform.reference.model.dtypes import FLOATS
-from opconform.reference.ops.windows.geometry import per_axis
+from opconform.reference.model.windows import per_axis
 
 _PADDINGS = {"reflect": "reflection", "replicate": "replication"}
 

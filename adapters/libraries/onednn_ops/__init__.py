@@ -1,0 +1,1 @@
+"""oneDNN's ops, in a module for each family."""
