@@ -19,7 +19,15 @@ NOT_IN_EXECUTORCH = (
     "positive real rms_norm rope scaled_matmul scaled_sum searchsorted signbit silu softplus sort std "
     "to_dense vector_norm xlogy"
 )
-ONEDNN = "scaled_sum sum mean prod amax amin vector_norm softmax log_softmax layer_norm matmul"
+ONEDNN_GRADIENTS = (
+    "softmax log_softmax layer_norm batch_norm conv conv_transpose max_pool avg_pool interpolate abs elu exp "
+    "gelu hardsigmoid hardswish leaky_relu log log_sigmoid mish relu sigmoid silu softplus sqrt square tanh"
+)
+ONEDNN = ONEDNN_GRADIENTS + (
+    " scaled_sum sum mean prod amax amin vector_norm matmul scaled_matmul adaptive_avg_pool clip round add "
+    "subtract multiply divide maximum minimum equal not_equal less less_equal greater greater_equal astype "
+    "quantize dequantize permute_dims concat"
+)
 ONNXRUNTIME = (
     "sum mean prod amax amin any all logsumexp vector_norm argmax argmin cumsum cumprod softmax log_softmax "
     "layer_norm rms_norm matmul index_add"
@@ -32,7 +40,7 @@ PADDLE_GRADIENTS = {op for op in PADDLE if OPS[op].gradient} - {"coalesce"}
 # The ops that are judged, and those whose gradients are.
 HAS = {
     "executorch": (set(OPS) - set(NOT_IN_EXECUTORCH.split()), {"conv", "max_pool"}),
-    "onednn": (set(ONEDNN.split()), {"softmax", "log_softmax", "layer_norm"}),
+    "onednn": (set(ONEDNN.split()), set(ONEDNN_GRADIENTS.split())),
     "onnxruntime": (set(ONNXRUNTIME.split()), set()),
     "paddle": (PADDLE, PADDLE_GRADIENTS),
     "paddle-static": (PADDLE - SPARSE, PADDLE_GRADIENTS - SPARSE),
@@ -88,7 +96,16 @@ def test_the_bundled_cases_are_judged(library, bundled_cases, backend):
 
 # The most elements of the probes that are tried, to save time, and a fault of each op.
 FAULTS = {
-    "executorch": (5000, {"sum": "sum-of-scalar", "amax": "extreme-of-empty", "cumsum": "half-cumsum"}),
+    "executorch": (
+        5000,
+        {
+            "sum": "sum-of-scalar",
+            "amax": "extreme-of-empty",
+            "cumsum": "half-cumsum",
+            "conv": "half-convolution",
+            "max_pool": "max-pool-drops-nan",
+        },
+    ),
     "onednn": (100, {"amax": "extreme-of-infinities"}),
     "onnxruntime": (100, {"sum": "int64-through-float64", "amax": "extreme-drops-nan"}),
     "paddle": (
