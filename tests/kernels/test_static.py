@@ -18,26 +18,33 @@ from opconform.running.benchmark import WORKLOADS, timing
 from opconform.running.benchmark.workload import dense_parts
 
 workloads = pytest.mark.parametrize("workload", WORKLOADS, ids=lambda workload: workload.name)
+# Compiling is slow, so these tests take a sample. benchmarks/kernel_forms.py compiles all for both targets.
+ONE_OF_EACH_OP = {workload.op: workload for workload in WORKLOADS[::-1]}.values()
+SAMPLE = 16
 
 
 @workloads
-def test_a_workload_fills_the_gpu_with_wide_loads_and_no_spills(workload):
+def test_a_workload_fills_the_gpu(workload):
+    assert max(launch.programs for launch in workload.launches()) >= MULTIPROCESSORS
+
+
+@pytest.mark.parametrize("workload", ONE_OF_EACH_OP, ids=lambda workload: workload.name)
+def test_a_workload_has_wide_loads_and_no_spills(workload):
     plan = Plan.of(workload, "sm_90")
-    assert plan.programs >= MULTIPROCESSORS
-    assert list(problems(plan.launches)) == []
+    assert list(problems(plan.launches, ["sm_90"])) == []
     assert plan.load_bits == 128 or not workload.is_aligned
 
 
 @workloads
 def test_a_workload_moves_few_bytes_and_conforms_on_the_tiles_of_a_gpu(workload):
-    assert 1 <= traffic(workload) <= {1: 1.1, 2: 1.6}[workload.passes]
+    assert 1 <= traffic(workload) <= 0.6 + workload.passes / 2
     with tracing(workload.small_machine()):
         assert fault(workload.case(workload.small)) is None
 
 
 @pytest.mark.parametrize("target", TARGETS)
-def test_each_stage_dtype_and_tile_compiles_without_spills(target):
-    launches = covering(launch for workload in WORKLOADS for launch in workload.launches())
+def test_stages_dtypes_and_tiles_compile_without_spills(target):
+    launches = covering(WORKLOADS)[list(TARGETS).index(target) :: SAMPLE]
     assert launches and list(problems(launches, [target])) == []
 
 
@@ -89,7 +96,7 @@ def test_the_eager_baseline_does_the_same_work(workload):
     inputs = workload.inputs(workload.small, "cpu")
     ours = workload.prepare(workload.ours(), inputs)[0]()
     theirs = workload.prepare(workload.eager(), timing.plain(inputs))[0]()
-    tolerance = 0.1 if "16" in workload.dtype else 1e-3
+    tolerance = 0.1 if dense_parts(ours)[0].itemsize == 2 else 1e-3
     torch.testing.assert_close(dense_parts(ours), dense_parts(theirs), rtol=tolerance, atol=tolerance)
 
 
@@ -98,7 +105,7 @@ def test_the_timed_row_relates_each_baseline_to_our_time(monkeypatch):
     monkeypatch.setattr(
         torch, "compile", lambda *given, **named: compile_for_inductor(*given, backend="aot_eager", **named)
     )
-    workload = next(workload for workload in WORKLOADS if workload.gradient)
+    workload = next(workload for workload in WORKLOADS if workload.gradient and workload.op == "nansum")
     times = iter([1e-6, 3e-6, 2e-6, 0.9e-6])
 
     def seconds(call):
@@ -119,7 +126,7 @@ def test_the_timed_row_relates_each_baseline_to_our_time(monkeypatch):
 
 
 def test_a_result_that_changes_between_runs_is_noticed(monkeypatch):
-    workload = WORKLOADS[0]
+    workload = next(workload for workload in WORKLOADS if workload.op == "sum")
     assert timing.repeats(workload, (64,), "cpu")
     monkeypatch.setattr(kernels, workload.op, lambda x: x[0].add_(1).clone())
     assert not timing.repeats(workload, (64,), "cpu")

@@ -12,6 +12,7 @@ from opconform import kernels
 from opconform.case import Case, TensorSpec
 from opconform.kernels.machine import GPU, Launch, Machine, tracing
 from opconform.reference import OPS
+from opconform.reference.model.dtypes import FLOAT8
 from opconform.reference.model.layouts import BLOCKS, element_strides
 
 Shape = tuple[int, ...]
@@ -33,6 +34,7 @@ class Workload:
     target: float = _MATCH_EAGER
     passes: int = 1  # over the input
     gradient: bool = False  # measure the backward pass alone
+    differentiated: int = 1  # how many inputs, from the first, get a gradient there
     args: Mapping[str, Any] = field(default_factory=dict, hash=False)  # besides the axis
     # From the first input's shape to those of the others, by name and in the op's order.
     others: Callable[[Shape], Mapping[str, Shape]] | None = None
@@ -82,10 +84,10 @@ class Workload:
         """The call to measure, and all that it must read."""
         if not self.gradient:
             return functools.partial(function, *inputs), inputs
-        x = inputs[0].requires_grad_()
+        leaves = [one.requires_grad_() for one in inputs[: self.differentiated]]
         result = function(*inputs)
         upstream = torch.ones_like(result)
-        return lambda: torch.autograd.grad(result, x, upstream, retain_graph=True)[0], [x, upstream]
+        return lambda: torch.autograd.grad(result, leaves, upstream, retain_graph=True), [*leaves, upstream]
 
     def launches(self) -> list[Launch]:
         """What a GPU would run at full size."""
@@ -110,6 +112,8 @@ def _tensor(spec: TensorSpec, device: str) -> Any:
         indices = torch.from_numpy(spec.indices).to(device)
         return torch.sparse_coo_tensor(indices, values, spec.shape, check_invariants=True)
     tensor = torch.empty_strided(spec.shape, element_strides(spec.shape, spec.layout), **options)
+    if spec.dtype in FLOAT8:  # which torch cannot draw
+        return tensor.copy_(torch.randn(spec.shape, device=device))
     return tensor.normal_() if tensor.is_floating_point() else tensor.random_(0, 2)
 
 
