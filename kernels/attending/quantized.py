@@ -8,7 +8,6 @@ from opconform.kernels.arguments import check_tensors
 from opconform.kernels.machine import Launch, machine_for
 from opconform.kernels.numerics import HALVES, convert
 from opconform.kernels.space import index_dtype, reach, strides_of
-from opconform.reference.ops.attention.scaled_matmul import block_length
 
 _FLOAT8 = {torch.float8_e4m3fn, torch.float8_e5m2}
 _RESULTS = (torch.float32, *HALVES)
@@ -72,12 +71,14 @@ def scaled_matmul_kernel(
 def _block_lengths(name: str, operand: torch.Tensor, scale: torch.Tensor) -> list[int]:
     if scale.dtype != torch.float32:
         raise TypeError(f"{name}_scale must be torch.float32, not {scale.dtype}")
-    lengths = list(map(block_length, operand.shape, scale.shape))
-    if scale.ndim != 2 or None in lengths:
+    axes = list(zip(operand.shape, scale.shape, strict=False))
+    lengths = [triton.next_power_of_2(max(triton.cdiv(size, max(count, 1)), 1)) for size, count in axes]
+    covered = [count in (1, triton.cdiv(size, one)) for (size, count), one in zip(axes, lengths, strict=True)]
+    if scale.ndim != 2 or not all(covered):
         raise ValueError(
             f"{name}_scale of {list(scale.shape)} does not cut {name} of {list(operand.shape)} into blocks"
         )
-    return [length or 1 for length in lengths]
+    return lengths
 
 
 def _check_operands(x: torch.Tensor, y: torch.Tensor, x_scale: torch.Tensor) -> None:
