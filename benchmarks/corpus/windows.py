@@ -239,12 +239,17 @@ def first_winner(wins):
 
 
 def maximum(
-    padded=-np.inf, reduce=np.maximum, shares=first_winner, total=lambda dtype: np.float32, **changes
+    padded=-np.inf,
+    first=-np.inf,
+    reduce=np.maximum,
+    shares=first_winner,
+    total=lambda dtype: np.float32,
+    **changes,
 ):
     def peaks(x, *window):
         counts, flat, read = pool_windows(x, *window, **changes)
         values = np.where(read, planes(x)[:, :, flat], np.float32(padded))
-        return reduce.reduce(values, 2, keepdims=True), values, counts, flat, read
+        return reduce.reduce(values, 2, keepdims=True, initial=first), values, counts, flat, read
 
     def forward(x, kernel, stride=None, padding=0, dilation=1, ceil_mode=False):
         peak, _, counts, *_ = peaks(x, kernel, stride, padding, dilation, ceil_mode)
@@ -270,6 +275,7 @@ max_pool.correct(
 )
 max_pool.faulty("padding-is-zero", **maximum(padded=0))
 max_pool.faulty("padding-is-minus-65504", **maximum(padded=-65504))
+max_pool.faulty("starts-at-the-lowest-float", **maximum(first=np.finfo(np.float32).min))
 max_pool.faulty("nan-is-dropped", **maximum(reduce=np.fmax))
 max_pool.faulty("window-past-the-end", **maximum(count=ceil_count))
 max_pool.faulty("backward-every-tie", **maximum(shares=lambda wins: wins))

@@ -1,4 +1,4 @@
-# PyTorch's fused attention on a CPU. Its math back end has none of these faults.
+# PyTorch's fused attention and its products, on a CPU. Attention's math back end has none of these faults.
 # Each was reproduced with torch 2.13.0 alone.
 backend: [torch, torch-compile]
 checked: "2.13.0"
@@ -75,3 +75,18 @@ faults:
         k: {dtype: bfloat16, shape: [1, 1, 1, 1], fill: 0}
         v: {dtype: bfloat16, shape: [1, 1, 1, 1], fill: 1}
       grad: {shape: [1, 1, 160, 1], fill: 0.03125, set: [{at: [0, 0, 0, 0], value: 256}]}
+
+  - id: torch-int64-matmul-far-rows
+    title: matmul of int64 reads the wrong elements of a view whose rows lie gigabytes apart
+    backend: torch
+    depends_on: an x86 build of PyTorch
+    when: {op: matmul, dtype: int64, any.layout: far, sizes.k: {min: 9}}
+    fails: {output: values, instead: returns garbage}
+    why: >-
+      Nine ones times a column of 1, 10, 100 and so on, 2^29 elements apart, give 11111112: the last row is
+      read from the place of the first. Eight rows are right, and so are the other dtypes.
+    case:
+      op: matmul
+      inputs:
+        x: {dtype: int64, values: [0, 0, 0, 0, 0, 0, 0, 0, 1]}
+        y: {dtype: int64, shape: [9, 2], fill: arange, layout: far}

@@ -296,6 +296,10 @@ def special_places(prober: Prober) -> Iterator[Draft]:
             pixels = math.prod(draft.shape(draft.lead)[2:])
             planted = tuple([(plane * pixels + plane % pixels, value) for plane in range(min(planes, 64))])
             yield _laid_out(draft.changed(planted=planted), layout)
+    # A maximum that starts at the lowest finite number is wrong only for a window of nothing but -inf.
+    for dtype in prober.some("dtype", prober.each_dtype(FLOATS), 2) if images.has("ceil_mode") else ():
+        draft = images.draft(dtype=dtype, grad=False, kernel=2)
+        yield draft.changed(row=(-math.inf,))
     for value in prober.more([math.inf], [math.nan]) if prober.has_gradient else ():
         yield images.usual(grad=True).with_upstream(planted=((7, value),))
 
