@@ -3,8 +3,8 @@
 python benchmarks/kernel_sweep.py [--op OP]... [--dtype DTYPE]... [--target TARGET]... [--sample N] [--seed N]
 
 A configuration is a kernel, its stages, a dtype and a tile. With no options this compiles every op in every
-dtype on every tile, aligned and not, which takes hours. The tests compile each stage, each dtype and each
-tile, but not each combination of them.
+dtype on every tile, aligned and not, which takes hours. It covers the ops along rows.
+kernel_forms.py compiles each of their stages, dtypes and tiles once, and the other kernels.
 """
 
 import argparse
@@ -22,6 +22,7 @@ from opconform import kernels
 from opconform.kernels.machine import GPU, Launch, tracing
 from opconform.kernels.numerics import TRITON_DTYPES
 from opconform.kernels.segments import sum_runs
+from opconform.running.benchmark.workload import Workload
 
 DTYPES = {str(dtype).removeprefix("torch."): dtype for dtype in TRITON_DTYPES}
 _REGISTERS = 2**16  # of one multiprocessor of sm_90
@@ -81,6 +82,7 @@ CALLS: dict[str, Callable] = {
     name: getattr(kernels, name)
     for name in kernels.__all__
     if name not in ("Blocked", "is_coalesced", "to_dense")
+    and getattr(kernels, name).__module__.rpartition(".")[0] == kernels.__name__
 } | _SPECIAL
 
 
@@ -113,8 +115,9 @@ def features(launch: Launch) -> set:
     }
 
 
-def covering(known: Iterable[Launch]) -> list[Launch]:
-    """Few launches that, with those `known`, hold each stage, dtype, tile and width of offsets."""
+def covering(workloads: Iterable[Workload]) -> list[Launch]:
+    """Few launches that, with those of the workloads, hold each stage, dtype, tile and width of offsets."""
+    known = [launch for workload in workloads if workload.op in CALLS for launch in workload.launches()]
     shapes = [(ragged(shape), axis) for shape, axis in SHAPES]
     floats = [dtype for dtype in DTYPES.values() if dtype.is_floating_point]
     draw = random.Random(0)
