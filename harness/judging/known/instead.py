@@ -28,6 +28,12 @@ from opconform.judging.known.narrow import (
     rounds_every_step,
 )
 from opconform.judging.known.predictions import accepted
+from opconform.judging.known.shortcuts import (
+    finite_causal_mask,
+    first_for_one,
+    floored_logits,
+    ignored_targets_counted,
+)
 from opconform.judging.known.spans import Span, widened
 from opconform.reference import Call, Tensor
 from opconform.reference.model.call import Shape
@@ -225,6 +231,10 @@ READINGS: dict[str, Callable[[Observation], Iterator[Misreading]]] = {
     "keeps the last duplicate": _of_calls(_last_duplicates),
     "keeps one dense dimension": _of_calls(_one_dense_dimension),
     "keeps as many keys as queries": _of_calls(_first_keys),
+    "masks with -10000": _of_calls(finite_causal_mask),
+    "floors logits at 64 below the greatest": _of_calls(floored_logits),
+    "counts ignored targets": _of_calls(ignored_targets_counted),
+    "takes the first element for a size of 1": _of_calls(first_for_one),
     "returns the result of an earlier call": _of_calls(lambda call: iter([earlier_call(call)] * call.repeat)),
 }
 
