@@ -136,4 +136,4 @@ def graph_keys(graph: Graph) -> Mapping[str, Any]:
         )
         for step in graph.steps
     ]
-    return {"steps": steps, "constants": list(graph.constants) or None, "dynamic": graph.dynamic}
+    return {"steps": steps, "constants": sorted(graph.constants) or None, "dynamic": graph.dynamic}

@@ -56,14 +56,14 @@ def with_steps_alone(
     for name, one in alone.items():
         if raised and one.code == "declined":  # some libraries say only by raising what they lack
             return Judgement("unsupported", "declined", f"step {name}: {one.reason}", failed.expectation)
-    excuses = {name: one for name, one in alone.items() if one.verdict == "known"}
-    if excuses and _is_excused(failed, call, criteria, known, excuses):
-        entries = dict.fromkeys([entry for one in excuses.values() for entry in one.known])
-        failed = replace(failed, verdict="known", known=list(entries))
+    if excuses := {name: one for name, one in alone.items() if one.verdict == "known"}:
+        failed = _excused(failed, criteria, known, excuses)
     if not thorough:
         return failed
     assert failed.failure
     lines = [f"{step}  # {_in_words(alone.get(step.name))}" for step in call.graph.steps]
+    if failed.known:
+        return replace(failed, failure=structs.replace(failed.failure, steps=lines))
     cause = failed.failure.diagnosis or Diagnosis("step", _cause(failed, call, criteria, alone))
     failure = structs.replace(
         failed.failure, steps=lines, diagnosis=cause, cause=failed.failure.cause or cause.subject
@@ -100,23 +100,36 @@ def _view(step: StepCall) -> Tensor | None:
     )
 
 
-def _is_excused(
-    failed: Judgement,
-    call: GraphCall,
-    criteria: Criteria,
-    known: Sequence[KnownFault],
-    steps: dict[str, Judgement],
-) -> bool:
-    """Whether the answer is right wherever it does not depend on an element that those steps get wrong."""
-    assert failed.failure and failed.reply
-    if (kind := failed.failure.kind) not in WRONG_VALUES:
-        return any(one.failure and one.failure.kind == kind for one in steps.values())
+def _excused(
+    failed: Judgement, criteria: Criteria, known: Sequence[KnownFault], steps: dict[str, Judgement]
+) -> Judgement:
+    """It is `known` if the answer is right wherever it depends on no element that those steps get wrong."""
+    assert failed.expectation and failed.failure and failed.reply
+    call, failure = failed.expectation.call, failed.failure
+    entries = list(dict.fromkeys([entry for one in steps.values() for entry in one.known]))
+    explained = replace(failed, verdict="known", known=entries)
+    if failure.kind not in WRONG_VALUES:
+        alike = {
+            entry
+            for one in steps.values()
+            if one.failure and one.failure.kind == failure.kind
+            for entry in one.known
+        }
+        ways = [
+            way for fault in known if fault.id in alike for way in fault.fails if failure.kind in way.kinds
+        ]
+        return (
+            explained
+            if any(not way.message or way.message.search(failure.message) for way in ways)
+            else failed
+        )
     wrong = {(step, name): mask for step, one in steps.items() for name, mask in _wrong_elements(one).items()}
     try:
         lax = estimate(call, Dialect(criteria.dialect), excused=wrong)
     except UndefinedCall:  # with those elements wrong, a later step has no answer
-        return True
-    return judge(lax, failed.reply, criteria, known, diagnosis=False).verdict not in FAILING
+        return explained
+    rest = judge(lax, failed.reply, criteria, known, diagnosis=False)
+    return rest if rest.verdict in FAILING else replace(explained, known=[*entries, *rest.known])
 
 
 def _wrong_elements(step: Judgement) -> dict[str, Array]:

@@ -76,6 +76,7 @@ class _Run:
         # As written, all wide, or step by step. A value that is used twice may also be computed twice.
         mode = choices.run % 3 if choices else 0
         self._is_wide: Callable[[], bool] = choices.coin if choices and mode == 2 else lambda: mode == 1
+        self._widest = "float64" if choices and choices.run % 12 == 10 else "float32"
         self._apart = bool(choices and choices.run % 5 == 4)
 
     def outputs(self) -> dict[str, Expected]:
@@ -126,7 +127,7 @@ class _Run:
             raise UndefinedCall("the reference has no gradient for one of its steps")
         total, *others = self.choices.random.sample(terms, len(terms)) if self.choices else terms
         for term in others:
-            held = _widened(dtype) if self._is_wide() else dtype
+            held = self._widened(dtype) if self._is_wide() else dtype
             added = expect(
                 addition(self._read(total, held), self._read(term, held)), self.chain.dialect.values
             )
@@ -136,6 +137,16 @@ class _Run:
             self._moved.update([total] * moved)
             self._unrounded.update([total] * (held != dtype))
         return total
+
+    def _widened(self, dtype: str) -> str:
+        return self._widest if dtype in (*HALVES, "float32") else dtype
+
+    def _can_widen(self, call: Call) -> bool:
+        """Whether a step has a wider float to go to, and an answer that is a function of real numbers."""
+        assert call.result
+        dtypes = {call.result.dtype, *[one.dtype for one in call.inputs.values()]}
+        is_real = call.result.dtype not in FLOATS or bool(call.declaration.gradient)
+        return is_real and any(self._widened(one) != one for one in dtypes)
 
     def _varies(self, value: _Value) -> bool:
         return isinstance(value, Leeway) and (
@@ -157,12 +168,12 @@ class _Run:
     def _perform(self, step: StepCall, upstream: _Value | None) -> _Outputs:
         chain, operands = self.chain, [self.values[source] for source in step.sources.values()]
         moved = any(self._varies(one) for one in (*operands, *filter(None, [upstream])))
-        wide = self._is_wide() and _can_widen(step.call)
+        wide = self._is_wide() and self._can_widen(step.call)
         if moved:
             outputs = self._evaluate(step, upstream, wide)
             self._moved.update(outputs.values())
             return outputs
-        if (key := (step.name, bool(upstream), wide)) not in chain.settled:
+        if (key := (step.name, bool(upstream), wide and self._widest)) not in chain.settled:
             chain.settled[key] = self._evaluate(step, upstream, wide)
         outputs, written = chain.settled[key], chain.settled.get((*key[:2], False))
         self._unrounded.update(
@@ -175,13 +186,15 @@ class _Run:
         # A cast to the dtype that a value has already asks for nothing.
         casts = chain.casts_round and op.algebra == "cast" and typed.x.dtype != step.result.dtype
         inputs = {
-            name: self._read(self.values[step.sources[name]], _widened(one.dtype) if wide else one.dtype)
+            name: self._read(self.values[step.sources[name]], self._widened(one.dtype) if wide else one.dtype)
             for name, one in typed.inputs.items()
         }
         args = dict(typed.args)
         if wide and not casts:
-            args |= {arg.name: _widened(args[arg.name]) for arg in op.args if arg.kind == "dtype"}
-        grad = upstream and self._read(upstream, _widened(step.result.dtype) if wide else step.result.dtype)
+            args |= {arg.name: self._widened(args[arg.name]) for arg in op.args if arg.kind == "dtype"}
+        grad = upstream and self._read(
+            upstream, self._widened(step.result.dtype) if wide else step.result.dtype
+        )
         found = expect(Call(typed.op, inputs, args, grad=grad), chain.dialect.values)
         chain.dialect.asked |= found.call.dialect
         if found.error or found.undefined:
@@ -198,16 +211,3 @@ class _Run:
 
 def _gives_positions(op: Op) -> bool:
     return op.algebra in ("order", "sort") and op.signature.outputs[0].dtype != T
-
-
-def _widened(dtype: str) -> str:
-    return "float32" if dtype in HALVES else dtype
-
-
-def _can_widen(call: Call) -> bool:
-    """A step with a wider float than a half to go to, and whose answer is a function of real numbers."""
-    assert call.result
-    dtypes = {call.result.dtype, *[one.dtype for one in call.inputs.values()]}
-    return not dtypes.isdisjoint(HALVES) and (
-        call.result.dtype not in FLOATS or bool(call.declaration.gradient)
-    )

@@ -207,6 +207,7 @@ function explanation(answer, title, leading) {
     ["Cause", failure?.cause !== title && failure?.cause],
     ["Config", failure?.configuration],
     ["Source", failure?.source && sourceLine(failure.source)],
+    ["Steps", failure?.steps && h("pre.source", null, failure.steps.join("\n"))],
     ["Input", code(failure?.input)],
     ["Range", code(rangesText(failure?.ranges ?? []))],
   ];

@@ -67,7 +67,9 @@ def read_chain(node: Any, groups: Mapping[str, tuple[str, ...]]) -> Chained:
 
 def skips_casts(seen: Observation, given: Sequence[Expression] = ()) -> Iterator[Array]:
     """A cast between floats is taken for any other step, whose result may stay wide."""
-    if isinstance(seen.call, GraphCall) and seen.expected and seen.got.dtype == seen.expected.low.dtype:
+    steps = seen.call.steps if isinstance(seen.call, GraphCall) else ()
+    casts = any(step.call.declaration.algebra == "cast" for step in steps)
+    if casts and seen.expected and seen.got.dtype == seen.expected.low.dtype:
         try:
             lax = estimate(seen.call, Dialect(seen.criteria.dialect), casts_round=False)
         except UndefinedCall:
