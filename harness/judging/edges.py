@@ -13,7 +13,7 @@ def edge_of(call: Call) -> str:
     declared = {name: call.declaration.signature.input(name) for name in call.inputs}
     if any(not tensor.values.size for tensor in call.inputs.values()):
         return "an empty tensor"
-    if any(not tensor.ndim and declared[name].terms for name, tensor in call.inputs.items()):
+    if any(not (one.ndim or one.is_scalar) and declared[name].terms for name, one in call.inputs.items()):
         return "a 0-d tensor"
     # Indices, masks and what `make` gives hold what their author declared, whatever its size.
     data = [tensor.values for name, tensor in call.inputs.items() if declared[name].is_data]

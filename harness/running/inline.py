@@ -9,6 +9,7 @@ import numpy as np
 
 from opconform.adapters.contract import Adapter
 from opconform.case import Case
+from opconform.judging.known import KnownFault
 from opconform.judging.prepared import PreparedCase
 from opconform.reports.results import Result
 from opconform.running.backends import Backend
@@ -32,8 +33,10 @@ class _InlineWorker(Worker):
 
 
 class InlineBackend:
-    def __init__(self, adapter: Adapter, name: str = "inline", edges: bool = True) -> None:
-        self._backend = Backend(name, name, Target(name, ""), "", adapter.declaration, edges=edges)
+    def __init__(
+        self, adapter: Adapter, name: str = "inline", edges: bool = True, known: Sequence[KnownFault] = ()
+    ) -> None:
+        self._backend = Backend(name, name, Target(name, ""), "", adapter.declaration, None, known, (), edges)
         self._runner = Runner(Workers(Servers(), started={self._backend.target: _InlineWorker(adapter)}))
 
     def judge(self, cases: Sequence[Case | PreparedCase], options: BatchOptions = WHOLE) -> list[Result]:
