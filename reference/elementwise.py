@@ -175,10 +175,19 @@ class Elementwise:
         spread = dict(zip(operands, np.broadcast_arrays(*arrays) if arrays[1:] else arrays, strict=True))
         return [spread.get(name) for name in self._names]
 
+    def _check_defined(self, call: Call, given: list[Any]) -> None:
+        """The first call of a repeated one has zeros among its values, and so has a tensor that is spread."""
+        if not self.defined:
+            return
+        seen = [given]
+        if call.repeat or call.spread:
+            seen.append([None if one is None else np.zeros(1, one.dtype) for one in given])
+        if not all(np.all(self.defined(*one, **call.args)) for one in seen):
+            raise UndefinedCall(f"a library may refuse {call.op} of some of these values")
+
     def _enclose(self, context: Context, dtype: str, operands: Operands) -> Enclosure:
         args, given = context.args, self._spread(operands)
-        if self.defined and not np.all(self.defined(*given, **args)):
-            raise UndefinedCall(f"a library may refuse {context.call.op} of some of these values")
+        self._check_defined(context.call, given)
         if dtype in COMPLEX and self.on_complex:
             wide = self._spread(operands, context.arithmetic(dtype).widen)
             return self.on_complex(functools.partial(Accuracy, context, TYPES[dtype].parts[0]), *wide, **args)

@@ -204,7 +204,7 @@ faults:
   - id: torch-remainder-sign-of-zero
     title: A remainder of zero has the sign of the dividend
     when: {op: remainder, result.dtype: floats}
-    fails: {output: values, at: "fmod(x, y) == 0 and signbit(x) != signbit(y)", gives: "0"}
+    fails: {output: values, at: "fmod(stored(x), stored(y)) == 0 and signbit(x) != signbit(y)", gives: "0"}
     why: remainder(-4, 2) is -0. Python, NumPy and the array API standard give 0.
     against_docs: "torch.remainder: the result has the same sign as the divisor"
     case:
@@ -248,6 +248,17 @@ faults:
       op: abs
       inputs:
         x: {dtype: float8_e5m2, shape: [256], fill: -0.0}
+
+  - id: torch-float8-multiply-by-one-number
+    title: multiply in float8 raises if the second operand is a single number
+    when: {op: multiply, result.dtype: [float8_e4m3fn, float8_e5m2]}
+    fails: {kind: unexpected-error, message: mul_cpu_reduced_float. not implemented}
+    why: A y of one element takes a path that only float16 and bfloat16 have. With two elements it works.
+    case:
+      op: multiply
+      inputs:
+        x: {dtype: float8_e5m2, values: [1, 2]}
+        y: {dtype: float8_e5m2, values: [3]}
 
   - id: torch-clamp-gradient-of-broadcast-limits
     title: The gradient of clamp raises if a limit has dimensions that x and the other limit lack

@@ -2,6 +2,7 @@
 
 import csv
 import math
+from dataclasses import replace
 from pathlib import Path
 
 import mpmath as mp
@@ -10,7 +11,7 @@ import pytest
 from reference_calls import array, ask, rational, values
 
 from opconform.generation.hard_points import combinations, hard_points, with_neighbours
-from opconform.reference import OPS
+from opconform.reference import OPS, expect
 from opconform.reference.model.dtypes import FLOATS, FORMATS, convert, ulp
 
 VALIDATION = Path(np.__file__).parent / "_core/tests/data"
@@ -219,6 +220,11 @@ def test_a_sum_of_gradients_has_no_defined_value_if_one_of_its_terms_has_none():
     found = ask("clip", [[1, 1], [1, 1]], [3, 0], [2, 2], upstream=np.ones((2, 2), "float32")).outputs
     assert found["grad.min"].admits(array([2, 0])).all()
     assert found["grad.min"].admits(array([0, 2])).tolist() == [True, False]
+
+
+def test_an_integer_division_is_not_judged_after_a_call_that_may_divide_by_zero():
+    call = ask("remainder", array([7], "int32"), array([1], "int32")).call
+    assert not expect(call).undefined and expect(replace(call, repeat=True)).undefined
 
 
 @pytest.mark.parametrize(("flushes", "admitted"), [("none", False), ("all", True)])

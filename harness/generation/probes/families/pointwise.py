@@ -191,7 +191,9 @@ def shapes(prober: Prober) -> Iterator[Draft]:
     for layout in prober.each_layout(["nhwc"]):
         yield plain(2, 19, 3, 4, layout=layout)
     if prober.scope.out:
-        yield replace(plain(5, 35), out=Destination(layout=prober.layout(("contiguous", "strided"))))
+        yield replace(plain(5, 35), out=Destination(layout=prober.layout()))
+        usual = Operands(prober, prober.dtype(("float32",)), argument_sets(prober)[0])
+        yield replace(usual.shaped((5, 35)), out=Destination(layout=prober.layout(("strided",))))
         yield replace(draft := plain(5, 35), out=Destination(input=draft.lead))
     if not prober.tailored:
         yield from itertools.islice(_within_domain(sizes.broadcasts)(prober), 0, None, 4)
@@ -217,7 +219,7 @@ def _within_domain(series: Series) -> Series:
     def drafts(prober: Prober) -> Iterator[Draft]:
         for draft in series(prober):
             if (given := Operands(prober, draft.dtype, draft.args)).may_raise:
-                if draft.elements > 70_000:
+                if draft.elements > 70_000 or draft.repeat:
                     continue
                 for name, column in zip(given.names, given.harmless(13), strict=True):
                     draft = draft.changed(name, written=tuple(column.tolist()))
