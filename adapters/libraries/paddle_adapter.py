@@ -1,84 +1,48 @@
 """PaddlePaddle: its Python API in dynamic mode, the same in a static graph, and its PHI kernels."""
 
+import re
 import warnings
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
 import paddle
 
-from opconform.adapters.contract import Answer, CannotRun, Declaration, Unavailable, refusals
-from opconform.adapters.expressions import ExpressionAdapter, Line, differentiated
+from opconform.adapters.contract import (
+    Answer,
+    CannotRun,
+    Declaration,
+    Refusal,
+    Unavailable,
+    Unsupported,
+    refusals,
+)
+from opconform.adapters.expressions import ExpressionAdapter, differentiated
+from opconform.adapters.libraries.paddle_ops import (
+    DTYPES,
+    Function,
+    attention,
+    layers,
+    pointwise,
+    rows,
+    windows,
+)
 from opconform.adapters.memory import Placed
 from opconform.adapters.scope import Scope
-from opconform.reference import Call
-from opconform.reference.model.dtypes import FLOATS, SIGNED
+from opconform.reference import OPS, Call
+from opconform.reference.graphs import GraphCall
+from opconform.reference.model.dtypes import FLOAT8, ON_REQUEST
 from opconform.reference.model.layouts import STRIDED
 
-
-def _median(call: Call) -> str:
-    """With an axis, the indices come too."""
-    return f"paddle.{call.op}(x, axis, keepdims, mode='min')" + ("" if call.args["axis"] is None else "[0]")
-
-
-LINES: dict[str, Line] = {
-    "sum": "paddle.sum(x, axis=axis, dtype=dtype, keepdim=keepdims, out=out)",
-    "nansum": "paddle.nansum(x, axis=axis, dtype=dtype, keepdim=keepdims)",
-    "mean": "paddle.mean(x, axis=axis, keepdim=keepdims, dtype=dtype, out=out)",
-    "nanmean": "paddle.nanmean(x, axis=axis, keepdim=keepdims)",
-    "prod": "paddle.prod(x, axis=axis, keepdim=keepdims, dtype=dtype, out=out)",
-    "amax": "paddle.amax(x, axis=axis, keepdim=keepdims, out=out)",
-    "amin": "paddle.amin(x, axis=axis, keepdim=keepdims, out=out)",
-    "any": "paddle.any(x, axis=axis, keepdim=keepdims, out=out)",
-    "all": "paddle.all(x, axis=axis, keepdim=keepdims, out=out)",
-    "count_nonzero": "paddle.count_nonzero(x, axis=axis, keepdim=keepdims)",
-    "logsumexp": "paddle.logsumexp(x, axis=axis, keepdim=keepdims, out=out)",
-    "var": "paddle.var(x, axis=axis, keepdim=keepdims, correction=correction, out=out)",
-    "std": "paddle.std(x, axis=axis, unbiased=correction == 1, keepdim=keepdims)",
-    "vector_norm": "paddle.linalg.vector_norm(x, p=ord, axis=axis, keepdim=keepdims, out=out)",
-    "argmax": "paddle.argmax(x, axis=axis, keepdim=keepdims)",
-    "argmin": "paddle.argmin(x, axis=axis, keepdim=keepdims)",
-    "median": _median,
-    "nanmedian": _median,
-    "cumsum": "paddle.cumsum(x, axis=axis, dtype=dtype, out=out)",
-    "cumprod": "paddle.cumprod(x, dim=axis, dtype=dtype, out=out)",
-    "logcumsumexp": "paddle.logcumsumexp(x, axis=axis)",
-    "cummax": "paddle.cummax(x, axis=axis)",
-    "cummin": "paddle.cummin(x, axis=axis)",
-    "softmax": "paddle.nn.functional.softmax(x, axis=axis, out=out)",
-    "log_softmax": "paddle.nn.functional.log_softmax(x, axis=axis)",
-    "layer_norm": "paddle.nn.functional.layer_norm(x, list(x.shape[-1:]), weight, bias, eps)",
-    # paddle.nn.functional.rms_norm has only a CUDA kernel.
-    "rms_norm": "paddle.incubate.nn.functional.fused_rms_norm(x, weight, bias, eps, x.ndim - 1)[0]",
-    "matmul": "paddle.matmul(x, y, out=out)",
-    "index_add": "paddle.index_add(x, index, axis, source, alpha=alpha, out=out)",
-    "coalesce": "merged = x.coalesce(); merged.values(), merged.indices(), merged.is_coalesced()",
-    "is_coalesced": "x.is_coalesced()",
-    "to_dense": "x.to_dense()",
-}
-
-# On the CPU the Python functions of these names are composed of other kernels, and never call their own.
-PHI_LINES: dict[str, Line] = {
-    "nansum": "paddle._C_ops.nansum(x, axis, dtype, keepdims)",
-    "var": "paddle._C_ops.var(x, [] if axis is None else axis, keepdims, None, float(correction))",
-    "std": "paddle._C_ops.std(x, [] if axis is None else axis, keepdims, None, float(correction))",
-}
-
-# The kernel whose registration says which dtypes an op takes, where it is not the op's namesake.
-_KERNELS = {
-    "count_nonzero": "cast",
-    "vector_norm": "p_norm",
-    "rms_norm": "fused_rms_norm_quant",
-    "coalesce": "coalesce_coo",
-    "is_coalesced": "sparse_coo_tensor",
-    "to_dense": "sparse_coo_tensor",
-}
-# paddle.to_tensor reads uint16 as bfloat16, and refuses the wider unsigned integers.
-_DTYPES = (*FLOATS, *SIGNED, "uint8", "bool")
-# logsumexp's docstring, and the check in layer_norm that begin_norm_axis is positive.
-_RANKS = {"logsumexp": range(5), "layer_norm": range(2, 10)}
-SPARSE = ("coalesce", "is_coalesced", "to_dense")
-_NO_GRADIENT = ("any", "all", "count_nonzero", "argmax", "argmin", "rms_norm", "coalesce", "is_coalesced")
+_FAMILIES = (rows, pointwise, attention, windows, layers)
+ENTRIES: Mapping[str, Function] = {op: one for family in _FAMILIES for op, one in family.ENTRIES.items()}
+# How Paddle says that it has no kernel: in dynamic mode, as it builds a graph, and as it lowers one.
+_NO_KERNEL = (
+    r"The kernel with key \(\w+, [\w()]+, \w+\) of kernel `(\w+)` is not registered",
+    r"Check data type error for op: (\w+),",
+    r"The data type of '[\w/]+' in (\w+) must be",
+    r"op \[pd_op\.(\w+)\] kernel output args \(0\) defs",
+)
 
 DIALECT = {
     "signed_sum": (
@@ -95,13 +59,24 @@ DIALECT = {
     "short_is_coalesced": ("no", "Tensor.is_coalesced: always False for a newly created tensor"),
     "negative_index": ("wrap", "the index_add kernel checks that -n <= index < n, and says so if it is not"),
     "eps_precision": ("float32", "phi/api/include/api.h declares layer_norm's epsilon as a float"),
+    "running_variance": (
+        "biased",
+        "paddle.nn.BatchNorm2D: moving_variance takes the mini-batch variance, over m",
+    ),
+    "single_value_batch": ("accept", "paddle.nn.BatchNorm2D: the mini-batch variance divides by m"),
+    "masked_row": ("nan", "scaled_dot_product_attention: a plain softmax, with -inf where a mask is false"),
+    "empty_mean_loss": ("zero", "cross_entropy divides by 1 where no target counts"),
+    "float8_overflow": (
+        "saturate",
+        "phi/common/float8_e5m2.h: a cast gives the largest finite value from 2^16 up",
+    ),
     "sparse_index_dtype": ("same", "paddle.sparse.sparse_coo_tensor keeps int32 indices"),
 }
-# paddle.sum widens int32, and paddle.cumsum every integer.
-_WIDENS = {"signed_sum": "int64", "unsigned_sum": "int64"}
 
 _TO_NUMPY = """
 def to_numpy(tensor):
+    if isinstance(tensor, paddle.Tensor) and "float8" in str(tensor.dtype):
+        return tensor.numpy().view(str(tensor.dtype).removeprefix("paddle."))
     array = np.asarray(tensor.numpy() if isinstance(tensor, paddle.Tensor) else tensor)
     return array.view(ml_dtypes.bfloat16) if array.dtype == np.uint16 else array
 """
@@ -112,11 +87,11 @@ import paddle
 paddle.set_device("cpu")
 
 def to_library(array):  # the same memory, with the same strides
+    narrow = array.dtype.name.startswith(("bfloat16", "float8"))  # NumPy's DLPack has none of these
+    bits = array.view(f"i{array.itemsize}") if narrow else array
     if not array.size:  # under any strides but Paddle's own, an empty tensor cannot be resized
-        return paddle.to_tensor(array.view(np.uint16) if array.dtype == ml_dtypes.bfloat16 else array)
-    if array.dtype == ml_dtypes.bfloat16:
-        return paddle.from_dlpack(array.view(np.int16)).view(paddle.bfloat16)
-    return paddle.from_dlpack(array)
+        return paddle.to_tensor(bits).astype(array.dtype.name)
+    return paddle.from_dlpack(bits).view(array.dtype.name) if narrow else paddle.from_dlpack(array)
 """
 
 _ON_GPU = """
@@ -125,6 +100,8 @@ import paddle
 paddle.set_device("gpu")
 
 def to_library(array):
+    if array.dtype.name.startswith("float8"):
+        return paddle.to_tensor(array.view(np.int8)).view(array.dtype.name)
     return paddle.to_tensor(array.view(np.uint16) if array.dtype == ml_dtypes.bfloat16 else array)
 """
 
@@ -140,38 +117,10 @@ def to_sparse(values, indices, shape, coalesced):
 """
 
 
-def _result_dtype(call: Call) -> str:
-    dtype = call.x.dtype
-    if call.op in ("any", "all"):
-        return "bool"
-    widens = dtype in ("bool", "int32") if call.op == "sum" else call.op == "cumsum" and "int" in dtype
-    return call.args.get("dtype") or ("int64" if widens else dtype)
-
-
-def _further_kernels(call: Call) -> list[tuple[str, str]]:
-    """The kernels that a call needs besides its op's own for the input's dtype, each with its dtype."""
-    if call.op in ("cumsum", "cumprod", "mean", "prod") and call.args["dtype"]:  # these cast first
-        return [(call.op, call.args["dtype"])]
-    return [("coo_to_dense_grad", call.x.dtype)] if call.grad and call.x.layout == "coo" else []
-
-
-def _too_slow(call: Call) -> str | None:
-    """The CPU kernels that would take minutes on the longest probes. The limits are a few seconds' work."""
-    length = call.declaration.length(call)
-    if call.op == "cumprod" and call.grad and call.x.size * length**2 > 2**35:
-        return "the CPU kernel takes time cubic in the length of a row"
-    if call.op == "log_softmax":
-        quadratic = call.x.ndim > 1 and call.args["axis"] not in (-1, call.x.ndim - 1)
-    else:
-        quadratic = call.op in ("amax", "amin") and call.grad is not None
-    if quadratic and call.x.size * length > 2**28:
-        return "the CPU kernel takes time quadratic in the length of a row"
-    return None
-
-
 class PaddleAdapter(ExpressionAdapter):
     dtype_source = "paddle.{}"
-    lines: Mapping[str, Line] = LINES
+    entries = ENTRIES
+    dtypes: Collection[str] = DTYPES
 
     def __init__(self, device: str) -> None:
         self._on_gpu = device == "cuda"
@@ -179,6 +128,7 @@ class PaddleAdapter(ExpressionAdapter):
             raise Unavailable("needs a CUDA build of PaddlePaddle and a GPU")
         warnings.simplefilter("ignore")
         self.header = self._header()
+        self.lines = {op: one.line for op, one in self.entries.items()}
         self._registry = paddle.base.core._get_registered_phi_kernels("function")
         scopes = [scope for op in self.lines for scope in self._scopes(op) if scope.dtypes]
         self.declaration = Declaration(
@@ -192,59 +142,54 @@ class PaddleAdapter(ExpressionAdapter):
         """A key reads "(CPU, Undefined(AnyLayout), float32)"."""
         place = "(GPU" if self._on_gpu else "(CPU"
         keys = [key for key in self._registry.get(kernel, ()) if key.startswith(place)]
-        return [dtype for dtype in _DTYPES if any(key.endswith(f" {dtype})") for key in keys)]
+        return [dtype for dtype in self.dtypes if any(key.endswith(f" {dtype})") for key in keys)]
 
     def _scopes(self, op: str) -> list[Scope]:
-        line = self.lines[op]
-        composed = op == "nanmean" or (op == "nansum" and line is LINES[op] and not self._on_gpu)
-        dtypes = self._registered("where" if composed else _KERNELS.get(op, op))
-        dtypes = [dtype for dtype in dtypes if not composed or dtype in self._registered("isnan")]
-        scope = Scope(
-            op,
-            [dtype for dtype in dtypes if dtype in FLOATS or op != "nanmean"],
-            ndim=_RANKS.get(op),
-            layouts=("contiguous", "nchw", "coo") if self._on_gpu else (*STRIDED, "coo"),
-            defaults=("dtype",) if op == "nanmean" else (),
-            needs=("weight",) if op == "rms_norm" else (),
-            grad=op not in _NO_GRADIENT,
-            out=isinstance(line, str) and "out=out" in line and not self._on_gpu,
-        )
-        if op == "std" and line is LINES[op]:
-            return [replace(scope, fixed={"correction": correction}) for correction in (0, 1)]
-        if op in ("sum", "nansum"):
-            others = [dtype for dtype in scope.dtypes or () if dtype != "int32"]
-            return [replace(scope, dtypes=others), replace(scope, dtypes=["int32"], dialect=_WIDENS)]
-        return [replace(scope, dialect=_WIDENS) if op == "cumsum" else scope]
+        entry, declared = self.entries[op], OPS[op]
+        dtypes = [one for one in entry.takes if one not in ON_REQUEST or one in declared.signature.dtypes]
+        for having in (self.dtypes, *map(self._registered, [op] if entry.kernels is None else entry.kernels)):
+            dtypes = [one for one in dtypes if one in having]
+        usual = {"layouts": (*STRIDED, "coo"), "grad": declared.gradient is not None, **entry.scope}
+        if self._on_gpu:
+            usual |= {"layouts": ("contiguous", "nchw", "coo"), "out": False}
+        return [
+            Scope(
+                op, **usual | {**case, "dtypes": [one for one in dtypes if one in case.get("dtypes", dtypes)]}
+            )
+            for case in entry.cases
+        ]
 
     def lacks(self, call: Call) -> str | None:
-        if call.args.get("dtype") not in (None, *_DTYPES):
+        if call.args.get("dtype") not in (None, *self.dtypes):
             return f"does not take {call.args['dtype']}"
         for tensor in call.inputs.values():
-            if not tensor.size and tensor.dtype not in _DTYPES:
+            if not tensor.size and tensor.dtype not in DTYPES:
                 return f"paddle.to_tensor, which makes empty tensors, does not take {tensor.dtype}"
-        for kernel, dtype in _further_kernels(call):
-            if dtype not in self._registered(kernel):
-                return f"Paddle's registry has no kernel {kernel} for {dtype}"
-        if call.out and call.out.dtype != _result_dtype(call):
-            return "out= takes on the result's dtype, and does not set it"
         if call.out and call.out.layout == "far":
             return "Tensor.numpy copies all the memory that a destination spans"
         if call.op == "rms_norm" and not (self._on_gpu or paddle.base.core.supports_avx512f()):
             return "the CPU kernel is written for AVX-512, which this processor lacks"
-        if call.grad and call.x.coalesced:
-            return "coalesce has no gradient"
-        if call.op == "layer_norm" and call.args["eps"] > 1e-3:
-            return "layer_norm checks that epsilon is at most 0.001"
-        return _too_slow(call) if call.result and not self._on_gpu else None
+        if reason := self.entries[call.op].lacks(call):
+            return reason
+        return rows.too_slow(call) if call.result and not self._on_gpu else None
+
+    def _given_gradients(self, call: Call) -> tuple[list[str], str]:
+        """The inputs to which Paddle gives a gradient, and source that assigns None for the others."""
+        given = None if isinstance(call, GraphCall) else self.entries[call.op].scope.get("gradients")
+        names = differentiated(call)
+        others = [name for name in names if given is not None and name not in given]
+        return [name for name in names if name not in others], "".join(
+            f"\ngrad_{name} = None" for name in others
+        )
 
     def differentiate(self, targets: str, expression: str, call: Call) -> str:
-        names = differentiated(call)
+        names, others = self._given_gradients(call)
         tracked = " = ".join(f"{name}.stop_gradient" for name in names)
         gradients = "".join(f"grad_{name}, " for name in names)
         leaves = "x_values" if call.x.layout == "coo" else ", ".join(names)
         return (
             f"{tracked} = False\n{targets} = {expression}\n"
-            f"{gradients}= paddle.grad([values], [{leaves}], [grad])"
+            f"{gradients}= paddle.grad([values], [{leaves}], [grad]){others}"
         )
 
     def loads(self, call: Call) -> dict[str, str]:
@@ -262,10 +207,14 @@ class PaddleAdapter(ExpressionAdapter):
             answer = self.run_on(call, {**tensors, **self._sparse(call, tensors)})
         except MemoryError as error:  # which Paddle makes of its ResourceExhausted
             raise CannotRun("the GPU has too little memory for it") if self._on_gpu else error from None
+        except Refusal as refusal:  # of a kernel that the op's own calls on, such as that of its gradient
+            if call.result and (missing := re.search("|".join(_NO_KERNEL), str(refusal.__cause__))):
+                raise Unsupported(f"Paddle has no {''.join(missing.groups(''))} for these dtypes") from None
+            raise
         if self._on_gpu:  # it worked on copies, in which the harness would not see a changed input
             for name, placed in memory.items():
                 placed.stored[...] = self.namespace["to_numpy"](tensors[name])
-        return answer
+        return Answer({name: one for name, one in answer.outputs.items() if one.dtype != object})
 
     def _sparse(self, call: Call, tensors: Mapping[str, Any]) -> dict[str, Any]:
         if (x := call.x).layout != "coo":
@@ -286,7 +235,7 @@ class PaddleAdapter(ExpressionAdapter):
 
 
 class PaddlePhiAdapter(PaddleAdapter):
-    lines = PHI_LINES
+    entries = rows.PHI_ENTRIES | layers.PHI_ENTRIES
 
 
 _STATIC = """
@@ -294,16 +243,17 @@ import paddle
 
 paddle.enable_static()
 paddle.set_flags({{"FLAGS_enable_pir_in_executor_trace_run": True}})  # or each graph gets a pool of threads
+paddle.set_flags({{"FLAGS_call_stack_level": 0}})  # or each message holds the stack that built the graph
 executor = paddle.static.Executor({place})
 graphs = {{}}
 
 def to_library(array):
     return array.view(np.uint16) if array.dtype == ml_dtypes.bfloat16 else array
 
-def build(function, arrays, differentiated):
+def build(function, shapes, arrays, differentiated):
     graph = paddle.static.Program()
     with paddle.static.program_guard(graph, paddle.static.Program()):
-        inputs = {{name: paddle.static.data(name, [None] * a.ndim, a.dtype) for name, a in arrays.items()}}
+        inputs = {{name: paddle.static.data(name, shapes[name], a.dtype) for name, a in arrays.items()}}
         upstream = inputs.pop("grad", None)
         for name in differentiated:
             inputs[name].stop_gradient = False
@@ -314,18 +264,24 @@ def build(function, arrays, differentiated):
             results += paddle.static.gradients(results[0], sources, upstream)
     return graph, results
 
-def run_static(function, differentiated, **arrays):  # a graph is built once, with every dimension unknown
-    arguments = tuple(cell.cell_contents for cell in function.__closure__ or ())
-    key = (function.__code__, arguments, *[(array.dtype, array.ndim) for array in arrays.values()])
+def run_static(function, differentiated, sized, **arrays):  # unless sized, one graph serves every shape
+    shapes = {{name: list(a.shape) if sized else [None] * a.ndim for name, a in arrays.items()}}
+    arguments = [cell.cell_contents for cell in function.__closure__ or ()]
+    arguments = [getattr(one, "__code__", None) or repr(one) for one in arguments]
+    key = (function.__code__, *arguments, repr(shapes), *differentiated, *[a.dtype for a in arrays.values()])
     if key not in graphs:
-        graphs[key] = build(function, arrays, differentiated)
+        if len(graphs) == 256:
+            graphs.clear()
+        graphs[key] = build(function, shapes, arrays, differentiated)
     graph, results = graphs[key]
     return executor.run(graph, feed=arrays, fetch_list=results)
 """
 
 
 class PaddleStaticAdapter(PaddleAdapter):
-    lines = {op: line for op, line in LINES.items() if op not in SPARSE}  # noqa: RUF012
+    takes_graphs = True
+    entries = {op: one for op, one in ENTRIES.items() if op not in rows.SPARSE}  # noqa: RUF012
+    dtypes = tuple([one for one in DTYPES if one not in FLOAT8])  # a feed is a NumPy array
 
     def _header(self) -> str:
         return (
@@ -336,10 +292,17 @@ class PaddleStaticAdapter(PaddleAdapter):
         """A feed is a dense array, and a graph makes its own results."""
         return [replace(scope, layouts=("contiguous", "nchw"), out=False) for scope in super()._scopes(op)]
 
+    def _is_sized(self, call: Call) -> bool:
+        if isinstance(call, GraphCall):
+            return not call.graph.dynamic or any(self._is_sized(step.call) for step in call.steps)
+        return self.entries[call.op].reads_shapes
+
     def evaluate(self, targets: str, expression: str, call: Call) -> str:
-        names = differentiated(call)
-        feeds = ", ".join(f"{name}={name}" for name in (*call.inputs, *["grad"] * bool(names)))
+        names, others = self._given_gradients(call)
+        tensors = [name for name in call.inputs if name not in call.scalars]
+        feeds = ", ".join(f"{name}={name}" for name in (*tensors, *["grad"] * bool(names)))
         assigned = ", ".join([targets, *[f"grad_{name}" for name in names]])
-        return f"{assigned}, = run_static(lambda {', '.join(call.inputs)}: {expression}, {names}, {feeds})"
+        function, sized = f"lambda {', '.join(tensors)}: {expression}", self._is_sized(call)
+        return f"{assigned}, = run_static({function}, {names}, {sized}, {feeds}){others}"
 
     differentiate = evaluate

@@ -41,7 +41,7 @@ faults:
     fails:
       - {kind: nonfinite, instead: drops NaN}
       # In a vector register, a NaN also wipes out the elements before it.
-      - {kind: nonfinite, when: {ndim: {min: 4}, args.kernel: {min: 3}}, at: isnan(exact)}
+      - {kind: nonfinite, when: {ndim: {min: 4}}, got: '[^n]*|-inf'}
     why: The maximum of the window [nan, 1] is 1. That of a larger one can be any of its elements, or minus infinity.
     category: policy
     case:
@@ -49,6 +49,18 @@ faults:
       inputs:
         x: {shape: [1, 1, 1, 4], values: [.nan, 1, 2, 3]}
       args: {kernel: [1, 2]}
+
+  - id: onnxruntime-max-pool-floor
+    title: MaxPool of nothing but minus infinity can be the least finite value
+    when: {op: max_pool, holds: -inf}
+    fails: {kind: nonfinite, got: '-3\.402823\d*e\+38|-1\.797\d*e\+308'}
+    why: The maximum starts from there.
+    category: policy
+    case:
+      op: max_pool
+      inputs:
+        x: {values: [[[-.inf, -.inf, 1, 2]]]}
+      args: {kernel: 2}
 
   - id: onnxruntime-conv-transpose-output-padding
     title: ConvTranspose refuses an output padding that is below the dilation, but not below the stride

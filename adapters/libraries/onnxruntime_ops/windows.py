@@ -9,7 +9,6 @@ from opconform.reference import Call
 from opconform.reference.model.axes import margins
 from opconform.reference.model.dtypes import FLOATS
 from opconform.reference.model.windows import per_axis
-from opconform.reference.ops.windows.interpolation import resized
 
 _ATTRIBUTES = {
     "kernel": "kernel_shape",
@@ -58,15 +57,18 @@ def _resize(call: Call) -> Apply:
             "Resize", "x", "", constant((1, 1, *per_axis(call, "scale_factor")), "float32"), **_filter(call)
         )
     axes = tuple(range(2, call.x.ndim))
-    return Apply("Resize", "x", "", "", constant(resized(call)), axes=axes, **_filter(call))
+    sizes = call.result.shape[2:] if call.result else per_axis(call, "size")
+    return Apply("Resize", "x", "", "", constant(sizes), axes=axes, **_filter(call))
 
 
 def _resize_lacks(call: Call) -> str | None:
     if call.args["mode"] in ("area", "lanczos"):
         return f"Resize has no mode {call.args['mode']}"
+    if not call.result and call.args["size"] is None and not _by_factor(call):
+        return "Resize takes sizes or scales, and does not recompute one from the other"
     if call.result and _by_factor(call):
         sizes = np.float32(per_axis(call, "scale_factor")) * np.float32(call.x.shape[2:])
-        if tuple(np.floor(sizes)) != resized(call):
+        if tuple(np.floor(sizes)) != call.result.shape[2:]:
             return "Resize takes its scales in float32, in which this one gives another size"
     return None
 
