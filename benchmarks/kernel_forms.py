@@ -90,7 +90,7 @@ FORMS = [
     (attention, torch.float32, 128),
     (attention, torch.float32, 256),
     (attention, torch.float64, 64),
-    (attention, torch.float64, 256),
+    (attention, torch.float64, 128),  # beyond this width its backward pass spills, on the least tile there is
     (scaled_matmul, torch.int8, 1024),
     (scaled_matmul, torch.int8, 128),
     (scaled_matmul, torch.float8_e4m3fn, 128),
@@ -99,6 +99,7 @@ FORMS = [
     (rope, torch.float64, 129),
     (convolution, "conv", torch.float16, 2),
     (convolution, "conv", torch.float32, 3),
+    (convolution, "conv", torch.float16, 1),
     (convolution, "conv_transpose", torch.bfloat16, 3),
     (convolution, "conv_transpose", torch.float64, 1),
     (pool, "max_pool", torch.float64, 3),

@@ -20,7 +20,15 @@ from opconform.kernels.results import Backward, tracked
 from opconform.kernels.space import Shape
 from opconform.kernels.sums import SUM
 from opconform.kernels.templates import reduce
-from opconform.kernels.windows.images import PerAxis, check_image, index_for, new_image, per_axis, volume
+from opconform.kernels.windows.images import (
+    PerAxis,
+    check_image,
+    has_channels_last,
+    index_for,
+    new_image,
+    per_axis,
+    volume,
+)
 
 _LEAST = 16  # side of a `tl.dot`
 
@@ -160,12 +168,14 @@ def filters_kernel(
     tl.store(parts + (part * filters + row) * depth + column, total, (row < filters) & (column < depth))
 
 
-def _tile(x: torch.Tensor, rows: int, columns: int) -> Shape:
+def _tile(x: torch.Tensor, channels: int, rows: int, columns: int) -> Shape:
     """Each gathered element holds an address and a mask, so the tile is smaller than a plain product's."""
     most = machine_for(x.device).matrix
     tile = [most[0], most[1], min(most[2], 64)]
     if most[0] > 2 * _LEAST:
         tile = tile if x.dtype in HALVES else [size // 2 for size in tile]
+        if x.dtype in HALVES and not (has_channels_last(x) and channels % _LEAST == 0):
+            tile[0] //= 2  # without vector loads, no two elements share those
         tile[:2] = [
             min(size, triton.next_power_of_2(need)) for size, need in zip(tile, (rows, columns), strict=False)
         ]
@@ -205,7 +215,7 @@ def _correlate(
     groups, filters, channels, *kernel = weight.shape
     x, result, one = volume(x), volume(result), volume(weight[0])
     pixels, depth = result.numel() // result.shape[1], channels * math.prod(kernel)
-    tile = _tile(x, pixels, filters)
+    tile = _tile(x, channels, pixels, filters)
     arguments = _shared(x, result, kernel, walks) | {
         "weight": weight if depth else x,
         "bias": x if bias is None else bias,
@@ -259,7 +269,7 @@ def _filters(
     """Its sums are long and few, so programs take stretches of them, and a reduction adds those in order."""
     filters, channels, kernel = weight.shape[0] // groups, weight.shape[1], weight.shape[2:]
     x, responses, depth = volume(x), volume(responses), channels * math.prod(kernel)
-    tile = _tile(x, filters, depth)
+    tile = _tile(x, channels, filters, depth)
     tiles = groups * -(-filters // tile[0]) * -(-depth // tile[1])
     blocks = max(-(-responses.numel() // responses.shape[1] // tile[2]), 1)
     machine = machine_for(x.device)
