@@ -65,7 +65,11 @@ def _read_nvidia(binary) -> Compiled:
     widths = [int(lanes or 1) * int(bits) for lanes, bits in _PTX_LOAD.findall(ptx)]
     widths += [8 * int(size, 0) for size in re.findall(r"cp\.async\.c[ag]\.[^;]*?\], (\w+),", ptx)]
     registers, spilled = _number(r"REG:(\d+)", usage), _number(r"STACK:(\d+)", usage)
-    return Compiled(registers, spilled, binary.metadata.shared, max(widths, default=0), ptx)
+    # The stack also holds the table with which sin and cos reduce a huge argument.
+    declared = sum(-(-int(size) // 16) * 16 for size in re.findall(r"__local_depot\d+\[(\d+)\]", ptx))
+    return Compiled(
+        registers, max(spilled - declared, 0), binary.metadata.shared, max(widths, default=0), ptx
+    )
 
 
 def _read_amd(binary) -> Compiled:
