@@ -95,12 +95,13 @@ def given_by(
     if seen.got.dtype.kind != "c":
         yield from _part_given_by(seen, "real", expression, emulator, {} if kept is None else kept)
     elif (expected := seen.expected) and expected.dtype == dtype_name(seen.got):
-        real, imag = (
-            next(_part_given_by(seen, part, expression, emulator, {}), False)
-            | half.admits(getattr(seen.got, part))
-            for part, half in zip(_PARTS, expected.halves, strict=True)
-        )
-        yield real & imag
+        given = [next(_part_given_by(seen, part, expression, emulator, {}), False) for part in _PARTS]
+        right = [
+            half.admits(getattr(seen.got, part)) for part, half in zip(_PARTS, expected.halves, strict=True)
+        ]
+        # One part may be right. But where a wrong element's parts each pass alone, neither counts as right.
+        jointly = right[0] & right[1]
+        yield (given[0] | right[0] & ~jointly) & (given[1] | right[1] & ~jointly)
 
 
 def _part_given_by(
@@ -174,6 +175,18 @@ def _as_rows(seen: Observation, values: Array, name: str) -> Array | None:
     return values.reshape(-1, 1) if values.size == rows_shape(call.x.shape, row_axes(call))[0] else None
 
 
+def _right_ends(seen: Observation) -> tuple[Array, Array]:
+    """The parts of a complex infinity have no limits, but `exact` must not stand for any number."""
+    expected = seen.expected
+    assert expected
+    if expected.dtype not in COMPLEX:
+        return expected.low, expected.high
+    exact = expected.nearest
+    return np.where(np.isfinite(exact), expected.low, exact), np.where(
+        np.isfinite(exact), expected.high, exact
+    )
+
+
 def _names(seen: Observation, emulator: Emulator, part: str) -> dict[str, Callable[[], Span]]:
     """A complex tensor's name stands for this part of it."""
     call, own, op = seen.call, emulator.own, seen.call.declaration
@@ -194,7 +207,7 @@ def _names(seen: Observation, emulator: Emulator, part: str) -> dict[str, Callab
         name: functools.partial(Span.point, np.full((1, 1), number, work)) for name, number in numbers.items()
     }
     names["position"] = lambda: Span.point(np.arange(emulator.length, dtype=work)[None])
-    ends = {"exact": (expected.low, expected.high, seen.name)} if (expected := seen.expected) else {}
+    ends = {"exact": (*_right_ends(seen), seen.name)} if seen.expected else {}
     arrays = {"y": seen.outputs.get(op.outputs[0])} | {name: one.values for name, one in call.tensors.items()}
     for name, values in arrays.items():
         if values is not None and _as_rows(seen, values, name) is not None:

@@ -40,7 +40,8 @@ def _convolved(call: Call, taps_outside: bool, backward: bool, bias_first: bool)
     terms = [(c, t) for t in taps for c in channels] if taps_outside else itertools.product(channels, taps)
     for channel, (tap, elements, windows) in terms:
         read, written = (windows, elements) if transposed else (elements, windows)
-        total[written] += x[:, :, :, channel][read] * weight[(..., channel, *tap)].reshape(across)
+        factors = np.moveaxis(weight[:, :, channel], (0, 1), (-2, -1))[tap]
+        total[written] += x[:, :, :, channel][read] * factors.reshape(across)
     for one in bias * (not bias_first):
         total += one.reshape(across)
     return total.reshape(call.result.shape)
