@@ -1,6 +1,6 @@
 """Check the labels of the kernels in fused/ against their formulas in float64, without opconform's judge.
 
-    python benchmarks/fused_labels.py [-k TEXT] [--verbose]
+    python benchmarks/fused_labels.py [--corpus first|second] [-k TEXT] [--verbose]
 
 An answer's excess is its largest error over the largest of: eager PyTorch's error, its correct twin's (for a
 faulty kernel), and one rounding of the largest exact value. It is taken for each float output and gradient.
@@ -13,6 +13,10 @@ faulty kernel), and one rounding of the largest exact value. It is taken for eac
 Two correct kernels take their softmax gradient from a rounded output, as FlashAttention does: causal_gqa's
 "flash" and biased_softmax's "online-saved-output". Where a row's weights are nearly one-hot, or the keys
 share a large offset, their gradients are far less accurate than eager's. The varied calls stop short of that.
+
+They also stop short of three cases in the second corpus, where correct Triton kernels have an excess of 11 to
+26: lstm_cell and selective_state_update with all inputs near -20, where a GPU's exp loses a few bits, and the
+alpha gradient of dynamic_tanh's "tanh-by-expm1" where tanh saturates.
 """
 
 import argparse
@@ -118,12 +122,13 @@ def check(problem):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--corpus", choices=fused.CORPORA, help="by default, both")
     parser.add_argument("-k", action="append", default=[], help="only formulas whose names contain this")
     parser.add_argument("--verbose", action="store_true", help="print every kernel's excess")
     options = parser.parse_args()
     torch.set_num_threads(1)
     kinds, formulas, wrong = Counter(), 0, 0
-    for problem in fused.load():
+    for problem in fused.load(fused.CORPORA.get(options.corpus, fused.FAMILIES)):
         if options.k and not any(text in problem.name for text in options.k):
             continue
         formulas += 1

@@ -1,6 +1,6 @@
 """Score opconform and other rules on the faulty and correct kernels in fused/.
 
-    python benchmarks/fused_score.py [--method NAME]... [-k TEXT]... [--family NAME]... [--list]
+    python benchmarks/fused_score.py [--corpus first|second] [--method NAME]... [-k TEXT]... [--list]
     python benchmarks/fused_score.py --method opconform --only correct --list
 
 The other rules get each dtype that a kernel declares, contiguous inputs, and weights of torch.nn's scale.
@@ -131,6 +131,7 @@ def cpu_seconds():
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--corpus", choices=fused.CORPORA, help="by default, both")
     parser.add_argument("--method", action="append", choices=METHODS, help="by default, all")
     parser.add_argument("-k", action="append", help="only kernels whose names contain this")
     parser.add_argument("--family", action="append", choices=fused.FAMILIES, help="by default, all")
@@ -142,7 +143,8 @@ def main():
     options = parser.parse_args()
     torch.set_num_threads(1)
     scores = {method: Score() for method in options.method or METHODS}
-    for problem in fused.load([one for one in fused.FAMILIES if one in (options.family or [one])]):
+    families = fused.CORPORA.get(options.corpus, fused.FAMILIES)
+    for problem in fused.load([one for one in families if one in (options.family or [one])]):
         kernels = [one for one in problem.kernels() if any(text in one.name for text in options.k or [""])]
         kernels = [one for one in kernels if options.only != ("correct" if one.faulty else "faulty")]
         for method, score in scores.items() if kernels else ():

@@ -9,15 +9,18 @@ from collections.abc import Iterator
 
 from .records import Problem
 
-# Triton comes last: once a process has defined a Triton kernel, opconform simulates a GPU for every kernel.
-FAMILIES = (
+FIRST = (
     *("activations", "norms", "losses", "divergences", "attention", "linear", "convolutions"),
     *("routing", "updates", "triton_kernels"),
 )
+SECOND = ("vision", "objectives", "sequences", "optimisers", "triton_layers", "triton_serving", "triton_sums")
+CORPORA = {"first": FIRST, "second": tuple(f"second.{family}" for family in SECOND)}
+FAMILIES = (*CORPORA["first"], *CORPORA["second"])
 
 
 def load(families=FAMILIES) -> Iterator[Problem]:
     """Each family is imported only when its problems are reached."""
-    for family in families:
+    # Triton comes last: once a process has defined a Triton kernel, opconform simulates a GPU for all.
+    for family in sorted(families, key=lambda family: "triton" in family):
         module = importlib.import_module(f"{__name__}.{family}")
         yield from (one for one in vars(module).values() if isinstance(one, Problem))

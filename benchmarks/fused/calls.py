@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from opconform.simulator import simulate
+from opconform.simulator import Race, simulate
 
 from .records import Problem
 
@@ -89,7 +89,8 @@ def answer(function, call, upstreams=None):
 
 
 def kernel_answer(kernel, call, upstreams):
-    with simulate() if call.problem.triton else nullcontext():
+    # A faulty kernel's race must show in its values, as it would on a GPU.
+    with simulate(allow=[Race] if kernel.faulty else []) if call.problem.triton else nullcontext():
         return answer(kernel.function, call, upstreams)[0]
 
 
