@@ -17,7 +17,7 @@ from opconform.reference.bounds.float8 import saturated
 from opconform.reference.bounds.integers import overflowed
 from opconform.reference.bounds.intervals import OPEN, Enclosure, signed_zeros
 from opconform.reference.bounds.slopes import Slope, Slopes, terms
-from opconform.reference.model.call import Call, TensorType, UndefinedCall
+from opconform.reference.model.call import Call, TensorType, UndefinedCall, signature_shape
 from opconform.reference.model.dialects import ACCURACY, Dialect
 from opconform.reference.model.dtypes import (
     ALL_FLOATS,
@@ -32,7 +32,7 @@ from opconform.reference.model.dtypes import (
 )
 from opconform.reference.model.promotion import common_dtype, float_for
 from opconform.reference.model.signature import Arg, Input, Output, Signature, T
-from opconform.reference.op import Algebra, Op, signature_shape
+from opconform.reference.op import Algebra, Op
 
 PART = "part"  # as a result's dtype: the operands', or that of their parts if they are complex
 

@@ -20,6 +20,7 @@ from opconform.reference.model.call import (
     Tensor,
     TensorType,
     UndefinedCall,
+    signature_shape,
 )
 from opconform.reference.model.catalogue import bundled
 from opconform.reference.model.dialects import MIXED_DTYPES, Dialect
@@ -208,19 +209,6 @@ def signature_result(call: Call, dialect: Dialect) -> TensorType:
                 raise UndefinedCall(f"libraries need not check that {name} is below {limit}")
     dtype = signature.outputs[0].dtype
     return TensorType(x.dtype if dtype == T else dtype, shape)
-
-
-def signature_shape(call: Call) -> Shape:
-    """The first output's shape. Raises InvalidCall if the inputs' shapes do not fit the signature."""
-    signature = call.declaration.signature
-    placing = [signature.axis and signature.axis.name, signature.outputs[0].keeps]
-    args = tuple([(name, call.args[name]) for name in placing if name])
-    return _output_shape(signature, tuple(call.shapes.items()), args)
-
-
-@functools.lru_cache(4096)
-def _output_shape(signature: Signature, shapes: tuple[Any, ...], args: tuple[Any, ...]) -> Shape:
-    return signature.output_shape(dict(shapes), dict(args))
 
 
 def shared_dtype(first: Tensor, second: Tensor, dialect: Dialect) -> str:

@@ -111,10 +111,9 @@ class OneDnnAdapter(DriverAdapter):
         inputs = {"x": x, "y": y} if op == "matmul" else {"x": x}
         args = {"scales": (1,), "axis": 1, "ord": 2, "eps": 1.0}
         request = self.request(Call(op, inputs, args, result=TensorType(dtype, x.shape)))
+        request["shapes"] = {}
         try:
-            onednn_driver.execute(
-                {name: one.values for name, one in inputs.items()}, **request | {"shapes": {}}
-            )
+            onednn_driver.execute({name: one.values for name, one in inputs.items()}, **request)
         except (NotImplementedError, onednn_driver.StatusError):
             return False
         return True
@@ -196,5 +195,5 @@ def _allocate(memory: dict[str, Placed], name: str, dtype: str, dims: Sequence[i
 
 def _scopes(op: str, dtypes: Collection[str]) -> list[Scope]:
     usual: dict[str, Any] = {"ndim": range(1, MOST_DIMENSIONS + 1), "layouts": _LAYOUTS, "out": True}
-    scope = Scope(op, **usual | ENTRIES[op].scope | {"dtypes": {*dtypes} - {"bfloat16"}})
+    scope = replace(Scope(op, **usual | ENTRIES[op].scope), dtypes={*dtypes} - {"bfloat16"})
     return [scope, replace(scope, dtypes={*dtypes} & {"bfloat16"}, dialect={**scope.dialect, **FLUSHES})]

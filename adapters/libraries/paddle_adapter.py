@@ -153,8 +153,8 @@ class PaddleAdapter(ExpressionAdapter):
         if self._on_gpu:
             usual |= {"layouts": ("contiguous", "nchw", "coo"), "out": False}
         return [
-            Scope(
-                op, **usual | {**case, "dtypes": [one for one in dtypes if one in case.get("dtypes", dtypes)]}
+            replace(
+                Scope(op, **{**usual, **case}), dtypes=[one for one in dtypes if one in case.get("dtypes", dtypes)]
             )
             for case in entry.cases
         ]

@@ -97,7 +97,8 @@ def _total(terms: list[Array]) -> Array:
 
 def script_of_steps(adapter: Adapter, call: GraphCall) -> str:
     """The adapter's script of each step in turn, as `Adapter.script` gives one."""
-    setups, parts = {}, ["held, gradients = dict(arrays), {}  # by the name of an input or a step"]
+    setups: dict[str, None] = {}
+    parts = ["held, gradients = dict(arrays), {}  # by the name of an input or a step"]
 
     def add(step: StepCall, backward: bool) -> bool:
         one = _as_wanted(adapter, step.call if backward else replace(step.call, grad=None))

@@ -3,7 +3,7 @@
 import numbers
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, Protocol, TypeAlias
 
 import numpy as np
 import torch
@@ -18,7 +18,7 @@ from opconform.kernels.space import Shape
 from opconform.kernels.sums import SUM
 from opconform.kernels.templates import reduce
 
-Out = torch.Tensor | None
+Out: TypeAlias = torch.Tensor | None
 
 
 class Unary(Protocol):
@@ -146,7 +146,7 @@ def _named(call: Any, function: Callable[..., Any]) -> Any:
     return call
 
 
-def unary(*kind: Any, **options: bool) -> Callable[[Callable[..., Any]], Unary]:
+def unary(*kind: Any, **options: Any) -> Callable[[Callable[..., Any]], Unary]:
     """Compiles a function of a tile, and gives the op on tensors. The arguments are those of `Map`."""
 
     def declare(function: Callable[..., Any]) -> Any:
@@ -160,7 +160,7 @@ def unary(*kind: Any, **options: bool) -> Callable[[Callable[..., Any]], Unary]:
     return declare
 
 
-def binary(*kind: Any, **options: bool) -> Callable[[Callable[..., Any]], Binary]:
+def binary(*kind: Any, **options: Any) -> Callable[[Callable[..., Any]], Binary]:
     """The same for two operands, of which one may be a number."""
 
     def declare(function: Callable[..., Any]) -> Any:

@@ -8,7 +8,7 @@ and stores the upstream times each slope. In both, the compiler drops the loads 
 import math
 import struct
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import torch
 import triton
@@ -19,7 +19,7 @@ from opconform.kernels.numerics import TRITON_DTYPES, convert, widen
 from opconform.kernels.space import Shape, index_dtype, merge_axes, reach, strides_of
 from opconform.kernels.tiles import offsets
 
-Operand = torch.Tensor | float
+Operand: TypeAlias = torch.Tensor | float
 
 _TILE, _WARPS = 2048, 8  # a thread takes 8 elements, which is a 16-byte vector of a half dtype
 _VECTOR = 16  # Triton vectorises only where it knows that the count is a multiple of this

@@ -11,10 +11,9 @@ from opconform.reference.bounds.floating import widened
 from opconform.reference.bounds.intervals import ALSO_ANY, Enclosure, flagged
 from opconform.reference.bounds.moments import Squares, moments, squares_about_zero
 from opconform.reference.bounds.pieces import Pieces
-from opconform.reference.model.call import Call, InvalidCall, TensorType, UndefinedCall
+from opconform.reference.model.call import Call, InvalidCall, TensorType, UndefinedCall, signature_shape
 from opconform.reference.model.dialects import Dialect, Switch
 from opconform.reference.model.dtypes import FLOATS, TYPES, Array
-from opconform.reference.op import signature_shape
 
 EPS_PRECISION = Switch(
     "eps_precision",

@@ -76,7 +76,7 @@ def typed_step(step: Step, values: Mapping[str, Tensor], dialect: Dialect) -> St
         raise UndefinedCall(f"step {step.name}: {error}") from None
     finally:
         dialect.asked |= own.asked
-    if any(one.dtype in COMPLEX for one in (result, *inputs.values())):
+    if result.dtype in COMPLEX or any(one.dtype in COMPLEX for one in inputs.values()):
         raise UndefinedCall(f"step {step.name}: a graph of complex values is not judged")
     return StepCall(step.name, dict(step.sources), completed(call, result, result, own))
 

@@ -97,8 +97,9 @@ class _Run:
                 f"grad.{name}": (one, chain.call.inputs[name].dtype) for name, one in self._backward().items()
             }
         outputs = {}
-        for name, (value, dtype) in found.items():
-            assert isinstance(value, Leeway)
+        for name, (held, dtype) in found.items():
+            assert isinstance(held, Leeway)
+            value = held
             if self.choices and value not in self._moved:
                 continue
             one = value.expected
@@ -192,9 +193,8 @@ class _Run:
         args = dict(typed.args)
         if wide and not casts:
             args |= {arg.name: self._widened(args[arg.name]) for arg in op.args if arg.kind == "dtype"}
-        grad = upstream and self._read(
-            upstream, self._widened(step.result.dtype) if wide else step.result.dtype
-        )
+        dtype = self._widened(step.result.dtype) if wide else step.result.dtype
+        grad = self._read(upstream, dtype) if upstream else None
         found = expect(Call(typed.op, inputs, args, grad=grad), chain.dialect.values)
         chain.dialect.asked |= found.call.dialect
         if found.error or found.undefined:

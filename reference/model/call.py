@@ -1,5 +1,6 @@
 """One call of an operator: its tensors, its arguments, and the ways in which it can be wrong."""
 
+import functools
 import math
 from collections.abc import Mapping
 from dataclasses import field
@@ -10,6 +11,7 @@ from opconform.reference.model.dtypes import Array
 from opconform.reference.model.records import record
 
 if TYPE_CHECKING:
+    from opconform.reference.model.signature import Signature
     from opconform.reference.op import Op
 
 Shape = tuple[int, ...]
@@ -155,3 +157,16 @@ def gather_lists(named: Mapping[str, _Item]) -> dict[str, Any]:
         else:
             gathered[name] = item
     return gathered
+
+
+def signature_shape(call: Call) -> Shape:
+    """The first output's shape. Raises InvalidCall if the inputs' shapes do not fit the signature."""
+    signature = call.declaration.signature
+    placing = [signature.axis and signature.axis.name, signature.outputs[0].keeps]
+    args = tuple([(name, call.args[name]) for name in placing if name])
+    return _output_shape(signature, tuple(call.shapes.items()), args)
+
+
+@functools.lru_cache(4096)
+def _output_shape(signature: "Signature", shapes: tuple[Any, ...], args: tuple[Any, ...]) -> Shape:
+    return signature.output_shape(dict(shapes), dict(args))

@@ -14,11 +14,11 @@ from opconform.reference.bounds.integers import overflowed
 from opconform.reference.bounds.intervals import Enclosure, overflow_flags
 from opconform.reference.bounds.pieces import BLOCK, stretches
 from opconform.reference.bounds.summation import Totals, accurate_sums
-from opconform.reference.model.call import Call, Shape, TensorType, UndefinedCall
+from opconform.reference.model.call import Call, Shape, TensorType, UndefinedCall, signature_shape
 from opconform.reference.model.dialects import Dialect
 from opconform.reference.model.dtypes import COMPLEX, FLOAT8, REALS, Array
 from opconform.reference.model.signature import Input, Output, Signature
-from opconform.reference.op import Op, shared_dtype, signature_shape
+from opconform.reference.op import Op, shared_dtype
 
 TILE = 16 * BLOCK  # elements: a product is compute-bound, so its blocks can be larger
 _BYTES, _WIDE = {"int8", "uint8"}, "int32"

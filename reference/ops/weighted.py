@@ -22,7 +22,14 @@ from opconform.reference.bounds.summation import (
     whole,
 )
 from opconform.reference.model.axes import checked_axes, from_rows, to_rows
-from opconform.reference.model.call import Call, InvalidCall, Tensor, TensorType, UndefinedCall
+from opconform.reference.model.call import (
+    Call,
+    InvalidCall,
+    Tensor,
+    TensorType,
+    UndefinedCall,
+    signature_shape,
+)
 from opconform.reference.model.dialects import Dialect, Switch
 from opconform.reference.model.dtypes import (
     COMPLEX,
@@ -38,7 +45,7 @@ from opconform.reference.model.dtypes import (
     Array,
 )
 from opconform.reference.model.signature import INDEX_DTYPES, Arg, Input, Output, Signature
-from opconform.reference.op import Op, shared_dtype, signature_shape
+from opconform.reference.op import Op, shared_dtype
 
 NEGATIVE_INDEX = Switch(
     "negative_index",

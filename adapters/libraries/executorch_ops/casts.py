@@ -1,5 +1,7 @@
 """Casts, and the kernels of the quantized_decomposed ops."""
 
+from typing import Any
+
 from opconform.adapters.libraries.executorch_ops.programs import DTYPES, Entry, Program, kernel, temporary
 from opconform.reference import Call
 from opconform.reference.model.call import Shape
@@ -41,7 +43,7 @@ def _astype_lacks(call: Call) -> str | None:
     return None
 
 
-_LIMITS = {"fixed": {"block_size": 0}, "errors": False}
+_LIMITS: dict[str, Any] = {"fixed": {"block_size": 0}, "errors": False}
 
 ENTRIES = {
     "astype": Entry(

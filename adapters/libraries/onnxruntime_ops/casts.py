@@ -1,5 +1,7 @@
 """Casts and linear quantization."""
 
+from typing import Any
+
 from opconform.adapters.libraries.onnxruntime_driver import element_type
 from opconform.adapters.libraries.onnxruntime_ops import Apply, Operator
 from opconform.reference import Call
@@ -12,7 +14,7 @@ def _quantized_dtype(call: Call) -> str:
     return str(call.args["dtype"]) if call.op == "quantize" else call.x.dtype
 
 
-def _linear(name: str, call: Call, **more: int) -> Apply:
+def _linear(name: str, call: Call, **more: Any) -> Apply:
     """ONNX holds a zero point in the quantized dtype."""
     stored, axis, block = element_type(_quantized_dtype(call)), call.args["axis"], call.args["block_size"]
     zero_point = Apply("Cast", "zero_point", to=stored) if "zero_point" in call.inputs else ""

@@ -67,7 +67,7 @@ def _resize_lacks(call: Call) -> str | None:
     if not call.result and call.args["size"] is None and not _by_factor(call):
         return "Resize takes sizes or scales, and does not recompute one from the other"
     if call.result and _by_factor(call):
-        sizes = np.float32(per_axis(call, "scale_factor")) * np.float32(call.x.shape[2:])
+        sizes = np.multiply(per_axis(call, "scale_factor"), call.x.shape[2:], dtype=np.float32)
         if tuple(np.floor(sizes)) != call.result.shape[2:]:
             return "Resize takes its scales in float32, in which this one gives another size"
     return None

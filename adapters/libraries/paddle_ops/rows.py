@@ -60,7 +60,10 @@ _PHI_LINES: dict[str, Line] = {
 
 # paddle.sum widens int32, and paddle.cumsum every integer.
 _WIDENS = {"signed_sum": "int64", "unsigned_sum": "int64"}
-_SUMS = [{"dtypes": [one for one in DTYPES if one != "int32"]}, {"dtypes": ["int32"], "dialect": _WIDENS}]
+_SUMS: list[dict[str, Any]] = [
+    {"dtypes": [one for one in DTYPES if one != "int32"]},
+    {"dtypes": ["int32"], "dialect": _WIDENS},
+]
 _SPARSE_TENSOR = {"kernels": ["sparse_coo_tensor"]}
 
 _KEYWORDS: dict[str, dict[str, Any]] = {

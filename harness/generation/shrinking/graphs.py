@@ -37,7 +37,7 @@ def fewer_steps(case: Case) -> Iterator[Case]:
         grad = upstreams.get(steps[at - 1].name)
         yield replace(
             with_steps(case, steps=steps[:at]),
-            grad=grad and TensorSpec(grad.dtype, grad.shape, values=grad.values),
+            grad=TensorSpec(grad.dtype, grad.shape, values=grad.values) if grad else None,
         )
     values = {source: one.call.inputs[tensor] for one in calls for tensor, source in one.sources.items()}
     for step in steps[-2::-1]:

@@ -32,11 +32,13 @@ class _Attention(Workload):
         return {"q": q, "k": k, "v": replace(k, seed=2)} | ({"mask": mask} if self.masked else {})
 
     def eager(self) -> Function:
-        def attention(*inputs: torch.Tensor) -> torch.Tensor:
-            efficient = self.masked and inputs[0].is_cuda
+        def attention(
+            q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, mask: torch.Tensor | None = None
+        ) -> torch.Tensor:
+            efficient = self.masked and q.is_cuda
             with sdpa_kernel(SDPBackend.EFFICIENT_ATTENTION if efficient else SDPBackend.FLASH_ATTENTION):
                 return functional.scaled_dot_product_attention(
-                    *inputs, is_causal=self.args.get("causal", False), enable_gqa=self.group > 1
+                    q, k, v, mask, is_causal=self.args.get("causal", False), enable_gqa=self.group > 1
                 )
 
         return attention

@@ -9,11 +9,11 @@ import numpy as np
 from opconform.reference.bounds.context import Context
 from opconform.reference.bounds.dot_products import Unit
 from opconform.reference.bounds.intervals import ALSO_NAN, Enclosure, ball
-from opconform.reference.model.call import Call, TensorType, UndefinedCall
+from opconform.reference.model.call import Call, TensorType, UndefinedCall, signature_shape
 from opconform.reference.model.dialects import Dialect
 from opconform.reference.model.dtypes import FLOAT8, HALVES, Array
 from opconform.reference.model.signature import Arg, Input, Output, Signature, Sizes, T
-from opconform.reference.op import Op, signature_shape
+from opconform.reference.op import Op
 from opconform.reference.ops.matmul import long_products
 
 _RESULTS = ("float32", *HALVES)

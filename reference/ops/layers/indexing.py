@@ -11,11 +11,19 @@ from opconform.reference.bounds.intervals import Enclosure
 from opconform.reference.bounds.pieces import Index, blockwise
 from opconform.reference.bounds.summation import add_up, plain_terms, segments
 from opconform.reference.model.axes import checked_axes
-from opconform.reference.model.call import Call, InvalidCall, Shape, Tensor, TensorType, UndefinedCall
+from opconform.reference.model.call import (
+    Call,
+    InvalidCall,
+    Shape,
+    Tensor,
+    TensorType,
+    UndefinedCall,
+    signature_shape,
+)
 from opconform.reference.model.dialects import Dialect
 from opconform.reference.model.dtypes import FLOATS, INTS, Array, dtype_name
 from opconform.reference.model.signature import INDEX_DTYPES, Arg, Input, Output, Signature
-from opconform.reference.op import Op, shared_dtype, signature_shape
+from opconform.reference.op import Op, shared_dtype
 from opconform.reference.ops.weighted import check_index_range
 
 
