@@ -153,10 +153,8 @@ class PaddleAdapter(ExpressionAdapter):
         if self._on_gpu:
             usual |= {"layouts": ("contiguous", "nchw", "coo"), "out": False}
         return [
-            replace(
-                Scope(op, **{**usual, **case}), dtypes=[one for one in dtypes if one in case.get("dtypes", dtypes)]
-            )
-            for case in entry.cases
+            replace(scope, dtypes=[one for one in dtypes if scope.dtypes is None or one in scope.dtypes])
+            for scope in (Scope(op, **{**usual, **case}) for case in entry.cases)
         ]
 
     def lacks(self, call: Call) -> str | None:

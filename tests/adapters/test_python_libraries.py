@@ -9,20 +9,8 @@ from opconform.reference import OPS
 
 STRICT = "array-api:array_api_strict"
 
-# One call of each op that every library which has the op takes.
 ROWS = "{values: [[3, -1.5, 0, 2], [0.5, 4, -2, 1], [1, 2, 8, -7]]}"
-SPARSE = "{layout: coo, shape: [3], indices: [[2, 0, 2]], values: [1, 2, 4]}"
-CALLS = {
-    "matmul": f"inputs: {{x: {ROWS}, y: {{values: [1, 2, 3, 4]}}}}",
-    "index_add": "inputs: {x: {values: [1, 2]}, index: {dtype: int64, values: [1]}, source: {values: [5]}}",
-    "scaled_sum": f"inputs: {{xs: [{ROWS}, {ROWS}]}}, args: {{scales: [1, 2]}}",
-    **dict.fromkeys(["coalesce", "is_coalesced", "to_dense"], f"inputs: {{x: {SPARSE}}}"),
-    **dict.fromkeys(["layer_norm", "rms_norm"], f"inputs: {{x: {ROWS}}}"),
-}
 ALONG_ROWS = f"inputs: {{x: {ROWS}}}, args: {{axis: 1}}"
-EXPONENTIALS = {"softmax", "log_softmax", "logsumexp"}
-NOT_IN_NUMPY = {"scaled_sum", "layer_norm", "rms_norm", "coalesce", "is_coalesced", "to_dense", *EXPONENTIALS}
-NOT_IN_THE_STANDARD = {"nansum", "nanmean", "median", "nanmedian", "cummax", "cummin", "logcumsumexp"}
 
 
 def needs(backend):
@@ -57,18 +45,21 @@ def verdicts(ran):
     return {result["case"].partition("/")[2]: result["verdict"] for result in ran.results}
 
 
-@pytest.mark.parametrize(
-    ("backend", "lacking"),
-    [
-        ("numpy", NOT_IN_NUMPY),
-        ("torch", {"scaled_sum"}),
-        ("jax", {"scaled_sum", "rms_norm", "is_coalesced"}),
-        (STRICT, {*NOT_IN_NUMPY, *NOT_IN_THE_STANDARD, "index_add"}),
-    ],
-)
-def test_each_op_that_a_library_has_is_judged(judged, backend, lacking):
-    cases = {op: f"op: {op}, {CALLS.get(op, ALONG_ROWS)}" for op in OPS}
-    expected = {op: "unsupported" if op in lacking else "pass" for op in OPS}
+@pytest.mark.parametrize(("backend", "least"), [("numpy", 105), ("torch", 148), ("jax", 135), (STRICT, 95)])
+def test_each_op_that_a_library_declares_is_judged(library, bundled_cases, backend, least):
+    declared = {scope.op for scope in library(backend).backend.declaration.scopes}
+    assert len(declared & {*OPS}) >= least
+    waiting = declared & {*OPS}
+    for case in bundled_cases:
+        if case.op in waiting and (result := library(backend).judge([case])[0]).verdict != "unsupported":
+            assert result.verdict != "fail", result.case
+            waiting -= {case.op} if result.verdict == "pass" else set()
+    assert not waiting
+
+
+@pytest.mark.parametrize("backend", ["numpy", "torch", "jax", STRICT])
+def test_refusals_gradients_and_destinations(judged, backend):
+    cases, expected = {}, {}
     cases["refused"] = f"op: sum, inputs: {{x: {ROWS}}}, args: {{axis: 2}}, expect: {{error: axis}}"
     cases["gradient"] = f"op: prod, {ALONG_ROWS}, grad: {{values: [1, 2, 3]}}"
     cases["destination"] = f"op: cumsum, {ALONG_ROWS}, out: {{layout: strided}}"
