@@ -56,4 +56,5 @@ def traits_of(series: str, case: Case) -> Iterator[Hashable]:
         if 0 in one.shape:
             yield "empty", name, one.shape.index(0), grad
     for name, value in case.args.items():
-        yield "argument", name, repr(value)
+        # A number that equals the count of elements is an edge, as for topk's k or a variance's correction.
+        yield "argument", name, repr(value), value == prod(shape)
