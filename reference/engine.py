@@ -173,7 +173,7 @@ def _evaluate(op: Op, context: Context) -> dict[str, Expected]:
 def _later_dtype(op: Op, name: str, found: Enclosure, call: Call) -> str:
     output = op.signature.outputs[op.outputs.index(name)]
     declared = call.inputs[output.updates].dtype if output.updates else output.dtype
-    if op.signature.sparse and declared in INTS:  # a dialect decides the dtype of a sparse tensor's indices
+    if (op.signature.sparse or op.algebra == "sort") and declared in INTS:  # a dialect decides their dtype
         return dtype_name(found.exact)
     return call.x.dtype if declared == T else declared
 

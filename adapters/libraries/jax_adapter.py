@@ -1,58 +1,23 @@
-"""JAX with 64-bit types. A plain call runs eagerly, and a call with its gradient under `jit`.
-
-Eager JAX compiles each primitive apart, for each new shape, and a backward pass has dozens of them.
-"""
+"""JAX with 64-bit types. Each call is one program under `jit`, with its gradient if it has one."""
 
 import os
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
+from types import FunctionType
 from typing import Any
 
 import jax
 
 from opconform.adapters.contract import Answer, Declaration, Unavailable
-from opconform.adapters.expressions import ExpressionAdapter, Line, differentiated, variable
+from opconform.adapters.expressions import ExpressionAdapter, differentiated, variable
 from opconform.adapters.memory import Placed
 from opconform.adapters.scope import Scope
-from opconform.reference import OPS, Call
-from opconform.reference.model.dtypes import FLOATS, REALS
+from opconform.adapters.tables import Table
+from opconform.reference import Call
+from opconform.reference.graphs import GraphCall
 
-LINES: dict[str, Line] = {
-    "sum": "jnp.sum(x, axis=axis, dtype=dtype, keepdims=keepdims)",
-    "nansum": "jnp.nansum(x, axis=axis, dtype=dtype, keepdims=keepdims)",
-    "mean": "jnp.mean(x, axis=axis, dtype=dtype, keepdims=keepdims)",
-    "nanmean": "jnp.nanmean(x, axis=axis, dtype=dtype, keepdims=keepdims)",
-    "prod": "jnp.prod(x, axis=axis, dtype=dtype, keepdims=keepdims)",
-    "amax": "jnp.max(x, axis=axis, keepdims=keepdims)",
-    "amin": "jnp.min(x, axis=axis, keepdims=keepdims)",
-    "any": "jnp.any(x, axis=axis, keepdims=keepdims)",
-    "all": "jnp.all(x, axis=axis, keepdims=keepdims)",
-    "count_nonzero": "jnp.count_nonzero(x, axis=axis, keepdims=keepdims)",
-    "logsumexp": "jax.nn.logsumexp(x, axis=axis, keepdims=keepdims)",
-    "var": "jnp.var(x, axis=axis, correction=correction, keepdims=keepdims)",
-    "std": "jnp.std(x, axis=axis, correction=correction, keepdims=keepdims)",
-    "vector_norm": "jnp.linalg.vector_norm(x, axis=axis, keepdims=keepdims, ord=ord)",
-    "argmax": "jnp.argmax(x, axis=axis, keepdims=keepdims)",
-    "argmin": "jnp.argmin(x, axis=axis, keepdims=keepdims)",
-    "median": "jnp.median(x, axis=axis, keepdims=keepdims)",
-    "nanmedian": "jnp.nanmedian(x, axis=axis, keepdims=keepdims)",
-    "cumsum": "jnp.cumsum(x, axis=axis, dtype=dtype)",
-    "cumprod": "jnp.cumprod(x, axis=axis, dtype=dtype)",
-    # These three take no negative axis, and give no indices.
-    "logcumsumexp": "jax.lax.cumlogsumexp(x, axis=normalize_axis_index(axis, x.ndim))",
-    "cummax": "jax.lax.cummax(x, axis=normalize_axis_index(axis, x.ndim))",
-    "cummin": "jax.lax.cummin(x, axis=normalize_axis_index(axis, x.ndim))",
-    "softmax": "jax.nn.softmax(x, axis=axis)",
-    "log_softmax": "jax.nn.log_softmax(x, axis=axis)",
-    # Its docs warn that the default algorithm cancels catastrophically.
-    "layer_norm": "jax.nn.standardize(x, epsilon=eps, algorithm='stable')",
-    "matmul": "jnp.matmul(x, y)",
-    "index_add": "x.swapaxes(0, axis).at[index].add(source.swapaxes(0, axis)).swapaxes(0, axis)",
-    "coalesce": (
-        "y = x.sum_duplicates(remove_zeros=False); y.data, y.indices.T, y.unique_indices and y.indices_sorted"
-    ),
-    "to_dense": "x.todense()",
-}
+_TABLE = Table("opconform.adapters.libraries.jax_ops")
 
 _HEADER = """
 import jax
@@ -71,6 +36,21 @@ def to_library(array):
 
 def to_numpy(array):
     return np.asarray(array)
+"""
+
+# For a graph with dynamic shapes. Equal sizes get one symbol, and 0 and 1 stay as they are.
+_SYMBOLIC = """
+def jit_with_symbolic_sizes(function):
+    def call(*arrays):
+        shapes = [", ".join(f"n{size}" if size > 1 else str(size) for size in one.shape) for one in arrays]
+        specs = jax.export.symbolic_args_specs(list(arrays), shapes)
+        try:
+            jax.eval_shape(function, *specs)
+        except (TypeError, ValueError):  # a step or a constant needs to know a size
+            return jax.jit(function)(*arrays)
+        return jax.export.export(jax.jit(function))(*specs).call(*arrays)
+
+    return call
 """
 
 DIALECT = {
@@ -95,35 +75,47 @@ DIALECT = {
     "empty_norm": ("except_minimum", "jax.numpy.linalg.vector_norm follows NumPy 2.3"),
     "negative_index": ("wrap", "jax.numpy.ndarray.at: wrap_negative_indices is true by default"),
     "index_range": ("unchecked", "jax.numpy.ndarray.at: updates out of bounds are dropped"),
+    "zero_dim_promotion": ("strong", "JAX's page on type promotion semantics: only Python numbers are weak"),
+    "int_to_float": (
+        "by_width",
+        "JAX's page on type promotion semantics, and jax.numpy.exp: promoted to inexact",
+    ),
+    "sign_of_nan": ("nan", "jax.lax.sign: NaN for NaN"),
+    "float8_overflow": ("nonfinite", "ml_dtypes, whose float8 types JAX uses: they do not saturate"),
+    "masked_row": ("undefined", "jax.nn.dot_product_attention: its docs leave such a row open"),
+    "topk_indices": ("int32", "jax.lax.top_k: its example gives indices of int32"),
+    "oversized_window": ("accept", "StableHLO's convolution and reduce_window: there are then no windows"),
     "sparse_index_dtype": ("same", "jax.experimental.sparse.BCOO keeps the dtype of its indices"),
 }
 
-# A JAX array has no layout that a caller could choose: every input is copied into row-major order.
-_DENSE = ("contiguous", "nchw")
-_NARROWER: dict[str, dict[str, Any]] = {
-    "logcumsumexp": {"dtypes": FLOATS},
-    "cummax": {"dtypes": REALS, "outputs": ("values",)},
-    "cummin": {"dtypes": REALS, "outputs": ("values",)},
-    "softmax": {"dtypes": REALS},
-    "log_softmax": {"dtypes": REALS},
-    "layer_norm": {"dtypes": FLOATS, "without": ("weight", "bias")},
-    "index_add": {"fixed": {"alpha": 1}},
-    "coalesce": {"layouts": ("coo",), "grad": False},
-    "to_dense": {"layouts": ("coo", *_DENSE)},
-}
-
 # Each compiled program holds mapped pages, of which Linux allows a process only about 65,000.
-_CALLS_BETWEEN_CLEARING = 300
+_CALLS_BETWEEN_CLEARING = 600
 
 
-def _scope(op: str) -> Scope:
-    usual: dict[str, Any] = {"layouts": _DENSE, "grad": OPS[op].gradient is not None}
-    return Scope(op, **usual | _NARROWER.get(op, {}))
+def _as_compiled(scope: Scope) -> Scope:
+    """A JAX array has no layout that a caller could choose: every input is copied into row-major order."""
+    kept = ("contiguous", "nchw", *["coo"] * scope.declaration.signature.sparse)
+    return replace(scope, layouts=[one for one in scope.layouts if one in kept], compiled=True)
+
+
+def _parameters(call: Call) -> str:
+    """A Python number is a constant of the program, as it is in a model's code."""
+    constants = {*call.scalars, *(call.graph.constants if isinstance(call, GraphCall) else ())}
+    return ", ".join([name for name in call.tensors if name not in constants])
+
+
+def _is_dynamic(call: Call) -> bool:
+    return isinstance(call, GraphCall) and call.graph.dynamic
+
+
+def _compiler(call: Call) -> str:
+    return "jit_with_symbolic_sizes" if _is_dynamic(call) else "jit"
 
 
 class JaxAdapter(ExpressionAdapter):
     dtype_source = "jnp.{}"
-    lines = LINES
+    lines = _TABLE.lines
+    takes_graphs = runs_uncompiled = closes_over_constants = True
 
     def __init__(self, device: str) -> None:
         device = "cuda" if device == "cuda" else "cpu"
@@ -135,6 +127,7 @@ class JaxAdapter(ExpressionAdapter):
         warnings.simplefilter("ignore")
         self.header = _HEADER.format(platform=device)
         self.namespace["jit"] = self._jit
+        exec(_SYMBOLIC, self.namespace)
         self._jitted: dict[tuple[Any, ...], Callable[..., Any]] = {}
         self._calls = 0
         try:
@@ -144,25 +137,30 @@ class JaxAdapter(ExpressionAdapter):
         dialect = DIALECT
         if device == "cuda":
             dialect = dialect | {"float32_matmul": ("tf32", "jax.lax.Precision: DEFAULT uses tensorfloat32")}
-        self.declaration = Declaration("jax", jax.__version__, [_scope(op) for op in LINES], device, dialect)
+        scopes = list(map(_as_compiled, _TABLE.scopes()))
+        self.declaration = Declaration("jax", jax.__version__, scopes, device, dialect)
 
     def lacks(self, call: Call) -> str | None:
-        if not call.x.ndim and call.op in ("cumsum", "cumprod"):
-            return f"jnp.{call.op}, like NumPy's, takes a 0-d array for a vector of one element"
-        if call.x.dtype == "bool" and call.op in ("index_add", "coalesce", "to_dense"):
-            return "it is built on jax.lax.add, which takes only numerical dtypes"
-        return None
+        return _TABLE.lacks(call)
+
+    def evaluate(self, targets: str, expression: str, call: Call) -> str:
+        if call.x.layout == "coo":  # the number of entries that are left depends on their indices
+            return super().evaluate(targets, expression, call)
+        tensors = _parameters(call)
+        return f"{targets} = {_compiler(call)}(lambda {tensors}: {expression})({tensors})"
 
     def differentiate(self, targets: str, expression: str, call: Call) -> str:
-        tensors, leaves = ", ".join([*call.inputs, "grad"]), ", ".join(differentiated(call))
+        tensors, leaves = _parameters(call), ", ".join(differentiated(call))
+        first, comma, others = targets.partition(",")
+        forward = f"lambda {leaves}: {expression}, {leaves}" + ", has_aux=True" * bool(others)
         gradients = ", ".join(variable(f"grad.{name}") for name in differentiated(call))
         return "\n".join(
             [
-                "@jit",
+                f"@{_compiler(call)}",
                 f"def both({tensors}):",
-                f"    values, backward = jax.vjp(lambda {leaves}: {expression}, {leaves})",
-                "    return values, backward(grad)",
-                f"values, [{gradients}] = both({tensors})",
+                f"    {first}, backward{comma}{others} = jax.vjp({forward})",
+                f"    return {targets}, backward(grad)",
+                f"{targets}, [{gradients}] = both({tensors})",
                 *["grad_x = grad_x.data"] * (call.x.layout == "coo"),
             ]
         )
@@ -173,6 +171,10 @@ class JaxAdapter(ExpressionAdapter):
             return source
         sparse = f"BCOO(({source}, {super().load('x.indices', call)}.T), shape={call.x.shape})"
         return sparse + ".sum_duplicates(remove_zeros=False)" * call.x.coalesced
+
+    def script(self, call: Call) -> str:
+        definitions, blank_lines, body = super().script(call).rpartition("\n\n\n")
+        return definitions + f"\n\n{_SYMBOLIC.rstrip()}" * _is_dynamic(call) + blank_lines + body
 
     def run(self, call: Call, memory: dict[str, Placed]) -> Answer:
         self._calls += 1
@@ -189,5 +191,7 @@ class JaxAdapter(ExpressionAdapter):
 
     def _jit(self, function: Any) -> Callable[..., Any]:
         """`jax.jit`, which would compile anew for each call: it knows a function by identity."""
-        arguments = repr([cell.cell_contents for cell in function.__closure__ or ()])
-        return self._jitted.setdefault((function.__code__, arguments), jax.jit(function))
+        arguments = [cell.cell_contents for cell in function.__closure__ or ()]
+        if any(isinstance(one, FunctionType) for one in arguments):  # a graph, which holds its constants
+            return jax.jit(function)
+        return self._jitted.setdefault((function.__code__, repr(arguments)), jax.jit(function))

@@ -51,6 +51,30 @@ faults:
         x: {dtype: float16, values: [40000, 40000]}
       args: {dtype: float16}
 
+  - id: jax-float8-mean
+    title: mean adds in float8
+    when: {op: mean, result.dtype: [float8_e4m3fn, float8_e5m2]}
+    fails: {instead: accumulates in half precision}
+    why: Only float16 and bfloat16 are widened, so the mean of float8_e4m3fn [448, 448] is NaN.
+    category: policy
+    case:
+      op: mean
+      inputs:
+        x: {dtype: float8_e4m3fn, values: [448, 448]}
+
+  - id: jax-any-ignores-imaginary-part
+    title: any and all of complex numbers look only at the real part
+    when: {op: [any, all], dtype: [complex64, complex128]}
+    fails:
+      - {when: {op: any}, gives: any(x.real != 0)}
+      - {when: {op: all}, gives: all(x.real != 0)}
+    why: They cast to bool with lax.convert_element_type, which drops the imaginary part. So any([1j]) is false.
+    against_docs: "jax.numpy.any: an implementation of numpy.any"
+    case:
+      op: any
+      inputs:
+        x: {dtype: complex64, values: ["1j"]}
+
   - id: jax-half-nanmean
     title: nanmean adds and counts in float16 or bfloat16
     when: {op: nanmean, result.dtype: halves}

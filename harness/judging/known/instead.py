@@ -28,6 +28,7 @@ from opconform.judging.known.narrow import (
     rounds_every_step,
 )
 from opconform.judging.known.predictions import accepted
+from opconform.judging.known.scales import scaled_in_bfloat16
 from opconform.judging.known.shortcuts import (
     finite_causal_mask,
     first_for_one,
@@ -93,6 +94,11 @@ def _without_nan(call: Call) -> Iterator[Call]:
 def _single_arguments(call: Call) -> Iterator[Call]:
     names = [arg.name for arg in call.declaration.args if arg.kind == "number"]
     yield replace(call, args={**call.args, **{name: float(np.float32(call.args[name])) for name in names}})
+
+
+def _not_stable(call: Call) -> Iterator[Call]:
+    if call.args.get("stable"):
+        yield replace(call, args={**call.args, "stable": False})
 
 
 def _last_duplicates(call: Call) -> Iterator[Call]:
@@ -228,6 +234,7 @@ READINGS: dict[str, Callable[[Observation], Iterator[Misreading]]] = {
     "computes in float32": _of_calls(partial(_computed_in, "float32")),
     "computes in float64": _of_calls(partial(_computed_in, "float64")),
     "rounds its arguments to float32": _of_calls(_single_arguments),
+    "takes ties in any order": _of_calls(_not_stable),
     "keeps the last duplicate": _of_calls(_last_duplicates),
     "keeps one dense dimension": _of_calls(_one_dense_dimension),
     "keeps as many keys as queries": _of_calls(_first_keys),
@@ -248,6 +255,7 @@ METHODS: dict[str, Callable[[Observation, Sequence[Expression]], Iterator[Array]
     "accumulates in float32": accumulates_in_float32,
     "rounds its statistics": rounded_statistics,
     "takes the variance in one pass": one_pass_variance,
+    "scales in bfloat16": scaled_in_bfloat16,
     "flattens indices in int32": _flattened_in_int32,
     "saturates pairs of products in int16": _saturated_pairs,
     "skips casts": skips_casts,

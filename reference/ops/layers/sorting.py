@@ -28,6 +28,12 @@ NAN_ORDER = Switch(
         "unspecified": "anything, which is not judged",
     },
 )
+TOPK_INDICES = Switch(
+    "topk_indices",
+    "What is the dtype of topk's indices?",
+    "topk([3, 5], k=1)",
+    {"int64": "[5] and int64 [1]", "int32": "[5] and int32 [1]"},
+)
 
 
 def _comparable(values: Array, context: Context) -> Array:
@@ -144,6 +150,13 @@ def _evaluate(call: Call, context: Context, **outputs: Any) -> Mapping[str, Encl
     return {name: as_tensor(part(order), context.result.shape, axes) for name, part in outputs.items()}
 
 
+def _topk(call: Call, context: Context) -> Mapping[str, Enclosure]:
+    found = _evaluate(call, context, values=_Order.values, indices=_Order.indices)
+    indices = found["indices"]
+    exact = indices.exact.astype(context.dialect[TOPK_INDICES], copy=False)
+    return {**found, "indices": Enclosure(exact, accepts=indices.accepts)}
+
+
 def _gradient(call: Call, context: Context) -> Mapping[str, Enclosure]:
     assert call.grad
     axes = _axes(call, context.dialect)
@@ -232,7 +245,7 @@ OPS = (
             REALS,
             ("length",),
         ),
-        lambda call, context: _evaluate(call, context, values=_Order.values, indices=_Order.indices),
+        _topk,
         _gradient,
         algebra="sort",
         infer=_topk_type,

@@ -1,0 +1,1 @@
+"""JAX's ops, in a module for each family."""
