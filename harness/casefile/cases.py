@@ -35,8 +35,10 @@ def _op(name: Any, catalogue: Ops) -> Op:
     if isinstance(name, str) and name in OPS:
         return OPS[name]
     ops = resolved(catalogue)
-    if isinstance(name, str) and not nearest(name, ops):
-        raise Wrong(f"{unknown('op', name, ops)}. If it is your own, {_PASS_IT}")
+    if isinstance(name, str) and not nearest(name, ops, 0.8):
+        raise Wrong(
+            f"{unknown('op', name, ops)}{'' if nearest(name, ops) else '.'} If it is your own, {_PASS_IT}"
+        )
     return ops[choice(name, "op", ops)]
 
 
