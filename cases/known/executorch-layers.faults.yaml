@@ -57,6 +57,18 @@ faults:
         index: {values: [0]}
       expect: {error: dtype}
 
+  - id: executorch-concat-of-empty
+    title: concat of empty tensors works out a result with no length along the axis
+    when: {op: concat, result.empty: true}
+    fails: {kind: unexpected-error, message: Attempted to resize a static tensor}
+    why: It skips every empty input, where ATen skips only those of shape [0]. Two of [0, 1] give [0, 0] and not [0, 2].
+    case:
+      op: concat
+      inputs:
+        x: {shape: [0, 1], values: []}
+        y: {shape: [0, 1], values: []}
+      args: {axis: 1}
+
   - id: executorch-slice-channels-last
     title: slice of a channels-last tensor takes the wrong elements
     when: {op: slice, layout: nhwc}

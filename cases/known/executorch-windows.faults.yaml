@@ -88,12 +88,24 @@ faults:
     fails:
       - {instead: computes in float32}
       - {when: {magnitude: {max: 8}}, kind: value, error: {max: 2.4e-7}} # a term that is added before it is rounded
+      - {when: {magnitude: {min: 3.4e38}}, kind: nonfinite, got: '-?inf|nan'}
     why: The sums, or the weights, are held in variables of type float. The mean of [0.1] is 0.10000000149.
     case:
       op: adaptive_avg_pool
       inputs:
         x: {dtype: float64, values: [[[0.1]]]}
       args: {output_size: 1}
+
+  - id: executorch-interpolate-weights-in-float32
+    title: Linear interpolate of float64 takes its coordinates in float32
+    when: {op: interpolate, dtype: float64, args.mode: [linear, bilinear], args.antialias: false}
+    fails: {instead: computes in float32}
+    why: With a scale_factor of 0.6, the weights 2/3 and 1/3 are right to seven digits.
+    case:
+      op: interpolate
+      inputs:
+        x: {dtype: float64, values: [[[0, -1]]]}
+      args: {scale_factor: 0.6, mode: linear}
 
   - id: executorch-half-antialias
     title: Antialiased interpolate accumulates in float16 or bfloat16
@@ -119,3 +131,14 @@ faults:
       inputs:
         x: {shape: [1, 2, 1, 2], fill: arange, layout: nhwc}
       args: {pad: [1, 0, 0, 0, 0, 0], mode: replicate}
+
+  - id: executorch-negative-padding
+    title: Constant padding refuses a negative margin
+    when: {op: pad, args.mode: constant, args.pad: {max: -1}}
+    fails: {kind: unexpected-error, message: Padding values must be non-negative}
+    why: ATen's constant_pad_nd cuts that much off, and export hands the call on as it is.
+    case:
+      op: pad
+      inputs:
+        x: {values: [1, 2]}
+      args: {pad: [-1, 2]}

@@ -1,6 +1,7 @@
 """Reductions, scans, normalisations of rows, and matmul."""
 
 import math
+from typing import Any
 
 from opconform.adapters.libraries.drivers import axis_list
 from opconform.adapters.libraries.executorch_ops.programs import (
@@ -16,13 +17,14 @@ from opconform.adapters.libraries.executorch_ops.programs import (
 )
 from opconform.reference import Call
 from opconform.reference.model.call import Shape
-from opconform.reference.model.dtypes import FLOATS
+from opconform.reference.model.dtypes import COMPLEX, FLOATS
 
 
-def _reduction(name: str, after: tuple[str, ...], orders: DimOrders) -> Entry:
+def _reduction(name: str, after: tuple[str, ...], orders: DimOrders, **scope: Any) -> Entry:
     return Entry(
         lambda call, out: kernel(name, "x", axis_list(call.args["axis"]), *[call.args[arg] for arg in after]),
         orders=orders,
+        **scope,
     )
 
 
@@ -94,6 +96,9 @@ def _matmul(call: Call, out: Shape) -> Program:
 def _matmul_lacks(call: Call) -> str | None:
     if not (call.result or _is_plain_product(call)):
         return "export checks the shapes before it folds a batch"
+    x, y = call.shapes.values()
+    if call.x.dtype in COMPLEX and (len(y) == 2 or x[:-2] != y[:-2]):
+        return "bmm takes complex numbers, but mm and expand_copy do not"
     if call.result and call.result.dtype != call.x.dtype:
         return "mm and bmm give the dtype of their operands"
     return None
@@ -107,7 +112,7 @@ def _index_add(call: Call, out: Shape) -> Program:
 
 
 ENTRIES = {
-    "sum": _reduction("sum.IntList_out", ("keepdims", "dtype"), "default"),
+    "sum": _reduction("sum.IntList_out", ("keepdims", "dtype"), "default", dtypes=(*DTYPES, *COMPLEX)),
     "mean": _reduction("mean.out", ("keepdims", "dtype"), "default"),
     "var": _reduction("var.correction_out", ("correction", "keepdims"), "unchecked"),
     "any": _reduction("any.dims_out", ("keepdims",), "alike"),
@@ -121,7 +126,7 @@ ENTRIES = {
     # The optimized kernel, which the runtime has in place of the portable one, has no branch for float64.
     "log_softmax": Entry(_softmax, orders="unchecked", dtypes=[one for one in DTYPES if one != "float64"]),
     "layer_norm": Entry(_layer_norm, of_one_dtype, "unchecked"),
-    "matmul": Entry(_matmul, _matmul_lacks, "default", ndim=range(2, 17)),
+    "matmul": Entry(_matmul, _matmul_lacks, "default", ndim=range(2, 17), dtypes=(*DTYPES, *COMPLEX)),
     # index_put broadcasts its values and wraps negative indices, so it refuses less than index_add does.
     "index_add": Entry(_index_add, orders="default", ndim=range(1, 17), fixed={"alpha": 1}, errors=False),
 }
