@@ -127,6 +127,7 @@ class PaddleAdapter(ExpressionAdapter):
         if self._on_gpu and not (paddle.is_compiled_with_cuda() and paddle.device.cuda.device_count()):
             raise Unavailable("needs a CUDA build of PaddlePaddle and a GPU")
         warnings.simplefilter("ignore")
+        paddle.disable_signal_handler()  # it allocates, and so turns a crash inside malloc into a hang
         self.header = self._header()
         self.lines = {op: one.line for op, one in self.entries.items()}
         self._registry = paddle.base.core._get_registered_phi_kernels("function")
