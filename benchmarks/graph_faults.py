@@ -58,7 +58,8 @@ def answer(call: GraphCall, compiler: Compiler) -> Array | None:
         given = {name: values[step.sources[name]] for name in typed.inputs}
         # A step of floats on operands that are as written needs no widening: the reference gives it exactly.
         rounded = {name: convert(given[name], one.dtype) for name, one in typed.inputs.items()}
-        wide = not all(
+        # One that has no gradient, such as nextafter, may mean something else in a wider float.
+        wide = bool(op.gradient or step.result.dtype not in FLOATS) and not all(
             np.array_equal(given[name], rounded[name].astype(given[name].dtype), equal_nan=True)
             for name in given
         )

@@ -4,10 +4,11 @@ from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import onnxruntime
 from onnxruntime.capi.onnxruntime_pybind11_state import get_all_opkernel_def
 
-from opconform.adapters.contract import Answer, Declaration, Refusal
+from opconform.adapters.contract import Answer, Declaration, Refusal, Unsupported
 from opconform.adapters.libraries import onnxruntime_driver
 from opconform.adapters.libraries.drivers import DriverAdapter
 from opconform.adapters.libraries.onnxruntime_ops import (
@@ -138,4 +139,21 @@ class OnnxRuntimeAdapter(DriverAdapter):
         try:
             return Answer(onnxruntime_driver.execute(arrays, **request))
         except onnxruntime_driver.RunError as error:
+            if isinstance(call, GraphCall):
+                self._check_opset(call, request["opset"])
             raise Refusal(str(error)) from error
+
+    def _check_opset(self, call: GraphCall, opset: int) -> None:
+        """A model has one opset. The runtime may lack an operator in the later one that another step needs."""
+        for step in call.steps:
+            request = self.request(step.call)
+            if request["opset"] < opset:
+                arrays = {name: np.array(one.values, order="C") for name, one in step.call.inputs.items()}
+                try:
+                    onnxruntime_driver.execute(arrays, **request | {"opset": opset})
+                except onnxruntime_driver.RunError as error:
+                    if "NOT_IMPLEMENTED" in str(error):
+                        reason = (
+                            f"step {step.name}: not implemented in opset {opset}, which another step needs"
+                        )
+                        raise Unsupported(reason) from error

@@ -1,6 +1,7 @@
 """The steps of a graph that failed, each tried alone, which tells a compiler's fault from an op's."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -14,19 +15,23 @@ from opconform.judging.judge import Judgement, judge
 from opconform.judging.known import KnownFault
 from opconform.judging.known.graphs import counts_in_another_order, skips_casts
 from opconform.judging.prepared import PreparedCase
-from opconform.reference import Tensor, UndefinedCall
+from opconform.reference import Call, Tensor, UndefinedCall
 from opconform.reference.bounds.context import Context
 from opconform.reference.comparison import outside
 from opconform.reference.graphs import GraphCall, StepCall
+from opconform.reference.graphs.chain import Chain, Excused
 from opconform.reference.graphs.estimating import estimate
+from opconform.reference.graphs.leeway import Choices
 from opconform.reference.model.dialects import Dialect
-from opconform.reference.model.dtypes import Array
+from opconform.reference.model.dtypes import FLOATS, Array
 from opconform.reference.model.layouts import STRIDED, layout_of
-from opconform.reports.results import FAILING, WRONG_VALUES, Diagnosis
+from opconform.reports.results import FAILING, WRONG_VALUES, Diagnosis, Failure
 
 # For each case, its judgement if the backend takes it.
 JudgeEach = Callable[[Sequence[PreparedCase]], list[Judgement | None]]
 
+_OTHER_RUNS = 6  # on whose operands a step with a known fault is tried
+_MARGIN = 4  # times the largest error that it shows on those
 _METHODS = {
     "does not round where the graph casts": skips_casts,
     "counts a position with the axes in another order": counts_in_another_order,
@@ -46,9 +51,7 @@ def with_steps_alone(
     cases = [PreparedCase(case_of(step.call, step.name)) for step in (*call.steps, *_on_views(call))]
     raised = failed.failure.kind == "unexpected-error"
     if not (thorough or raised):
-        cases = [
-            one for one in cases if any(fault.covers(one.expectation(criteria.dialect)) for fault in known)
-        ]
+        cases = _covered(cases, criteria, known)
     alone: dict[str, Judgement] = {}
     for case, one in zip(cases, judge_each(cases), strict=True):
         if one and (one.failure or case.case.id not in alone):
@@ -56,8 +59,11 @@ def with_steps_alone(
     for name, one in alone.items():
         if raised and one.code == "declined":  # some libraries say only by raising what they lack
             return Judgement("unsupported", "declined", f"step {name}: {one.reason}", failed.expectation)
-    if excuses := {name: one for name, one in alone.items() if one.verdict == "known"}:
-        failed = _excused(failed, criteria, known, excuses)
+    excuses = {name: one for name, one in alone.items() if one.verdict == "known"}
+    if failed.failure.kind in WRONG_VALUES:
+        failed = _excused_values(failed, criteria, known, excuses, judge_each)
+    elif _is_alike(failed.failure, known, list(excuses.values())):
+        failed = replace(failed, verdict="known", known=_entries(excuses.values()))
     if not thorough:
         return failed
     assert failed.failure
@@ -100,46 +106,96 @@ def _view(step: StepCall) -> Tensor | None:
     )
 
 
-def _excused(
-    failed: Judgement, criteria: Criteria, known: Sequence[KnownFault], steps: dict[str, Judgement]
+def _covered(
+    cases: list[PreparedCase], criteria: Criteria, known: Sequence[KnownFault]
+) -> list[PreparedCase]:
+    return [one for one in cases if any(fault.covers(one.expectation(criteria.dialect)) for fault in known)]
+
+
+def _entries(steps: Iterable[Judgement]) -> list[str]:
+    return list(dict.fromkeys([entry for one in steps for entry in one.known]))
+
+
+def _is_alike(failure: Failure, known: Sequence[KnownFault], steps: Sequence[Judgement]) -> bool:
+    """Whether an entry that a step shows gives this failure: by its message, or as the step itself fails."""
+    shown = _entries(steps)
+    same_kind = _entries([one for one in steps if one.failure and one.failure.kind == failure.kind])
+    return any(
+        way.message.search(failure.message) if way.message else fault.id in same_kind
+        for fault in known
+        if fault.id in shown
+        for way in fault.fails
+        if failure.kind in way.kinds
+    )
+
+
+def _excused_values(
+    failed: Judgement,
+    criteria: Criteria,
+    known: Sequence[KnownFault],
+    steps: dict[str, Judgement],
+    judge_each: JudgeEach,
 ) -> Judgement:
-    """It is `known` if the answer is right wherever it depends on no element that those steps get wrong."""
-    assert failed.expectation and failed.failure and failed.reply
-    call, failure = failed.expectation.call, failed.failure
-    entries = list(dict.fromkeys([entry for one in steps.values() for entry in one.known]))
-    explained = replace(failed, verdict="known", known=entries)
-    if failure.kind not in WRONG_VALUES:
-        alike = {
-            entry
-            for one in steps.values()
-            if one.failure and one.failure.kind == failure.kind
-            for entry in one.known
-        }
-        ways = [
-            way for fault in known if fault.id in alike for way in fault.fails if failure.kind in way.kinds
-        ]
-        return (
-            explained
-            if any(not way.message or way.message.search(failure.message) for way in ways)
-            else failed
-        )
-    wrong = {(step, name): mask for step, one in steps.items() for name, mask in _wrong_elements(one).items()}
+    """It is `known` if the answer is right wherever it depends on no element that those steps get wrong.
+
+    In the graph a step may get other operands, rounded otherwise or wider, and show its fault only on those.
+    Such elements are not left open: they may err by a few times what they did.
+    """
+    assert failed.expectation
+    slack = {
+        (step, name): np.where(error > 0, np.inf, 0)
+        for step, one in steps.items()
+        for name, error in _errors(one).items()
+    }
+    rest = _judged_with(slack, failed, criteria, known, _entries(steps.values())) if steps else failed
+    if rest.verdict not in FAILING or not known:
+        return rest
+    cases = _covered(list(_on_other_operands(failed.expectation.call, criteria)), criteria, known)
+    shown = list(steps.values())
+    for case, one in zip(cases, judge_each(cases), strict=True):
+        if one and one.verdict == "known":
+            shown.append(one)
+            for name, error in _errors(one).items():
+                slack[case.case.id, name] = np.maximum(slack.get((case.case.id, name), 0), _MARGIN * error)
+    return _judged_with(slack, failed, criteria, known, _entries(shown)) if len(shown) > len(steps) else rest
+
+
+def _on_other_operands(call: Call, criteria: Criteria) -> Iterator[PreparedCase]:
+    chain = Chain(call, Dialect(criteria.dialect), {}, casts_round=True)
+    for run in range(_OTHER_RUNS):
+        with suppress(UndefinedCall):  # as when a rounding moves an index out of range
+            for name, other in chain.other_calls(Choices(0, run)).items():
+                yield PreparedCase(case_of(other, name))
+
+
+def _judged_with(
+    slack: Excused, failed: Judgement, criteria: Criteria, known: Sequence[KnownFault], entries: list[str]
+) -> Judgement:
+    assert failed.expectation and failed.reply
     try:
-        lax = estimate(call, Dialect(criteria.dialect), excused=wrong)
+        lax = estimate(failed.expectation.call, Dialect(criteria.dialect), excused=slack)
     except UndefinedCall:  # with those elements wrong, a later step has no answer
-        return explained
+        return replace(failed, verdict="known", known=entries)
     rest = judge(lax, failed.reply, criteria, known, diagnosis=False)
-    return rest if rest.verdict in FAILING else replace(explained, known=[*entries, *rest.known])
+    return (
+        rest if rest.verdict in FAILING else replace(failed, verdict="known", known=[*entries, *rest.known])
+    )
 
 
-def _wrong_elements(step: Judgement) -> dict[str, Array]:
+def _errors(step: Judgement) -> dict[str, Array]:
+    """Of the wrong elements, and zero elsewhere. An error that has no size is infinite."""
     assert step.expectation and step.reply
     found = {}
     for name, expected in step.expectation.outputs.items():
-        if (got := step.reply.outputs.get(name)) is not None:
-            alike = (got.shape, got.dtype) == (expected.shape, expected.low.dtype)
-            if (mask := outside(expected, got) if alike else np.ones(expected.shape, bool)) is not None:
-                found[name] = mask
+        if (got := step.reply.outputs.get(name)) is None:
+            continue
+        if (got.shape, got.dtype) != (expected.shape, expected.low.dtype):
+            found[name] = np.full(expected.shape, np.inf)
+        elif (wrong := outside(expected, got)) is not None:
+            error = np.abs(got.astype(np.float64) - expected.exact.astype(np.float64))
+            found[name] = np.where(
+                wrong, np.where((error > 0) & (expected.dtype in FLOATS), error, np.inf), 0
+            )
     return found
 
 

@@ -12,14 +12,14 @@ import numpy as np
 from opconform.reference.bounds.intervals import Enclosure, Expected, rounded
 from opconform.reference.engine import expect
 from opconform.reference.graphs.calls import StepCall, leaves_of, steps_of
-from opconform.reference.graphs.leeway import Choices, Leeway, opened
+from opconform.reference.graphs.leeway import Choices, Leeway, loosened
 from opconform.reference.model.call import Call, Tensor, UndefinedCall
 from opconform.reference.model.dialects import Dialect
 from opconform.reference.model.dtypes import FLOATS, HALVES, Array, convert
 from opconform.reference.model.signature import T
 from opconform.reference.op import Op
 
-# The elements that are left open, by step and output. Those of a gradient are under "grad.x".
+# How much further each element may err, by step and output. A gradient is under "grad.x".
 Excused = Mapping[tuple[str, str], Array]
 _Outputs = dict[str, Leeway]
 _Value = Tensor | Leeway
@@ -49,18 +49,22 @@ class Chain:
         self.call, self.dialect, self.excused, self.casts_round = call, dialect, excused, casts_round
         self.typed, self.leaves = steps_of(call, dialect), leaves_of(call)
         self.upstream = upstream_of(call, self.typed[-1]) if call.grad else None
-        self.calls: dict[str, Call] = {}  # of each step, on correctly rounded values
         # What steps gave on operands that are the same in every run, and so is not computed again.
         self.settled: dict[tuple[object, ...], _Outputs] = {}
         self.usual: dict[str, Leeway] = {}  # what each step gives on those
-        self.outputs = _Run(self, None).outputs()
+        self.outputs = (first := _Run(self, None)).outputs()
         # Whether a step gives positions, or values that follow from them.
         self.ranked = any(_gives_positions(one.call.declaration) for one in self.typed)
-        self.steps = tuple([replace(one, call=self.calls[one.name]) for one in self.typed])
+        self.steps = tuple([replace(one, call=first.calls[one.name]) for one in self.typed])
 
     def run(self, choices: Choices) -> dict[str, Expected]:
         """The outputs whose last step got other operands than it does with correct rounding."""
         return _Run(self, choices).outputs()
+
+    def other_calls(self, choices: Choices) -> dict[str, Call]:
+        """The calls of the steps that get other operands in this run, by name."""
+        (run := _Run(self, choices)).outputs()
+        return run.calls
 
 
 class _Run:
@@ -69,6 +73,7 @@ class _Run:
     def __init__(self, chain: Chain, choices: Choices | None) -> None:
         self.chain, self.choices = chain, choices
         self.values: dict[str, _Value] = dict(chain.call.inputs)
+        self.calls: dict[str, Call] = {}  # of the steps that this run has computed
         self._moved: set[Leeway] = set()  # those whose operands can differ from run to run
         self._unrounded: set[Leeway] = set()  # those that are exact only since they are wide
         self._usual: dict[Leeway, Array] = {}
@@ -202,10 +207,9 @@ class _Run:
         outputs = {}
         for name, expected in found.outputs.items():
             if (excused := chain.excused.get((step.name, name))) is not None:
-                expected = opened(expected, excused)
+                expected = loosened(expected, excused)
             outputs[name] = Leeway(expected, must_round=casts and not upstream)
-        if not self.choices:
-            chain.calls[step.name] = found.call
+        self.calls[step.name] = found.call
         return outputs
 
 

@@ -13,7 +13,10 @@ from opconform.reference.bounds.intervals import (
     ALSO_NAN,
     OPEN,
     ZERO_SIGNS,
+    Enclosure,
     Expected,
+    hull,
+    rounded,
 )
 from opconform.reference.model.dtypes import ALL_FLOATS, FORMATS, INTS, NUMPY, RANGES, TYPES, Array, convert
 from opconform.reference.steps.schedule import pattern_of
@@ -41,6 +44,16 @@ def opened(expected: Expected, where: Array) -> Expected:
         also = np.where(where, np.uint8(ALSO_ANY | OPEN), np.uint8(0) if also is None else also)
     low, high = np.where(where, least, expected.low), np.where(where, most, expected.high)
     return Expected(dtype, expected.exact, low, high, also, accepts and (lambda got: accepts(got) | where))
+
+
+def loosened(expected: Expected, slack: Array) -> Expected:
+    """Wider by this much at each end, and open where that is infinite."""
+    is_open = np.isinf(slack)
+    if (some := np.where(is_open, 0, slack)).any():
+        low, high = expected.low.astype(np.float64) - some, expected.high.astype(np.float64) + some
+        wider = rounded(Enclosure(expected.exact, low, high), expected.dtype)
+        expected = hull(expected, wider)
+    return opened(expected, is_open)
 
 
 class Choices:

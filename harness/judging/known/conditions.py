@@ -11,7 +11,7 @@ from opconform.casefile.mistakes import Wrong
 from opconform.casefile.syntax import Map, Seq
 from opconform.judging.known.facts import FACTS, Fact, fact_named, facts_with
 from opconform.judging.known.graphs import Chained, read_chain
-from opconform.reference import Expectation
+from opconform.reference import Expectation, expect
 from opconform.reference.model.dtypes import SIGNED, UNSIGNED
 from opconform.reference.op import Op
 
@@ -67,7 +67,17 @@ class Combined:
         return any(part.met(values) for part in self.parts) == (self.word == "any")
 
 
-Condition = Among | Range | Pattern | Combined | Chained
+@dataclass(frozen=True)
+class OneStep:
+    """Conditions that the call of one step of a graph meets."""
+
+    when: "When"
+
+    def met(self, values: Collection[Any]) -> bool:
+        return any(unmet(self.when, expect(step.call, step.call.dialect)) is None for step in values)
+
+
+Condition = Among | Range | Pattern | Combined | Chained | OneStep
 When = tuple[tuple[str, Condition], ...]  # by the fact's name; all must be met
 
 
@@ -115,6 +125,8 @@ def _dotted(node: Any, facts: Mapping[str, Fact]) -> Any:
 
 
 def read_condition(node: Any, fact: Fact) -> Condition:
+    if fact.kind == "step" and not isinstance(node, Seq):
+        return OneStep(read_when(node, ()))
     if isinstance(node, Map):
         return _compound(node, fact)
     if fact.kind == "shape":

@@ -14,6 +14,7 @@ import numpy as np
 from opconform.generation.outcome import lazy_tensor
 from opconform.reference import OPS, SWITCHES, Call, Expectation, InvalidCall, Tensor
 from opconform.reference.graphs import GRAPH, GraphCall
+from opconform.reference.graphs.calls import leaves_of
 from opconform.reference.model.axes import checked_axes
 from opconform.reference.model.call import SCALAR, ErrorKind, list_name
 from opconform.reference.model.dialects import Dialect
@@ -25,7 +26,7 @@ from opconform.reference.op import Op
 
 @dataclass(frozen=True)
 class Fact:
-    kind: Literal["bool", "number", "dtype", "name", "shape", "argument", "choice", "steps"]
+    kind: Literal["bool", "number", "dtype", "name", "shape", "argument", "choice", "steps", "step"]
     values: Callable[[Any], Iterable[Any]]  # of an Expectation or, in TENSOR_FACTS, of a Tensor
     names: Collection[str] = ()
     reads_values: bool = False  # such facts are asked last
@@ -199,6 +200,33 @@ def _differ(expectation: Expectation, field: str) -> list[bool]:
     return [len({getattr(tensor, field) for tensor in expectation.call.inputs.values()}) > 1]
 
 
+def _of_operands(which: Callable[[GraphCall], Collection[str]]) -> Fact:
+    """The operands of a graph's steps, such as "layer_norm.weight", that are one of these values."""
+
+    def values(expectation: Expectation) -> list[str]:
+        if not isinstance(call := expectation.call, GraphCall):
+            return []
+        chosen = which(call)
+        return [
+            f"{step.call.op}.{list_name(tensor)}"
+            for step in call.steps
+            for tensor, source in step.sources.items()
+            if source in chosen
+        ]
+
+    return Fact("name", values, [f"{op.name}.{one.name}" for op in OPS.values() for one in op.inputs])
+
+
+def _frozen(call: GraphCall) -> set[str]:
+    tracked = {*leaves_of(call), *[step.name for step in call.steps if step.call.grad]}
+    return {source for step in call.steps for source in step.sources.values()} - tracked
+
+
+def _shared(call: GraphCall) -> set[str]:
+    reads = [source for step in call.steps for source in step.sources.values()]
+    return {source for source in reads if reads.count(source) > 1}
+
+
 CALL_FACTS = {
     # As in a case file, a user's op goes by `op` only if no bundled op has its name.
     "op": Fact(
@@ -206,6 +234,9 @@ CALL_FACTS = {
     ),
     "formula": Fact("name", lambda e: [e.call.op] * bool(e.call.declaration.origin)),
     "steps": Fact("steps", lambda e: [e.call] * isinstance(e.call, GraphCall)),
+    "step": Fact("step", lambda e: e.call.steps if isinstance(e.call, GraphCall) else [], reads_values=True),
+    "frozen": _of_operands(_frozen),
+    "shared": _of_operands(_shared),
     "dynamic": Fact("bool", lambda e: [e.call.graph.dynamic] if isinstance(e.call, GraphCall) else []),
     "constants": Fact(
         "number", lambda e: [len(e.call.graph.constants)] if isinstance(e.call, GraphCall) else []
