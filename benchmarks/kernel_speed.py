@@ -9,7 +9,7 @@ import sys
 import torch
 import triton
 from kernel_judge import backend
-from kernel_static import Plan, traffic
+from kernel_static import Plan, shortfalls, traffic
 
 from opconform.running.benchmark import WORKLOADS
 from opconform.running.benchmark.timing import HEADINGS, checked, timed_cells, unrepeatable
@@ -22,8 +22,7 @@ def _row(*cells) -> None:
     print("|", " | ".join(map(str, cells)), "|", flush=True)
 
 
-def static_cells(workload: Workload) -> list:
-    plan = Plan.of(workload, "sm_90")
+def static_cells(workload: Workload, plan: Plan) -> list:
     return [
         len(plan.launches),
         plan.programs,
@@ -56,9 +55,12 @@ def main(arguments: list[str]) -> int:
         if found := found or (on_gpu and unrepeatable(workload, workload.shape, "cuda")):
             faults.append(f"{workload.name}: {found}")
             _row(workload.name, "fail")
+        elif on_gpu:
+            _row(workload.name, "pass", *timed_cells(workload, workload.shape, "cuda"))
         else:
-            cells = timed_cells(workload, workload.shape, "cuda") if on_gpu else static_cells(workload)
-            _row(workload.name, "pass", *cells)
+            plan = Plan.of(workload, "sm_90")
+            faults += [f"{workload.name}: {one}" for one in shortfalls(workload, plan)]
+            _row(workload.name, "pass", *static_cells(workload, plan))
     print(*faults, sep="\n", end="\n" * bool(faults), file=sys.stderr)
     return int(bool(faults))
 

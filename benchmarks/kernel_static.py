@@ -1,10 +1,12 @@
 """What can be known of a workload without a GPU. None of it is a timing."""
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import torch
 from kernel_compile import Compiled, compile_launch, tensors_of
+from kernel_sweep import problems
 
 from opconform.kernels.machine import Launch, tracing
 from opconform.running.benchmark.workload import Workload, dense_parts, least_bytes
@@ -37,6 +39,13 @@ class Plan:
     @property
     def load_bits(self) -> int:
         return min(compiled.widest_load for _, compiled in self.main)
+
+
+def shortfalls(workload: Workload, plan: Plan) -> Iterator[str]:
+    """What would slow the workload on sm_90."""
+    yield from problems(plan.launches, ["sm_90"])
+    if workload.is_aligned and plan.load_bits < 128:
+        yield f"its loads have only {plan.load_bits} bits"
 
 
 def _bytes_moved(launch: Launch) -> Counter:

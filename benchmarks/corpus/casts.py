@@ -48,10 +48,10 @@ each.faulty(
 )
 
 
-def dequantiser(width=lambda length, count: 32, work=np.int32):
+def dequantiser(width=lambda length, count: 32, work=np.int32, scales=np.float32):
     def kernel(x, scale, zero_point):
         block = np.arange(x.shape[1]) // width(x.shape[1], scale.shape[1])
-        return wide(x.astype(work) - zero_point.astype(work)[:, block]) * scale[:, block]
+        return wide(x.astype(work) - zero_point.astype(work)[:, block]) * scale.astype(scales)[:, block]
 
     return kernel
 
@@ -60,3 +60,4 @@ each = Entries("dequantize", {"dtypes": ["int8", "uint8"], "ndim": 2, "fixed": {
 each.correct("by-block", dequantiser())
 each.faulty("subtracts-in-bytes", dequantiser(work=np.int8), dtypes=["int8"])
 each.faulty("equal-blocks", dequantiser(width=lambda length, count: -(-length // count)))
+each.faulty("half-scales", dequantiser(scales=np.float16))

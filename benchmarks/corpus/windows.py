@@ -179,6 +179,28 @@ def wrapped_to_16_bits(*where):
     return place(*where).astype(np.uint16).astype(int) - (place(*where) < 0) * 2**16
 
 
+def with_a_shortcut(applies, shortcut):
+    """`shortcut` gets the sound result and the call, whose steps are tuples."""
+
+    def conv(x, weight, bias=None, stride=1, padding=0, dilation=1, groups=1):
+        call = (x, weight, bias, *[each(one, x) for one in (stride, padding, dilation)], groups)
+        result = Convolution().forward(*call)
+        return shortcut(result, *call) if applies(*call) else result
+
+    return conv
+
+
+def padded_afterwards(result, x, weight, bias, stride, padding, *_):
+    ones = [np.ones((1, 1, *one.shape[2:]), x.dtype) for one in (x, weight)]
+    return np.where(
+        Convolution().forward(*ones, None, stride, padding, 1, 1) != 0, result, np.zeros_like(result)
+    )
+
+
+def undilated(result, x, weight, bias, stride, padding, dilation, groups):
+    return Convolution().forward(x, weight, bias, stride, padding, 1, groups)[*map(slice, result.shape)]
+
+
 ANY_RANK, COARSE = {"dtypes": FLOATS}, {"dtypes": ["bfloat16"]}
 conv = Entries("conv", ANY_RANK)
 conv.correct("gathered", **convolving())
@@ -194,6 +216,14 @@ conv.faulty("rows-wrap-around", **convolving(inside=lambda at, size: (at >= -1) 
 conv.faulty(
     "dilated-padding",
     **convolving(place=lambda window, tap, stride, cut, gap: place(window, tap, stride, cut * gap, gap)),
+)
+conv.faulty(
+    "1x1-path-pads-after-the-bias",
+    with_a_shortcut(lambda x, weight, *rest: weight.shape[2:] == (1, 1) and rest[-1] == 1, padded_afterwards),
+)
+conv.faulty(
+    "depthwise-path-checks-one-dilation",
+    with_a_shortcut(lambda x, weight, *rest: weight.shape[1:] == (1, 3, 3) and rest[-2][0] == 1, undilated),
 )
 conv.faulty("groups-take-turns", **convolving(grouped=dealt))
 conv.faulty(

@@ -9,7 +9,7 @@ import triton
 import triton.language as tl
 from kernel_compile import TARGETS, compile_launch
 from kernel_judge import fault
-from kernel_static import MULTIPROCESSORS, Plan, traffic
+from kernel_static import MULTIPROCESSORS, Plan, shortfalls, traffic
 from kernel_sweep import SHAPES, covering, launches_of, problems
 
 from opconform import kernels
@@ -18,9 +18,10 @@ from opconform.running.benchmark import WORKLOADS, timing
 from opconform.running.benchmark.workload import dense_parts
 
 workloads = pytest.mark.parametrize("workload", WORKLOADS, ids=lambda workload: workload.name)
-# Compiling is slow, so these tests take a sample. benchmarks/kernel_forms.py compiles all for both targets.
-ONE_OF_EACH_OP = {workload.op: workload for workload in WORKLOADS[::-1]}.values()
-SAMPLE = 16
+# Compiling is slow, so these tests take a sample. In benchmarks/, kernel_speed.py holds each workload to the
+# same checks, and kernel_forms.py compiles all forms for both targets.
+SAMPLED_OPS = ("softmax", "cumsum", "attention", "scaled_matmul", "conv", "cross_entropy")
+SAMPLE = 32
 
 
 @workloads
@@ -28,11 +29,10 @@ def test_a_workload_fills_the_gpu(workload):
     assert max(launch.programs for launch in workload.launches()) >= MULTIPROCESSORS
 
 
-@pytest.mark.parametrize("workload", ONE_OF_EACH_OP, ids=lambda workload: workload.name)
-def test_a_workload_has_wide_loads_and_no_spills(workload):
-    plan = Plan.of(workload, "sm_90")
-    assert list(problems(plan.launches, ["sm_90"])) == []
-    assert plan.load_bits == 128 or not workload.is_aligned
+@pytest.mark.parametrize("op", SAMPLED_OPS)
+def test_a_workload_has_wide_loads_and_no_spills(op):
+    workload = next(workload for workload in WORKLOADS if workload.op == op)
+    assert list(shortfalls(workload, Plan.of(workload, "sm_90"))) == []
 
 
 @workloads
@@ -96,8 +96,10 @@ def test_the_eager_baseline_does_the_same_work(workload):
     inputs = workload.inputs(workload.small, "cpu")
     ours = workload.prepare(workload.ours(), inputs)[0]()
     theirs = workload.prepare(workload.eager(), timing.plain(inputs))[0]()
-    tolerance = 0.1 if dense_parts(ours)[0].itemsize == 2 else 1e-3
-    torch.testing.assert_close(dense_parts(ours), dense_parts(theirs), rtol=tolerance, atol=tolerance)
+    for one, other in zip(dense_parts(ours), dense_parts(theirs), strict=True):
+        # On some CPUs PyTorch sums a convolution's gradient in bfloat16, so its error is that of its terms.
+        tolerance, typical = 0.05 if one.itemsize == 2 else 1e-3, one.double().abs().nanmean().item()
+        torch.testing.assert_close(one, other, rtol=tolerance, atol=tolerance * max(typical, 1))
 
 
 def test_the_timed_row_relates_each_baseline_to_our_time(monkeypatch):

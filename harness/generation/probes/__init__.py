@@ -68,18 +68,28 @@ def scope_probes(scope: Scope, depth: str, seed: int, supports: Supports | None 
     return [case for _, case in probes.values()]
 
 
-def _by_id(scope: Scope, depth: str, seed: int, supports: Supports | None) -> dict[str, tuple[str, Case]]:
-    """Each probe, with the name of its series."""
+def probe_named(scope: Scope, name: str, supports: Supports | None = None) -> Case | None:
+    """The default probe with this id, if the scope has one. It is quicker than making them all."""
+    _, case = _by_id(scope, "standard", 0, supports, name.partition("/")[2]).get(name, ("", None))
+    return case
+
+
+def _by_id(
+    scope: Scope, depth: str, seed: int, supports: Supports | None, wanted: str = ""
+) -> dict[str, tuple[str, Case]]:
+    """Each probe, with the name of its series. `wanted` is an id without its op, whose series is enough."""
     fitter = Fitter(supports) if supports or scope.declaration.estimate else None
     cases: dict[str, tuple[str, Case]] = {}
     family = family_of(scope.declaration)
+    # What a fitter learns from one series moves the probes of the others.
+    chosen = [one for one in family.series if fitter or not wanted or wanted.startswith(_name(one))]
     for number, thorough in enumerate(_passes(scope, depth)[: 1 + family.deep_passes]):
         samples = [
             functools.cache(functools.partial(_drafts, scope, series, depth, thorough, number, seed))
-            for series in family.series
+            for series in chosen
         ]
         drafted = _supported(samples, fitter) if fitter else [sample(0) for sample in samples]
-        for series, drafts in zip(family.series, drafted, strict=True):
+        for series, drafts in zip(chosen, drafted, strict=True):
             for case in filter(None, map(_wanted, drafts)):
                 name = probe_id(_name(series), case)
                 cases[name] = _name(series), replace(case, id=name, origin="probe")

@@ -11,6 +11,7 @@ from opconform.case import Case
 from opconform.generation.drafts import Draft
 from opconform.generation.mistakes import mistakes
 from opconform.generation.probes.families import Family
+from opconform.generation.probes.families.layers_parts import with_every_input
 from opconform.generation.probes.hard_values import HardValues
 from opconform.generation.probes.images import SMALL, Channels, Images
 from opconform.generation.probes.prober import Prober
@@ -188,6 +189,31 @@ def channels(prober: Prober) -> Iterator[Draft]:
             yield _laid_out(images.usual(size, counts, kernel=kernel, stride=stride, padding=padding), layout)
 
 
+def special_paths(prober: Prober) -> Iterator[Draft]:
+    """A kernel may keep a path for 1x1, 3x3 or depthwise layers, and take it although some step is unusual.
+
+    So each such layer gets each mix of unusual steps, and each step that is unusual along one axis only.
+    """
+    images = Images(prober)
+    if not (prober.thorough and images.has("kernel")):
+        return
+    unusual = {"stride": (1, 2), "padding": (0, 1), "dilation": (1, 2)}
+    unusual = {name: pair for name, pair in unusual.items() if images.has(name)}
+    mixes = [dict(zip(unusual, steps, strict=True)) for steps in itertools.product(*unusual.values())]
+    kinds = [Channels(8, 8), Channels(1, 1, 8), Channels(1, 2, 3), Channels(2, 3, 2)]
+    for counts, kernel in itertools.product(kinds if images.has("groups") else kinds[:1], (1, 2, 3)):
+        count = 2 if 2 in images.counts else images.count()
+        lopsided = [
+            mixes[0] | {name: tuple([pair[axis == end] for axis in range(count)])}
+            for (name, pair), end in itertools.product(unusual.items(), (0, count - 1))
+        ]
+        for steps in [*mixes, *lopsided]:
+            draft = images.draft(
+                (5, 6, 7)[-count:], counts, grad=True, kernel=kernel, **steps, **_flags(prober)
+            )
+            yield with_every_input(draft)
+
+
 def _laid_out(draft: Draft, layout: str, *names: str, **more: Any) -> Draft:
     """By default the first input and the upstream get the layout."""
     if layout not in draft.scope.layouts:
@@ -358,6 +384,7 @@ _SERIES = (
     resizing,
     margins,
     channels,
+    special_paths,
     layouts,
     long_sums,
     signed_sums,
