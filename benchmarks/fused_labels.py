@@ -14,9 +14,10 @@ Two correct kernels take their softmax gradient from a rounded output, as FlashA
 "flash" and biased_softmax's "online-saved-output". Where a row's weights are nearly one-hot, or the keys
 share a large offset, their gradients are far less accurate than eager's. The varied calls stop short of that.
 
-They also stop short of three cases in the second corpus, where correct Triton kernels have an excess of 11 to
-26: lstm_cell and selective_state_update with all inputs near -20, where a GPU's exp loses a few bits, and the
-alpha gradient of dynamic_tanh's "tanh-by-expm1" where tanh saturates.
+They also stop short of three limits that the second corpus's correct Triton kernels share with real ones. A
+GPU's exp loses a few bits far from zero, which gives lstm_cell an excess of 25 with all inputs near -20. Its
+atomic adds flush subnormal numbers. And alibi_attention's "flash" sums values before it divides, so it
+overflows where their sum does.
 """
 
 import argparse

@@ -13,7 +13,10 @@ FIRST = (
     *("activations", "norms", "losses", "divergences", "attention", "linear", "convolutions"),
     *("routing", "updates", "triton_kernels"),
 )
-SECOND = ("vision", "objectives", "sequences", "optimisers", "triton_layers", "triton_serving", "triton_sums")
+SECOND = (
+    *("vision", "objectives", "sequences", "optimisers", "geometry", "sampling"),
+    *("triton_layers", "triton_serving", "triton_sums", "triton_decoding"),
+)
 CORPORA = {"first": FIRST, "second": tuple(f"second.{family}" for family in SECOND)}
 FAMILIES = (*CORPORA["first"], *CORPORA["second"])
 

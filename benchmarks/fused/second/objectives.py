@@ -5,11 +5,9 @@ import torch.nn.functional as F
 
 from ..parts import (
     before,
-    chopped,
     exp_by_exp2,
     normal,
     rounded,
-    serial_sum,
     sigmoid_by_exp2,
     split_matmul,
     split_sum,
@@ -40,7 +38,6 @@ def focal_loss(logits, targets, alpha=0.25, gamma=2.0):
         fault("probability-stored-in-half", "precision", BF16),
         fault("log-of-one-minus-probability", "precision", logits=normal(10, 1)),
         fault("probability-clamped", "range", logits=normal(-25, 2)),
-        fault("targets-taken-as-binary", "term"),
         fault("negative-alpha-applied", "argument", alpha=-1.0),
         fault("backward-power-of-zero", "backward", gamma=0.0, logits=normal(0, 50), targets=torch.round),
         fault("backward-assumes-gamma-two", "backward", gamma=1.5),
@@ -50,13 +47,11 @@ def focal_loss(logits, targets, alpha=0.25, gamma=2.0):
 )
 def focal_loss_kernels(variant, dtype, x, t, alpha, gamma):
     tails = variant == "both-tails-by-softplus"
-    if variant == "targets-taken-as-binary":
-        t = (t > 0.5).to(x.dtype)
     p = sigmoid_by_exp2(x) if tails else x.sigmoid()
     if variant == "probability-stored-in-half":
         p = rounded(p, dtype)
     q = sigmoid_by_exp2(-x) if tails else 1 - p
-    entropy = t * softplus(-x) + (1 - t) * softplus(x) if tails else softplus(x) - x * t
+    entropy = t * softplus(-x) + (1 - t) * softplus(x) if tails else x.relu() - x * t + softplus(-x.abs())
     if variant == "log-of-one-minus-probability":
         entropy = t * softplus(-x) - (1 - t) * q.clamp(min=1e-38).log()
     if variant == "probability-clamped":
@@ -97,7 +92,6 @@ LOG_PROBABILITIES = Input("batch seq", values=(-8, 0))
         correct("fused"),
         correct("clip-by-sign-expm1"),
         fault("log-ratio-in-half", "precision", BF16),
-        fault("token-count-in-half", "precision", BF16, seq=1500),
         fault("upper-clip-taken-from-lower", "argument", clip_high=0.28),
         fault("no-gradient-outside-clip-range", "backward"),
         fault("empty-completion-divides-by-zero", "mask", mask=lambda mask: before(mask, 7, 0)),
@@ -119,8 +113,6 @@ def grpo_loss_kernels(variant, dtype, logp, old_logp, ref_logp, advantages, mask
     if variant == "penalty-capped-at-ten":
         penalty, slope = penalty.clamp(max=10), slope * (penalty < 10)
     count = mask.sum(-1).to(logp.dtype)
-    if variant == "token-count-in-half":
-        count = rounded(count, dtype)
     if variant != "empty-completion-divides-by-zero":
         count = count.clamp(min=1)
 
@@ -128,7 +120,7 @@ def grpo_loss_kernels(variant, dtype, logp, old_logp, ref_logp, advantages, mask
         live = torch.where(gain > 0, ratio <= high, ratio >= 0.8)
         if variant == "no-gradient-outside-clip-range":
             live = (ratio <= high) & (ratio >= 0.8)
-        return [(beta * slope - gain * ratio * live) * mask * (dy / count)[:, None]]
+        return [(beta * slope - gain * (ratio * live)).where(mask, 0) * (dy / count)[:, None]]
 
     return split_sum((loss + beta * penalty) * mask) / count, backward
 
@@ -145,13 +137,11 @@ def sigmoid_contrastive_loss(image, text, scale=10.0, bias=-10.0):
     {"pairs": 64, "dim": 128},
     [
         correct("fused"),
-        correct("split-k-gradient-tile-in-storage-dtype"),
+        correct("split-k-bfloat16-gradient-tile"),
         fault("logits-stored-in-half", "precision", BF16),
-        fault("tf32-products", "precision"),
         fault("softplus-overflows", "range", scale=100.0, image=normal(0, 0.2), text=normal(0, 0.2)),
         fault("diagonal-in-every-chunk", "seam", pairs=300),
         fault("padded-columns-counted", "tail", pairs=50, bias=0.0),
-        fault("upstream-taken-as-one", "backward"),
     ],
     grad=True,
     args={"scale": [10.0, 100.0], "bias": [-10.0, 0.0]},
@@ -159,8 +149,7 @@ def sigmoid_contrastive_loss(image, text, scale=10.0, bias=-10.0):
 )
 def sigmoid_contrastive_loss_kernels(variant, dtype, image, text, scale, bias):
     split, pairs = variant.startswith("split-k"), len(image)
-    a, b = (chopped(one, 10) if variant == "tf32-products" else one for one in (image, text))
-    logits = (split_matmul(a, b.T) if split else a @ b.T) * scale + bias
+    logits = (split_matmul(image, text.T) if split else image @ text.T) * scale + bias
     if variant == "logits-stored-in-half":
         logits = rounded(logits, dtype)
     at = torch.arange(pairs) % (256 if variant == "diagonal-in-every-chunk" else pairs)
@@ -171,10 +160,10 @@ def sigmoid_contrastive_loss_kernels(variant, dtype, image, text, scale, bias):
         total = total + pairs * (-pairs % 32) * softplus(total.new_tensor(bias))
 
     def backward(dy):
-        tile = signs * sigmoid_by_exp2(signs * logits)
-        tile = rounded(tile, dtype) if split else tile
-        factor = scale / pairs * (1 if variant == "upstream-taken-as-one" else dy)
-        return tile @ text * factor, tile.T @ image * factor
+        tile = signs * sigmoid_by_exp2(signs * logits) * (scale / pairs * dy)
+        if split and dtype == torch.bfloat16:  # in float16 it could underflow
+            tile = rounded(tile, dtype)
+        return tile @ text, tile.T @ image
 
     return total / pairs, backward
 
@@ -200,7 +189,6 @@ PIXELS = Input("images boxes 2", values=(0, 1000))
         correct("corners"),
         correct("extents-from-offsets"),
         fault("corners-in-half", "precision", F16),
-        fault("half-accumulator", "precision", BF16),
         fault("area-clamped-not-sides", "term", size=uniform(10, 100), target_size=uniform(10, 100)),
         fault("empty-boxes-divide-by-zero", "constant", size=torch.zeros_like, target_size=torch.zeros_like),
     ],
@@ -220,5 +208,4 @@ def generalised_iou_kernels(variant, dtype, centre, size, target_centre, target_
     union, hull = size.prod(-1) + target_size.prod(-1) - overlap, outer.prod(-1)
     eps = 0 if variant == "empty-boxes-divide-by-zero" else 1e-7
     losses = 1 - overlap / (union + eps) + (hull - union) / (hull + eps)
-    total = serial_sum(losses, dtype, block=32) if variant == "half-accumulator" else split_sum(losses)
-    return total / losses.shape[-1]
+    return split_sum(losses) / losses.shape[-1]

@@ -2,8 +2,9 @@
 
 import torch
 
-from ..parts import before, normal, rounded, serial_sum, split_sum, uniform
-from ..records import BF16, F16, F32, Input, correct, fault, problem
+from ..parts import before, normal, rounded, split_sum
+from ..records import F16, F32, Input, correct, fault, problem
+from .scaling import magnitude
 
 
 def lamb_step(param, gradient, first, second, step=1, decay=0.01):
@@ -26,7 +27,6 @@ def lamb_step(param, gradient, first, second, step=1, decay=0.01):
     [
         correct("two-stages"),
         correct("folded-corrections-lerp"),
-        fault("gradient-squared-in-half", "precision", F16, gradient=normal(0, 1e-4), second=uniform(0, 0)),
         fault("squared-norm-stored-in-half", "precision", F16, param=normal(0, 5)),
         fault("zero-weights-never-move", "constant", param=torch.zeros_like),
         fault("trust-ratio-per-chunk", "threshold", rows=300, cols=256),
@@ -36,7 +36,7 @@ def lamb_step(param, gradient, first, second, step=1, decay=0.01):
     args={"step": [1, 1000], "decay": [0.01, 0.0]},
 )
 def lamb_step_kernels(variant, dtype, p, g, first, second, step, decay):
-    squares = rounded(g * g, dtype) if variant == "gradient-squared-in-half" else g * g
+    squares = g * g
     one, two = 1 - 0.9**step, 1 - 0.999**step
     if variant == "folded-corrections-lerp":
         first, second = first.lerp(g, 0.1), second.lerp(squares, 0.001)
@@ -47,9 +47,11 @@ def lamb_step_kernels(variant, dtype, p, g, first, second, step, decay):
     update = adam + decay * p
 
     def norm(x):
-        chunks = x.flatten().split(65536 if variant == "trust-ratio-per-chunk" else x.numel())
+        unit = 1 if variant == "squared-norm-stored-in-half" else magnitude(x, (0, 1))
+        chunks = (x / unit).flatten().split(65536 if variant == "trust-ratio-per-chunk" else x.numel())
         sums = torch.cat([split_sum(chunk * chunk, block=512).expand_as(chunk) for chunk in chunks])
-        return (rounded(sums, dtype) if variant == "squared-norm-stored-in-half" else sums).sqrt().view_as(x)
+        sums = rounded(sums, dtype) if variant == "squared-norm-stored-in-half" else sums
+        return sums.sqrt().view_as(x) * unit
 
     size, length = norm(p), norm(adam if variant == "decay-left-out-of-norm" else update)
     trust = torch.where(
@@ -76,7 +78,6 @@ def adafactor_update(gradient, row_mean, col_mean, beta=0.8):
     [
         correct("fused"),
         correct("eps-after-split-means"),
-        fault("column-partials-in-half", "precision", BF16),
         fault("outer-product-underflows", "range", beta=0.0, gradient=normal(0, 1e-12)),
         fault("eps-dropped", "constant", beta=0.0, gradient=lambda g: before(g, 60, 0)),
         fault("small-updates-scaled-up", "term", gradient=normal(0, 0.01)),
@@ -90,8 +91,6 @@ def adafactor_update_kernels(variant, dtype, g, row_mean, col_mean, beta):
         across, down = split_sum(g * g, 1, 32) * (1 / cols) + eps, split_sum(g * g, 0, 16) * (1 / rows) + eps
     else:
         across, down = (g * g + eps).sum(1) / cols, (g * g + eps).sum(0) / rows
-    if variant == "column-partials-in-half":
-        down = serial_sum(g * g, dtype, 0, 64) / rows + eps
     row, col = row_mean * beta + across * (1 - beta), col_mean * beta + down * (1 - beta)
     level = (row_mean if variant == "row-normaliser-from-old-state" else row).mean()
     update = g / row.sqrt()[:, None] * level.sqrt() / col.sqrt()

@@ -9,7 +9,6 @@ from ..parts import (
     chopped,
     exp_by_exp2,
     normal,
-    online_softmax_statistics,
     rounded,
     softmax_statistics,
     split_sum,
@@ -34,8 +33,7 @@ def sink_attention(q, k, v, sinks):
     [
         correct("sink-in-the-sum"),
         correct("rescaled-by-sigmoid"),
-        correct("weights-in-storage-dtype"),
-        fault("logsumexp-saved-in-half", "precision", BF16, q=normal(0, 6), k=normal(0, 6)),
+        correct("bfloat16-operands"),
         fault("scaled-query-rounded", "precision", F16, q=normal(0, 12), k=normal(0, 12)),
         fault("sink-in-every-split", "seam", batch=1, seq=300, sinks=normal(4, 1)),
         fault("sink-not-in-base-two", "constant"),
@@ -53,7 +51,11 @@ def sink_attention_kernels(variant, dtype, q, k, v, sinks):
     if variant == "sink-in-every-split":
         sink = sink + (torch.arange(seq)[:, None] // 256 + 1).log()
     if variant == "rescaled-by-sigmoid":
-        top, total = online_softmax_statistics(scores, 32)
+        top, total = softmax_statistics(scores[..., :32])
+        for start in range(32, seq, 32):
+            tile = scores[..., start : start + 32]
+            old, top = top, top.maximum(tile.amax(-1, keepdim=True))
+            total = total * exp_by_exp2(old - top) + exp_by_exp2(tile - top).sum(-1, keepdim=True)
         excess = top - sink + total.log()
         weights, sunk = exp_by_exp2(scores - top) / total * excess.sigmoid(), (-excess).sigmoid()
     else:
@@ -63,13 +65,11 @@ def sink_attention_kernels(variant, dtype, q, k, v, sinks):
         weights, sunk = (scores - top).exp() / total, (sink - top).exp() / total
 
     def operand(x):
-        return rounded(x, dtype) if variant == "weights-in-storage-dtype" else x
+        """Not in float16, where it could overflow or underflow."""
+        return rounded(x, dtype) if variant == "bfloat16-operands" and dtype == torch.bfloat16 else x
 
     def backward(dy):
-        p = weights
-        if variant == "logsumexp-saved-in-half":
-            p = (scores - rounded(top + total.log(), dtype)).exp()
-        dp = dy @ v.mT
+        p, dp = weights, dy @ v.mT
         delta = (p * dp).sum(-1, keepdim=True)
         ds, dsinks = operand(p * (dp - delta)), -(sunk * delta).sum((2, 3))
         dsinks = dsinks[-1] if variant == "sink-gradient-overwritten-by-batch" else dsinks.sum(0)
@@ -156,7 +156,6 @@ def gated_delta_step(q, k, v, log_gate, beta, state):
         fault("normalised-key-in-half", "precision", BF16),
         fault("gate-in-half", "precision", F16),
         fault("prediction-before-decay", "term"),
-        fault("eps-as-floor-of-norm", "constant", k=normal(0, 1e-3)),
         fault("scale-from-value-width", "constant", width=128),
         fault("key-block-capped-at-128", "threshold", dim=192),
         strides_ignored("state"),
@@ -165,7 +164,7 @@ def gated_delta_step(q, k, v, log_gate, beta, state):
 def gated_delta_step_kernels(variant, dtype, q, k, v, log_gate, beta, state):
     def unit(x):
         squares = split_sum(x * x, block=32)[..., None]
-        return x / (squares.sqrt().clamp(min=1e-6) if "floor" in variant else (squares + 1e-6).sqrt())
+        return x / (squares + 1e-6).sqrt()
 
     def read(x, memory):
         terms = x[..., None] * memory

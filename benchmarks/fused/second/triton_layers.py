@@ -7,7 +7,7 @@ import triton.language as tl
 from triton.language.extra import libdevice
 
 from ..parts import normal, uniform
-from ..records import BF16, F16, F32, Input, correct, fault, problem, strides_ignored
+from ..records import BF16, F16, F32, Input, correct, fault, problem
 from .triton_parts import load, narrowed
 
 
@@ -15,12 +15,10 @@ from .triton_parts import load, narrowed
 def _tanh(x, V: tl.constexpr):
     if V == "tanh-by-sigmoid":
         y = 2 * tl.sigmoid(2 * x) - 1
-    elif V == "tanh-by-ratio-of-exps":
-        grown = libdevice.expm1(2 * x)
-        y = grown / (grown + 2)
     elif V == "tanh-by-expm1":
         shrunk = libdevice.expm1(-2 * tl.abs(x))
-        y = tl.where(x < 0, shrunk, -shrunk) / (shrunk + 2)
+        y = tl.where(tl.abs(x) < 1, -shrunk / (shrunk + 2), 1 - 2 / (tl.exp(2 * tl.abs(x)) + 1))
+        y = tl.where(x < 0, -y, y)
     else:
         y = libdevice.tanh(x)
     return y
@@ -38,7 +36,7 @@ def _dyt_forward(X, ALPHA, W, B, Y, cols, BLOCK: tl.constexpr, V: tl.constexpr):
 def _dyt_backward(X, ALPHA, W, DY, DX, DA, DW, DB, rows, cols, share, BLOCK: tl.constexpr, V: tl.constexpr):
     program, col = tl.program_id(0), tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
     alpha, weight = tl.load(ALPHA), load(W + col, col < cols)
-    da, dw, db = tl.zeros([BLOCK], tl.float32), tl.zeros([BLOCK], tl.float32), tl.zeros([BLOCK], tl.float32)
+    da, dw, db = tl.zeros([BLOCK], tl.float64), tl.zeros([BLOCK], tl.float32), tl.zeros([BLOCK], tl.float32)
     for row in range(program * share, tl.minimum((program + 1) * share, rows)):
         x, dy = load(X + row * cols + col, col < cols), load(DY + row * cols + col, col < cols)
         squashed = _tanh(alpha * x, V)
@@ -66,8 +64,6 @@ def dynamic_tanh(x, alpha, weight, bias):
         correct("tanh-by-expm1"),
         fault("tanh-by-sigmoid", "precision", x=normal(0, 0.003)),
         fault("tanh-saved-in-half", "precision", BF16, x=normal(0, 10)),
-        fault("tanh-by-ratio-of-exps", "range", x=normal(0, 100)),
-        fault("rows-per-program-rounded-down", "tail", rows=45, cols=64),
         fault("alpha-partial-of-last-block", "seam", cols=1536),
     ],
     grad=True,
@@ -80,15 +76,13 @@ def dynamic_tanh_kernels(variant, dtype, x, alpha, weight, bias):
     _dyt_forward[(rows, tiles)](x, alpha, weight, bias, y, cols, block, variant)
 
     def backward(dy):
-        share = (
-            rows // programs if variant == "rows-per-program-rounded-down" else triton.cdiv(rows, programs)
-        )
-        dx, da = torch.zeros_like(x), alpha.new_zeros(programs * tiles)
+        share = triton.cdiv(rows, programs)
+        dx, da = torch.zeros_like(x), alpha.new_zeros(programs * tiles, dtype=torch.float64)
         dw, db = alpha.new_empty(programs, cols), alpha.new_empty(programs, cols)
         _dyt_backward[(programs, tiles)](
             x, alpha, weight, dy, dx, da, dw, db, rows, cols, share, block, variant
         )
-        return dx, da.sum(0, keepdim=True), dw.sum(0).to(dtype), db.sum(0).to(dtype)
+        return dx, da.sum(0, keepdim=True).float(), dw.sum(0).to(dtype), db.sum(0).to(dtype)
 
     return y, backward
 
@@ -108,8 +102,8 @@ def _snake(X, A, DY, OUT, DA, channels, length, BACKWARD: tl.constexpr, BLOCK: t
         slope = tl.sin(2 * phase) if V == "double-angle-slope-atomics" else 2 * sine * tl.cos(phase)
         tl.store(OUT + at, dy * (1 + slope * alpha * inverse), mask=live)
         partial = tl.sum(dy * inverse * (x * slope - square * inverse))
-        if V == "double-angle-slope-atomics" or V == "half-atomics":
-            tl.atomic_add(DA + channel, partial.to(DA.dtype.element_ty))
+        if V == "double-angle-slope-atomics":
+            tl.atomic_add(DA + channel, partial)
         else:
             tl.store(DA + row * tl.num_programs(1) + tl.program_id(1), partial)
     else:
@@ -130,10 +124,8 @@ def snake(x, alpha):
         correct("double-angle-slope-atomics"),
         fault("phase-in-half", "precision", BF16, x=normal(0, 5)),
         fault("square-by-double-angle", "precision", alpha=uniform(0.001, 0.003)),
-        fault("half-atomics", "precision", BF16, batch=3000, channels=4, length=4),
         fault("eps-dropped", "constant", alpha=torch.zeros_like),
         fault("channel-by-division", "group"),
-        strides_ignored("grad"),
     ],
     grad=True,
     triton=True,
@@ -144,11 +136,8 @@ def snake_kernels(variant, dtype, x, alpha):
     _snake[grid](x, alpha, None, y, None, channels, length, False, 1024, variant)
 
     def backward(dy):
-        dx, shape = (
-            torch.empty_like(x),
-            (1, channels, 1) if "atomics" in variant else (batch, channels, grid[1]),
-        )
-        da = x.new_zeros(shape, dtype=dtype if variant == "half-atomics" else torch.float32)
+        shape = (1, channels, 1) if "atomics" in variant else (batch, channels, grid[1])
+        dx, da = torch.empty_like(x), x.new_zeros(shape, dtype=torch.float32)
         _snake[grid](x, alpha, dy, dx, da, channels, length, True, 1024, variant)
         return dx, da.sum((0, 2)).to(dtype)
 
@@ -185,9 +174,7 @@ def _lstm_backward(G, B, C, NEW, DH, DNEW, DG, DC, hidden, BLOCK: tl.constexpr, 
     entry, forget, candidate, output = _gates(G, B, row, col, hidden, V)
     old, new, dh = load(C + at, live), load(NEW + at, live), load(DH + at, live)
     squashed = _tanh(new, V)
-    dcell = dh * output * (1 - squashed * squashed)
-    if V != "cell-upstream-dropped":
-        dcell += load(DNEW + at, live)
+    dcell = dh * output * (1 - squashed * squashed) + load(DNEW + at, live)
     if V == "forget-gradient-from-new-cell":
         old = new
     out = DG + row * 4 * hidden + col
@@ -213,7 +200,6 @@ def lstm_cell(gates, bias, cell):
         correct("tanh-by-expm1"),
         fault("forget-gate-in-half", "precision", F16),
         fault("cell-clipped", "range", cell=normal(0, 40)),
-        fault("cell-upstream-dropped", "backward"),
         fault("forget-gradient-from-new-cell", "backward"),
         fault("backward-launches-one-block", "threshold", hidden=650),
     ],
@@ -243,8 +229,6 @@ def _shift(X, MIX, DY, OUT, DMIX, rows, seq, cols, BACKWARD: tl.constexpr, V: tl
     x, previous, mix = load(X + at, live), load(X + at - cols, live & follows), load(MIX + col, col < cols)
     if BACKWARD:
         precedes = (row + 1) % seq > 0
-        if V == "backward-halo-missing":
-            precedes &= row % 32 < 31
         dy = load(DY + at, live)
         tl.store(OUT + at, dy * (1 - mix) + load(DY + at + cols, live & precedes) * mix, mask=live)
         partial = tl.sum(dy * (previous - x), 0, keep_dims=True)
@@ -270,9 +254,7 @@ def token_shift(x, mix):
         correct("convex-combination"),
         correct("difference-in-storage-dtype"),
         fault("previous-sequence-leaks", "seam"),
-        fault("backward-halo-missing", "backward", seq=48),
         fault("partials-for-128-tiles", "threshold", seq=2100, cols=4),
-        strides_ignored("x"),
     ],
     grad=True,
     triton=True,

@@ -14,26 +14,28 @@ from .triton_parts import load, narrowed
 @triton.jit
 def _merge(PARTS, LSE, OUT, TOTAL, splits, dim, SPLITS: tl.constexpr, DIM: tl.constexpr, V: tl.constexpr):
     row, col, split = tl.program_id(0), tl.arange(0, DIM), tl.arange(0, SPLITS)
-    if V == "online" or V == "online-maximum-starts-at-zero":
-        top = tl.full([], float("-inf") if V == "online" else 0.0, tl.float32)
+    if V == "online" or V == "running-output-in-half":
+        top = tl.full([], float("-inf"), tl.float32)
         total, merged = tl.zeros([], tl.float32), tl.zeros([DIM], tl.float32)
         for one in range(row * splits, (row + 1) * splits):
             level = tl.load(LSE + one)
             new_top = tl.maximum(top, level)
             kept, weight = tl.exp(top - new_top), tl.exp(level - new_top)
-            merged = merged * kept + weight * load(PARTS + one * dim + col, col < dim)
-            total, top = total * kept + weight, new_top
+            kept *= total
+            total, top = kept + weight, new_top
+            merged = merged * (kept / total) + weight / total * load(PARTS + one * dim + col, col < dim)
+            if V == "running-output-in-half":  # as a ring passes it on
+                merged = narrowed(merged, OUT)
     else:
         padding = 0.0 if V == "padded-splits-are-zero" else float("-inf")
         levels = tl.load(LSE + row * splits + split, mask=split < splits, other=padding)
-        if V == "logsumexp-in-half":
-            levels = narrowed(levels, OUT)
         top = tl.max(levels)
         weights = tl.exp2(levels - top) if V == "weights-in-base-two" else tl.exp(levels - top)
         at = (row * splits + split)[:, None] * dim + col[None, :]
         parts = load(PARTS + at, (split < splits)[:, None] & (col < dim)[None, :])
-        total, merged = tl.sum(weights), tl.sum(weights[:, None] * parts, 0)
-    tl.store(OUT + row * dim + col, merged / total, mask=col < dim)
+        total = tl.sum(weights)
+        merged = tl.sum((weights / total)[:, None] * parts, 0)
+    tl.store(OUT + row * dim + col, merged, mask=col < dim)
     tl.store(TOTAL + row, top + tl.log(total))
 
 
@@ -48,11 +50,9 @@ def merge_attention_states(parts, lse):
     [
         correct("one-tile"),
         correct("online"),
-        fault("logsumexp-in-half", "precision", F16, lse=normal(20, 2)),
-        fault("online-maximum-starts-at-zero", "range", lse=normal(-120, 3)),
+        fault("running-output-in-half", "precision", BF16, splits=128, parts=normal(1, 0.2)),
         fault("padded-splits-are-zero", "tail", splits=3),
         fault("weights-in-base-two", "constant"),
-        fault("at-most-64-splits", "threshold", splits=80),
     ],
     sizes={"splits": range(1, 129), "dim": range(1, 513)},
     triton=True,
@@ -60,7 +60,7 @@ def merge_attention_states(parts, lse):
 def merge_attention_states_kernels(variant, dtype, parts, lse):
     rows, splits, dim = parts.shape
     out, total = parts.new_empty(rows, dim), lse.new_empty(rows)
-    tile = min(triton.next_power_of_2(splits), 64 if variant == "at-most-64-splits" else 128)
+    tile = triton.next_power_of_2(splits)
     _merge[(rows,)](parts, lse, out, total, splits, dim, tile, triton.next_power_of_2(dim), variant)
     return out, total
 
@@ -71,11 +71,7 @@ def _ssm_step(X, DT, A, B, C, Z, S, Y, NEW, dim, states, STATES: tl.constexpr, V
     at, live = sample * dim + channel, channel < dim
     tile = live[:, None] & (n < states)[None, :]
     x, dt, z = load(X + at, live), load(DT + at, live), load(Z + at, live)
-    if V == "softplus-without-threshold":
-        dt = libdevice.log1p(tl.exp(dt))
-    elif V == "softplus-by-log-of-sum":
-        dt = tl.where(dt <= 20, tl.log(1 + tl.exp(dt)), dt)
-    elif V == "exp2-symmetric-softplus":
+    if V == "exp2-symmetric-softplus":
         dt = tl.maximum(dt, 0.0) + libdevice.log1p(tl.exp(-tl.abs(dt)))
     else:
         dt = tl.where(dt <= 20, libdevice.log1p(tl.exp(dt)), dt)
@@ -115,9 +111,7 @@ def selective_state_update(x, dt, a, b, c, z, state):
     [
         correct("threshold-softplus"),
         correct("exp2-symmetric-softplus"),
-        fault("softplus-by-log-of-sum", "precision", dt=normal(-8, 0.5), state=torch.zeros_like),
         fault("step-in-half", "precision", BF16),
-        fault("softplus-without-threshold", "range", dt=normal(0, 60)),
         fault("rows-of-b-and-c-padded", "tail", states=24),
         fault("output-from-old-state", "term"),
     ],
@@ -147,7 +141,7 @@ def _alibi(Q, K, VALUES, SLOPES, OUT, queries, keys, scale, DIM: tl.constexpr, V
             distance = narrowed(position, Q)[:, None] - narrowed(key, Q)[None, :]
         else:
             distance = position[:, None] - key[None, :]
-        scores = tl.dot(q, tl.trans(k), input_precision="tf32" if V == "default-tf32" else "ieee")
+        scores = tl.dot(q, tl.trans(k), input_precision="ieee")
         scores = scores * scale - slope * tl.abs(distance)
         if V != "padded-keys-unmasked":
             scores = tl.where((key < keys)[None, :], scores, float("-inf"))
@@ -187,7 +181,6 @@ def alibi_attention(q, k, v, slopes):
         correct("flash"),
         correct("exp2-normalised-each-block"),
         fault("bias-from-positions-in-half", "precision", BF16, queries=8, keys=1100, slopes=uniform(0.3, 1)),
-        fault("default-tf32", "precision"),
         fault("queries-aligned-top-left", "mask", queries=16),
         fault("padded-keys-unmasked", "tail", queries=50, keys=50),
     ],

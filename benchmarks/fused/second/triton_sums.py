@@ -85,30 +85,24 @@ def generalised_advantage_kernels(variant, dtype, rewards, values, alive, gamma,
 def _bag(TABLE, IDS, BAGS, length, dim, BACKWARD: tl.constexpr, STEP: tl.constexpr, V: tl.constexpr):
     bag, col = tl.program_id(0), (tl.program_id(1) * 64 + tl.arange(0, 64))[None, :]
     count, total = tl.zeros([], tl.int32), tl.zeros([1, 64], tl.float32)
-    first = 1 if V == "row-zero-taken-as-padding" else 0
     for start in range(0, length, STEP):
         at = start + tl.arange(0, STEP)
-        count += tl.sum((tl.load(IDS + bag * length + at, mask=at < length, other=-1) >= first).to(tl.int32))
+        count += tl.sum((tl.load(IDS + bag * length + at, mask=at < length, other=-1) >= 0).to(tl.int32))
     if BACKWARD and V == "backward-counts-padding":
         count = tl.zeros([], tl.int32) + length
     divisor = (count if V == "empty-bag-divides-by-zero" else tl.maximum(count, 1)).to(tl.float32)
     for start in range(0, length, STEP):
         at = start + tl.arange(0, STEP)
         ids = tl.load(IDS + bag * length + at, mask=at < length, other=-1)[:, None]
-        pointers, live = TABLE + ids * dim + col, (ids >= first) & (col < dim)
+        pointers, live = TABLE + ids * dim + col, (ids >= 0) & (col < dim)
         if BACKWARD:
             share = tl.broadcast_to(load(BAGS + bag * dim + col, col < dim) / divisor, [STEP, 64])
-            if V == "scatter-without-atomics":
-                tl.store(pointers, load(pointers, live) + share, mask=live)
-            else:
-                tl.atomic_add(pointers, share.to(TABLE.dtype.element_ty), mask=live)
+            tl.atomic_add(pointers, share, mask=live)
         elif V == "each-row-scaled":
             total += tl.sum(load(pointers, live) * (1 / divisor), 0, keep_dims=True)
         else:
             total += tl.sum(load(pointers, live), 0, keep_dims=True)
     if not BACKWARD:
-        if V == "sum-cast-before-division":
-            total = narrowed(total, BAGS)
         tl.store(BAGS + bag * dim + col, total if V == "each-row-scaled" else total / divisor, mask=col < dim)
 
 
@@ -124,12 +118,8 @@ def embedding_bag_mean(table, ids):
     [
         correct("float32-atomics"),
         correct("each-row-scaled"),
-        fault("half-atomics", "precision", BF16, entries=2, bags=4, length=2000, dim=8),
-        fault("sum-cast-before-division", "precision", F16, bags=2, length=1000, table=normal(100, 10)),
-        fault("scatter-without-atomics", "backward"),
         fault("backward-counts-padding", "backward"),
         fault("empty-bag-divides-by-zero", "mask", ids=lambda ids: before(ids + 1, 7, 0) - 1),
-        fault("row-zero-taken-as-padding", "mask", entries=10),
     ],
     grad=True,
     triton=True,
@@ -141,7 +131,7 @@ def embedding_bag_mean_kernels(variant, dtype, table, ids):
     _bag[grid](table, ids, out, length, dim, False, step, variant)
 
     def backward(dy):
-        dtable = torch.zeros_like(table, dtype=dtype if variant == "half-atomics" else torch.float32)
+        dtable = torch.zeros_like(table, dtype=torch.float32)
         _bag[grid](dtable, ids, dy, length, dim, True, step, variant)
         return [dtable.to(dtype)]
 
@@ -191,10 +181,8 @@ def dice_loss(logits, targets, smooth=1.0):
         correct("partial-sums"),
         correct("atomics"),
         fault("probabilities-in-half", "precision", BF16, pixels=64),
-        fault("partial-sums-in-half", "precision", F16),
         fault("padding-has-probability-half", "tail", pixels=784),
         fault("slope-from-exp-overflows", "range", logits=normal(0, 40)),
-        fault("backward-keeps-default-smoothing", "backward", smooth=1e-5),
     ],
     grad=["logits"],
     args={"smooth": [1.0, 1e-5]},
@@ -202,15 +190,14 @@ def dice_loss(logits, targets, smooth=1.0):
 )
 def dice_loss_kernels(variant, dtype, logits, targets, smooth):
     masks, pixels = logits.shape
-    grid, kept = (masks, triton.cdiv(pixels, 512)), dtype if "sums-in-half" in variant else torch.float32
-    sums = logits.new_zeros(masks, 1 if variant == "atomics" else grid[1], 2, dtype=kept)
+    grid = (masks, triton.cdiv(pixels, 512))
+    sums = logits.new_zeros(masks, 1 if variant == "atomics" else grid[1], 2, dtype=torch.float32)
     _dice_sums[grid](logits, targets, sums, pixels, 512, variant)
-    overlap, mass = sums.float().sum(1).unbind(-1)
+    overlap, mass = sums.sum(1).unbind(-1)
 
     def backward(dy):
-        dx, added = torch.empty_like(logits), 1.0 if "default-smoothing" in variant else smooth
-        score = (2 * overlap + added) / (mass + added)
-        _dice_backward[grid](logits, targets, score, dy / (mass + added), dx, pixels, 512, variant)
+        dx, score = torch.empty_like(logits), (2 * overlap + smooth) / (mass + smooth)
+        _dice_backward[grid](logits, targets, score, dy / (mass + smooth), dx, pixels, 512, variant)
         return [dx]
 
     return (mass - 2 * overlap) / (mass + smooth), backward

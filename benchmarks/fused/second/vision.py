@@ -7,9 +7,7 @@ from ..parts import (
     before,
     blocks,
     normal,
-    one_pass_moments,
     rounded,
-    serial_sum,
     split_sum,
     two_pass_moments,
     uniform,
@@ -17,6 +15,7 @@ from ..parts import (
     whole,
 )
 from ..records import BF16, F16, F32, Input, correct, fault, problem, strides_ignored
+from .scaling import centred, magnitude
 
 
 def modulated_norm(x, scale, shift):
@@ -31,9 +30,7 @@ def modulated_norm(x, scale, shift):
         correct("two-pass"),
         correct("welford-fma"),
         correct("normed-saved-in-storage-dtype"),
-        fault("mean-saved-in-half", "precision", BF16, x=normal(60, 1)),
         fault("normed-recovered-from-output", "precision", F16, scale=normal(-0.95, 0.01)),
-        fault("half-atomic-shift-gradient", "precision", BF16, seq=4096, cols=16),
         fault("tile-takes-sample-of-first-row", "seam", seq=77),
         fault("backward-scale-without-one", "backward"),
         strides_ignored("scale"),
@@ -42,23 +39,20 @@ def modulated_norm(x, scale, shift):
 )
 def modulated_norm_kernels(variant, dtype, x, scale, shift):
     batch, seq, _ = x.shape
-    mean, variance = (welford_moments if variant == "welford-fma" else two_pass_moments)(x)
-    inverse = (variance + 1e-6).rsqrt()
+    offsets, deviation = centred(x, welford_moments if variant == "welford-fma" else two_pass_moments)
+    inverse = deviation.hypot(x.new_tensor(1e-3)).reciprocal()
     rows = torch.arange(batch * seq).view(batch, seq)
     sample = (whole(rows, 4) if variant == "tile-takes-sample-of-first-row" else rows) // seq
-    normed, gain, offset = (x - mean) * inverse, 1 + scale[sample], shift[sample]
+    normed, gain, offset = offsets * inverse, 1 + scale[sample], shift[sample]
     y = (normed + offset).addcmul(normed, scale[sample]) if "fma" in variant else normed * gain + offset
 
     def backward(dy):
         saved = rounded(normed, dtype) if variant == "normed-saved-in-storage-dtype" else normed
-        if variant == "mean-saved-in-half":
-            saved = (x - rounded(mean, dtype)) * inverse
         if variant == "normed-recovered-from-output":
             saved = (rounded(y, dtype) - offset) / torch.where(gain == 0, 1e-6, gain)
         dn = dy * (gain - 1 if variant == "backward-scale-without-one" else gain)
         dx = inverse * (dn - dn.mean(-1, keepdim=True) - saved * (dn * saved).mean(-1, keepdim=True))
-        dshift = serial_sum(dy, dtype, 1) if variant == "half-atomic-shift-gradient" else split_sum(dy, 1, 32)
-        return dx, split_sum(dy * saved, 1, 32), dshift
+        return dx, split_sum(dy * saved, 1, 32), split_sum(dy, 1, 32)
 
     return y.to(dtype), backward
 
@@ -82,25 +76,23 @@ def batch_norm_relu(x, weight, bias, running_var, momentum=0.1):
     [
         correct("two-pass"),
         correct("welford-lerp"),
-        fault("sum-and-sum-of-squares", "precision", x=normal(50, 0.5)),
         fault("folded-affine-cast-to-half", "precision", F16, x=normal(100, 1)),
         fault("running-variance-biased", "constant", batch=2, pixels=49),
         fault("unequal-splits-weighted-equally", "seam", pixels=700),
         fault("momentum-zero-means-default", "argument", momentum=0.0),
-        strides_ignored("x"),
     ],
     args={"momentum": [0.1, 0.01, 0.0]},
     sizes={"pixels": range(2, 10_001)},
 )
 def batch_norm_relu_kernels(variant, dtype, x, weight, bias, running_var, momentum):
     values = x.transpose(0, 1).flatten(1)
-    moments = {"welford-lerp": welford_moments, "sum-and-sum-of-squares": one_pass_moments}
-    mean, variance = moments.get(variant, two_pass_moments)(values)
+    offsets, deviation = centred(values, welford_moments if variant == "welford-lerp" else two_pass_moments)
+    mean, variance = values.mean(-1, keepdim=True), deviation.square()
     if variant == "unequal-splits-weighted-equally":
         mean = torch.stack([one.mean(-1, keepdim=True) for one in values.split(2048, -1)]).mean(0)
-        variance = (values - mean).square().mean(-1, keepdim=True)
+        offsets, variance = values - mean, (values - mean).square().mean(-1, keepdim=True)
     gain, count = weight[:, None] / (variance + 1e-5).sqrt(), values.shape[-1]
-    y = (x - mean) * gain + bias[:, None]
+    y = (offsets * gain + bias[:, None]).unflatten(1, (len(x), -1)).transpose(0, 1).contiguous()
     if variant == "folded-affine-cast-to-half":
         y = x * rounded(gain, dtype) + rounded(bias[:, None] - mean * gain, dtype)
     unbiased = variance[:, 0] * (1 if variant == "running-variance-biased" else count / (count - 1))
@@ -128,14 +120,16 @@ def global_response_norm(x, gamma, beta):
         fault("dead-channel-divides-by-zero", "backward", x=lambda x: before(x, 95)),
         fault("backward-mean-held-constant", "backward"),
         fault("mean-within-channel-block", "threshold", pixels=9, channels=1536),
-        strides_ignored("grad"),
     ],
     grad=True,
 )
 def global_response_norm_kernels(variant, dtype, x, gamma, beta):
     split = variant == "split-sums-one-gain"
-    squares = split_sum(x * x, 1, 16)[:, None] if split else (x * x).sum(1, keepdim=True)
-    norms = (rounded(squares, dtype) if variant == "sum-of-squares-stored-in-half" else squares).sqrt()
+    size = magnitude(x, 1)
+    squares = (x / size).square()
+    norms = (split_sum(squares, 1, 16)[:, None] if split else squares.sum(1, keepdim=True)).sqrt() * size
+    if variant == "sum-of-squares-stored-in-half":
+        norms = rounded(norms * norms, dtype).sqrt()
     mean = norms.mean(-1, keepdim=True) + 1e-6
     if variant == "mean-within-channel-block":
         mean = torch.cat([n.mean(-1, keepdim=True).expand_as(n) for n in norms.split(1024, -1)], -1) + 1e-6
@@ -247,12 +241,13 @@ def rescaled_guidance_kernels(variant, dtype, cond, uncond, guidance, rescale):
     def deviation(x):
         x = x.reshape(1 if variant == "statistics-over-whole-batch" else len(x), 1, -1)
         count = x.shape[-1]
-        mean, variance = (welford_moments if "welford" in variant else two_pass_moments)(x)
+        spread = centred(x, welford_moments if "welford" in variant else two_pass_moments)[1]
         if variant == "mean-taken-as-zero":
-            variance = x.square().mean(-1, keepdim=True)
+            spread = x.square().mean(-1, keepdim=True).sqrt()
         if variant == "padding-counted-in-deviation":
-            variance = (blocks(x, 256).flatten(-2) - mean).square().sum(-1, keepdim=True) / count
-        return (variance * (count / (count - 1))).sqrt()
+            offsets = blocks(x, 256).flatten(-2) - x.mean(-1, keepdim=True)
+            spread = (offsets.square().sum(-1, keepdim=True) / count).sqrt()
+        return spread * (count / (count - 1)) ** 0.5
 
     ratio = deviation(cond) / (deviation(guided) + 1e-8)
     if "welford" in variant:
