@@ -20,6 +20,7 @@ import math
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from types import CodeType
 from typing import Any
 
 import ml_dtypes
@@ -223,9 +224,15 @@ class ExpressionAdapter(Adapter):
         defined: dict[str, Any] = {}
         parameters = {**absent, **call.args, **gather_lists(self.loads(call))}
         text = "\n    ".join([f"def {op.name}({', '.join(parameters)}):", *body])
-        exec(compile(text, f"<{expression}>", "exec"), self.namespace, defined)
+        exec(_code(text, f"<{expression}>"), self.namespace, defined)
         dtype_arguments = tuple([arg.name for arg in op.args if arg.kind == "dtype"])
         return _Program(source, outputs, absent, dtype_arguments, defined[op.name])
+
+
+@functools.lru_cache(1024)
+def _code(text: str, name: str) -> CodeType:
+    """The same object for the same text, since that is how a compiler knows a graph's function again."""
+    return compile(text, name, "exec")
 
 
 def _absent(op: Op) -> list[str]:
