@@ -144,7 +144,7 @@ class OnnxRuntimeAdapter(DriverAdapter):
             raise Refusal(str(error)) from error
 
     def _check_opset(self, call: GraphCall, opset: int) -> None:
-        """A model has one opset. The runtime may lack an operator in the later one that another step needs."""
+        """A model has one opset. The runtime may lack an operator in the one that another step needs."""
         for step in call.steps:
             request = self.request(step.call)
             if request["opset"] < opset:
