@@ -46,7 +46,7 @@ _NUMBER = re.compile(
     )""",
     re.VERBOSE | re.IGNORECASE | re.ASCII,
 )
-_PART = r"(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|nan|inf(?:inity)?)"
+_PART = r"(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|\.?(?:nan|inf(?:inity)?))"
 COMPLEX_NUMBER = rf"(?:([-+]?{_PART}) *(?=[-+])|(?![ij]))([-+]?) *({_PART})? *\*?[ij]"
 _COMPLEX = re.compile(COMPLEX_NUMBER, re.IGNORECASE | re.ASCII)
 # JSON escapes a character past U+FFFF as two halves, which YAML refuses.
@@ -108,7 +108,8 @@ def complex_number(text: str) -> complex | None:
     inner = text[1:-1].strip() if text.startswith("(") and text.endswith(")") else text
     if len(inner) > 200 or not (match := _COMPLEX.fullmatch(inner)):
         return None
-    parts = match[1] or "0", match[2] + (match[3] or "1")
+    written = match[1] or "0", match[2] + (match[3] or "1")
+    parts = [re.sub(r"(?i)\.(?=[in])", "", part) for part in written]  # YAML's .inf and .nan
     if any(math.isinf(float(part)) and "inf" not in part.lower() for part in parts):
         return None
     return complex(*map(float, parts))

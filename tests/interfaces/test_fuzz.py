@@ -9,6 +9,7 @@ from hypothesis import HealthCheck, given, settings
 
 import opconform
 from opconform.reference import OPS, expect
+from opconform.reference.model.dtypes import ALL_DTYPES
 from opconform.strategies import calls
 
 LONG_ROW = """
@@ -118,7 +119,7 @@ def test_every_op_is_fuzzed_in_every_respect_and_the_reference_passes(project):
     assert ran.code == 0
     results = ran.results
     assert {one["op"] for one in results} == set(OPS)
-    assert len({one["dtype"] for one in results}) == 13
+    assert {one["dtype"] for one in results} == set(ALL_DTYPES)
     assert {one.get("layout") for one in results} >= {
         "transposed",
         "strided",

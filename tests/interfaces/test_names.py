@@ -43,7 +43,7 @@ def test_kernels_of_one_factory_are_numbered_and_a_family_asks_only_for_what_the
         0,
         ["f", "f.kernel", "f.kernel.2", "f.kernel.3"],
     )
-    assert ran.header["families"] == {"sum": "reductions"}
+    assert ran.header["families"] == {"sum": "reductions", "graph": "graphs"}
     assert "options have changed" in project.opconform(*words, "--resume", "--timeout", "5").err
 
 

@@ -28,7 +28,7 @@ def finite_causal_mask(call: Call) -> Iterator[Call]:
 
 
 def floored_logits(call: Call) -> Iterator[Call]:
-    if call.x.ndim > 1 and call.x.size:
+    if call.x.values.ndim > 1 and call.x.values.size:
         logits = call.x.values.astype(np.float64)
         yield _with_first(call, np.maximum(logits, logits.max(1, keepdims=True) - 64))
 
@@ -44,6 +44,6 @@ def ignored_targets_counted(call: Call) -> Iterator[Call]:
 
 def first_for_one(call: Call) -> Iterator[Call]:
     """Along an axis that shrinks to one element, each element stands for the first."""
-    if call.result and len(call.result.shape) == call.x.ndim:
+    if call.result and len(call.result.shape) == call.x.values.ndim:
         first = call.x.values[tuple([slice(1 if size == 1 else None) for size in call.result.shape])]
         yield _with_first(call, np.broadcast_to(first, call.x.shape))
