@@ -40,9 +40,13 @@ class Answered:
         return judge(self.expectation, reply, self.criteria, known, diagnosis=False)
 
 
+def widened(values: Array) -> Array:
+    return values.astype(np.complex128 if values.dtype.kind == "c" else np.float64)
+
+
 def spoilt(got: Array) -> Iterator[tuple[str, Array]]:
     """Wrong answers that differ from `got` by a tenth or more in some element."""
-    wide = np.atleast_2d(got).reshape(-1, got.shape[-1] if got.ndim > 1 else 1).astype(np.float64)
+    wide = widened(np.atleast_2d(got).reshape(-1, got.shape[-1] if got.ndim > 1 else 1))
     finite = np.where(np.isfinite(wide), wide, 0)
     scaled, swapped = wide.copy(), wide.copy().reshape(-1)
     scaled[np.abs(finite).max(1).argmax()] *= 0.75
@@ -51,7 +55,7 @@ def spoilt(got: Array) -> Iterator[tuple[str, Array]]:
     mutants = {"constant": np.full_like(wide, 42), "zero": np.zeros_like(wide), "scaled row": scaled}
     for name, values in (mutants | {"swap": swapped}).items():
         mutant = values.astype(got.dtype).reshape(got.shape)
-        if not np.allclose(mutant.astype(np.float64), got.astype(np.float64), 0.1, 0, equal_nan=True):
+        if not np.allclose(widened(mutant), widened(got), 0.1, 0, equal_nan=True):
             yield name, mutant
 
 
@@ -60,7 +64,7 @@ def verdicts(answered: Answered, known: Sequence[KnownFault]) -> Iterator[tuple[
     for output, got in answered.reply.outputs.items():
         expected = answered.expectation.outputs.get(output)
         for name, mutant in spoilt(got) if expected and got.size else ():
-            changed = ~np.isclose(mutant.astype(np.float64), got.astype(np.float64), 0.1, 0, equal_nan=True)
+            changed = ~np.isclose(widened(mutant), widened(got), 0.1, 0, equal_nan=True)
             if (
                 got.shape == expected.shape
                 and expected.admits(mutant.astype(expected.low.dtype))[changed].all()

@@ -276,3 +276,14 @@ cases:
     op: fmod
     inputs: {x: {dtype: int32, values: [7, -7, 7, -7]}, y: {dtype: int32, values: [2, 2, -2, -2]}}
     expect: {values: [1, -1, 1, -1]}
+
+  - name: to the power of a Python number
+    op: pow
+    inputs: {x: {values: [2, 0.5, 3]}, y: {scalar: 3}}
+    expect: {values: [8, 0.125, 27], grad: {x: [12, 0.75, 27]}}
+
+  - name: rounding has no slope
+    op: $op
+    matrix: {op: [floor, ceil, trunc, round]}
+    inputs: {x: {values: [2.25, -0.75]}}
+    expect: {grad: {x: [0, 0]}}

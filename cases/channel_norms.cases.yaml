@@ -127,3 +127,12 @@ cases:
     inputs:
       x: {values: [[1], [3]]}
     expect: {error: argument}
+
+  - name: a weight and a bias for each channel
+    op: group_norm
+    inputs:
+      x: {values: [[[1, 3], [5, 7]]]}
+      weight: {values: [4, 2]}
+      bias: {values: [0, 1]}
+    args: {num_groups: 1, eps: 11}
+    expect: {values: [[[-3, -1], [1.5, 2.5]]]}

@@ -169,3 +169,8 @@ cases:
       x: {values: [1, 2, 3]}
       y: {values: [4, 5, 6]}
     expect: {grad: {x: [1, 0, 1], y: [0, 1, 0]}}
+
+  - name: its gradient between two Python numbers
+    op: clip
+    inputs: {x: {values: [-2, 0.5, 7]}, min: {scalar: 0}, max: {scalar: 6}}
+    expect: {grad: {x: [0, 1, 0]}}

@@ -97,3 +97,13 @@ cases:
       weight: {shape: [4, 2, 1, 1], values: [10, 0, 1, 100, 10, 0, 1, 100]}
     args: {groups: 2}
     expect: {shape: [1, 4, 1, 1], values: [12, 200, 34, 400]}
+
+  - name: the gradients of a filter of 2 x 2
+    op: conv
+    inputs:
+      x: {values: [[[[1, 2, 3], [4, 5, 6]]]]}
+      weight: {values: [[[[1, 0], [2, -1]]]]}
+    grad: {values: [[[[1, 10]]]]}
+    expect:
+      values: [[[[4, 6]]]]
+      grad: {x: [[[[1, 10, 0], [2, 19, -10]]]], weight: [[[[21, 32], [54, 65]]]]}

@@ -16,6 +16,14 @@ cases:
     inputs: {<<: *operands, x_scale: {values: [[1], [2]]}, y_scale: {values: [[10, 0.5]]}}
     expect: {values: [[160, 5.5], [180, 9]]}
 
+  - name: contiguous operands with a scale for each half of the inner axis
+    inputs:
+      x: {dtype: float8_e4m3fn, values: [[1, 2, 3, 4]]}
+      y: {dtype: float8_e4m3fn, values: [[1], [1], [2], [0]]}
+      x_scale: {values: [[1, 4]]}
+      y_scale: {values: [[2], [0.5]]}
+    expect: {values: [[18]]}
+
   - name: a scale for each block of the inner axis, whose last is shorter
     note: The first two products of each sum count once, and the third ten times.
     inputs: {<<: *operands, x_scale: {values: [[1, 2], [1, 2]]}, y_scale: {values: [[1], [5]]}}
@@ -39,3 +47,11 @@ cases:
       y_scale: {values: [[0.03125]]}
     args: {dtype: float16}
     expect: {values: [[392]]}
+
+  - name: contiguous bytes with a scale for each column
+    inputs:
+      x: {dtype: int8, values: [[1, -2]]}
+      y: {dtype: int8, values: [[3, 4], [5, -6]]}
+      x_scale: {values: [[0.5]]}
+      y_scale: {values: [[2, 10]]}
+    expect: {values: [[-7, 80]]}

@@ -237,7 +237,7 @@ faults:
       grad: true
 
   - id: jax-hypot-gradient
-    title: The gradient of hypot is half as large again where x equals y, and NaN for small operands
+    title: The gradient of hypot is too great for large operands, and NaN for small ones
     device: any
     when: {op: hypot, grad: true}
     fails:

@@ -290,7 +290,7 @@ faults:
     when:
       - {op: negative}
       - {op: [multiply, divide, subtract, add], any.layout: scalar}
-    fails: {at: exact.real == 0 or exact.imag == 0, gives: 0}
+    fails: {gives: 'where(exact == 0, 0, exact)'}
     why: They go through the kernel scale, which adds a bias of 0 to the product.
     category: policy
     device: any

@@ -40,6 +40,7 @@ faults:
     when: {dynamic: true, step: {op: rms_norm}}
     fails: {kind: unexpected-error, message: 'normalized size of Input\(X\) must equal .* size of Weight is \[-1\]'}
     why: Shape inference compares the row's length with -1.
+    depends_on: AVX-512, which the kernel needs
     case:
       inputs:
         x: {values: [1, 2]}

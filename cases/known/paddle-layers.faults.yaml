@@ -133,7 +133,7 @@ faults:
     title: embedding gives zeros for padding_idx, whatever the table holds
     when: {op: embedding, args.padding_idx: {not: null}}
     fails:
-      - {output: values, gives: 0}
+      - {output: values, instead: zeroes the padding row}
       - {kind: missing-error, when: {args.padding_idx: {min: 0}, error: argument}}
     why: PyTorch gives that row of the table, and only keeps its gradient at zero.
     category: documented

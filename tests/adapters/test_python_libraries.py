@@ -127,7 +127,7 @@ def test_torch_compile_builds_again_the_kernels_that_a_killed_linker_left(projec
     cases = {"a": f"op: amax, {ALONG_ROWS}, grad: true"}
     assert verdicts(run_cases(project, "torch-compile", cases, env=env)) == {"a": "pass"}
     kernels = list(cache.rglob("*.main.so"))
-    assert len(kernels) == 3  # the check at start-up, the forward pass and the backward pass
+    assert len(kernels) == 2  # the check at start-up, and one build for both passes
     for kernel in kernels:
         kernel.write_bytes(b"")
     assert verdicts(run_cases(project, "torch-compile", cases, env=env)) == {"a": "pass"}

@@ -67,7 +67,7 @@ SOME_ELEMENTWISE = (
 def test_a_library_gets_defined_calls_within_the_budget(op):
     cases = probes(replace(library(op), dtypes=ALL_DTYPES if OPS[op].algebra == "scaled_product" else None))
     general = family_of(OPS[op]).series is GENERAL
-    assert (120 if general else 15) < len(cases) < 400
+    assert (120 if general else 15) < len(cases) < (450 if op == "astype" else 400)  # it has 17 x 17 casts
     assert sum(map(elements, cases)) < 10_000_000
     assert all(re.fullmatch(rf"{op}/[\w=,.+-]+", case.id) and case.origin == "probe" for case in cases)
     assert [case.id for case in small(cases) if expect(build_call(case)).undefined] == []

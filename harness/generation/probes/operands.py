@@ -10,7 +10,7 @@ import numpy as np
 from opconform.generation.drafts import Draft, Recipe
 from opconform.generation.hard_points import hard_points, harmless
 from opconform.generation.probes.prober import Prober
-from opconform.reference import InvalidCall, MalformedCall, UndefinedCall
+from opconform.reference import InvalidCall, MalformedCall, UndefinedCall, expect
 from opconform.reference.model.call import SCALAR, Call, Shape, Tensor
 from opconform.reference.model.dialects import Dialect
 from opconform.reference.model.dtypes import ALL_DTYPES, FLOATS, NUMPY, RANGES, Array
@@ -76,13 +76,21 @@ class Operands:
     @property
     def result(self) -> str | None:
         """The dtype of the result, if there is one."""
-        inputs = {name: Tensor(np.ones((), NUMPY[one]), one, ()) for name, one in self._dtypes.items()}
+        ones = [np.ones((), NUMPY[one]) for one in self._dtypes.values()]
         try:
-            return self._op.result(
-                Call(self._op.name, inputs, self._bound, declaration=self._op), Dialect({})
-            ).dtype
+            return self._op.result(self._call(ones), Dialect({})).dtype
         except (InvalidCall, MalformedCall, UndefinedCall):
             return None
+
+    def answers(self, columns: Sequence[Array]) -> Array:
+        return expect(self._call(columns)).outputs["values"].exact
+
+    def _call(self, arrays: Sequence[Array]) -> Call:
+        inputs = {
+            name: Tensor(array, dtype, array.shape)
+            for (name, dtype), array in zip(self._dtypes.items(), arrays, strict=True)
+        }
+        return Call(self._op.name, inputs, self._bound, declaration=self._op)
 
     @functools.cached_property
     def points(self) -> list[Array]:

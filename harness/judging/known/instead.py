@@ -34,6 +34,7 @@ from opconform.judging.known.shortcuts import (
     first_for_one,
     floored_logits,
     ignored_targets_counted,
+    padding_row_zeroed,
 )
 from opconform.judging.known.spans import Span, widened
 from opconform.reference import Call, Tensor
@@ -240,6 +241,7 @@ READINGS: dict[str, Callable[[Observation], Iterator[Misreading]]] = {
     "keeps as many keys as queries": _of_calls(_first_keys),
     "masks with -10000": _of_calls(finite_causal_mask),
     "floors logits at 64 below the greatest": _of_calls(floored_logits),
+    "zeroes the padding row": _of_calls(padding_row_zeroed),
     "counts ignored targets": _of_calls(ignored_targets_counted),
     "takes the first element for a size of 1": _of_calls(first_for_one),
     "returns the result of an earlier call": _of_calls(lambda call: iter([earlier_call(call)] * call.repeat)),

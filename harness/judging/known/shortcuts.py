@@ -1,4 +1,4 @@
-"""The calls that a library answers in place of attention, cross-entropy or a resampling."""
+"""The calls that a library answers in place of attention, cross-entropy, an embedding or a resampling."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -31,6 +31,13 @@ def floored_logits(call: Call) -> Iterator[Call]:
     if call.x.values.ndim > 1 and call.x.values.size:
         logits = call.x.values.astype(np.float64)
         yield _with_first(call, np.maximum(logits, logits.max(1, keepdims=True) - 64))
+
+
+def padding_row_zeroed(call: Call) -> Iterator[Call]:
+    if (row := call.args.get("padding_idx")) is not None and call.result:
+        table = call.x.values.copy()
+        table[row] = 0
+        yield _with_first(call, table)
 
 
 def ignored_targets_counted(call: Call) -> Iterator[Call]:

@@ -30,6 +30,14 @@ _BODY, _TAIL = 64, 7  # elements: whole vectors of any width, and fewer than mos
 _APART = 9  # so that hard values fall in each lane by turns
 _MOST = 28  # hard values that a library gets alone
 _SWEPT = 1 << 22  # values of float32 in one probe
+# By turns, and then with no period that a vector or a tile has: the squares modulo 61.
+_TRUTHS = (np.arange(62) % 2 == 0, np.isin(np.arange(61), np.arange(61) ** 2 % 61))
+_PLACES = (
+    (_BODY + _TAIL, "contiguous"),
+    (4107, "contiguous"),
+    (_BODY + _TAIL, "strided"),
+    ((5, 35), "transposed"),
+)
 _PROMOTIONS = (
     *[("float16", "float32"), ("float64", "float32"), ("float16", "bfloat16"), ("int8", "uint8")],
     *[("int32", "int64"), ("uint32", "int32"), ("int32", "float16"), ("float32", "int64"), ("bool", "int8")],
@@ -111,6 +119,24 @@ def tails(prober: Prober) -> Iterator[Draft]:
         for start in range(0, len(columns[0]) if prober.thorough else min(len(columns[0]), 2 * _MOST), _TAIL):
             ends = [np.resize(column[start : start + _TAIL], _TAIL) for column in columns]
             yield given.written([np.concatenate(parts) for parts in zip(plain, ends, strict=True)])
+
+
+def truths(prober: Prober) -> Iterator[Draft]:
+    """A predicate gives most values one answer, which hides a misplaced element. Here it changes often."""
+    for dtype in prober.dtypes if prober.thorough else [prober.dtype(("float32",))]:
+        given = Operands(prober, dtype, argument_sets(prober)[0])
+        if given.result != "bool" or prober.op.estimate:
+            continue
+        columns = given.kept(combinations(given.points, 400))
+        answers = given.answers(columns)
+        if answers.all() or not answers.any():
+            continue
+        for pattern, (size, layout) in itertools.product(_TRUTHS, _PLACES):
+            true, false = (np.resize(np.flatnonzero(one), len(pattern)) for one in (answers, ~answers))
+            if layout in prober.scope.layouts:
+                yield given.written(
+                    [one[np.where(pattern, true, false)] for one in columns], size, layout=layout
+                )
 
 
 def alone(prober: Prober) -> Iterator[Draft]:
@@ -240,7 +266,8 @@ _GENERAL: Sequence[Series] = (
 )
 _SERIES = (
     _within_domain(values.plain),
-    *(alone, hard_values, tails, every_value, derivatives, promotions, scalars, absences, shapes, sweep),
+    *(alone, hard_values, tails, truths, every_value, derivatives),
+    *(promotions, scalars, absences, shapes, sweep),
     *map(_for_kernels, _GENERAL),
 )
 _VALUES = HardValues(
