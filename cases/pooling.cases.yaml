@@ -93,3 +93,10 @@ cases:
     inputs: {x: {dtype: float16, shape: [1, 1, 16, 16], fill: 1000}}
     args: {output_size: 1}
     expect: {values: [[[[1000]]]]}
+
+  - name: boxes of equal size share the gradient
+    op: adaptive_avg_pool
+    inputs: {x: {values: [[[1, 3, 5, 9]]]}}
+    args: {output_size: 2}
+    grad: {values: [[[2, 6]]]}
+    expect: {values: [[[2, 7]]], grad: {x: [[[1, 1, 3, 3]]]}}

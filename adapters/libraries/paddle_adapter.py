@@ -161,6 +161,8 @@ class PaddleAdapter(ExpressionAdapter):
     def lacks(self, call: Call) -> str | None:
         if call.args.get("dtype") not in (None, *self.dtypes):
             return f"does not take {call.args['dtype']}"
+        if call.op == "mean" and call.args["dtype"] not in (None, *self._registered("mean")):
+            return f"it casts first, and has no kernel for {call.args['dtype']}"
         for tensor in call.inputs.values():
             if not tensor.size and tensor.dtype not in DTYPES:
                 return f"paddle.to_tensor, which makes empty tensors, does not take {tensor.dtype}"

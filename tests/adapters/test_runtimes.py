@@ -68,7 +68,7 @@ def test_the_bundled_cases_are_judged(library, bundled_cases, backend):
     assert gradients - {result.op for result in judged if "gradient" in result.call} == set()
 
     names = {result.case.partition("[")[0] for result in judged}
-    own = [r for r in results if r.op in own_ops and "memory" not in Path(r.origin).name]
+    own = [r for r in results if r.op in own_ops and Path(r.origin).name.split(":")[-1].startswith(r.op)]
     missed = [r for r in own if r.case.partition("[")[0] not in names]
     assert {r.case: r.reason for r in missed if not re.search(excuse, r.reason)} == {}
 

@@ -3,13 +3,14 @@
 import pytest
 from mutation_score import by_op, first_failures, is_faulty, probes_for, witnesses
 
+from opconform.generation.probes import probe_named
 from opconform.reference import OPS
 
 CORPUS, WITNESSES = by_op(), witnesses()
 FIRST_OPS = ("sum", "nansum", "mean", "cumsum", "scaled_sum", "coalesce", "is_coalesced")
-# A correct kernel has no first failure to stop at, so here it gets one in eight of the probes.
-# benchmarks/mutation_score.py gives it all of them.
-SAMPLE = 8
+# A correct kernel has no first failure to stop at, so here it gets a sample of the quick probes.
+# benchmarks/mutation_score.py gives it all the standard ones.
+SAMPLE = 2
 
 
 def counts(ops):
@@ -31,12 +32,15 @@ def test_the_score_is_perfect(op):
     if any(one.arrays == "torch" for one in kernels):
         pytest.importorskip("triton")
     faulty = frozenset(one.backend for one in kernels if is_faulty(one.backend))
-    cases = list(probes_for(op, kernels))
     correct = [one for one in kernels if one.backend not in faulty]
-    failures = first_failures(correct, [one for one in cases[::SAMPLE] if not one.spread])
+    failures = first_failures(correct, list(probes_for(op, correct, "quick"))[::SAMPLE])
     for one in kernels:  # the probe that caught a fault before is likely to again
-        failures |= first_failures([one], [case for case in cases if case.id == WITNESSES.get(one.backend)])
-    failures |= first_failures([one for one in kernels if one.backend in faulty - failures.keys()], cases)
+        if one.backend in WITNESSES and (
+            case := probe_named(one.scope, WITNESSES[one.backend], one.supports)
+        ):
+            failures |= first_failures([one], [case])
+    missed = [one for one in kernels if one.backend in faulty - failures.keys()]
+    failures |= first_failures(missed, probes_for(op, missed))
     assert {name: result.case for name, result in failures.items() if name not in faulty} == {}
     assert faulty - failures.keys() == set()
     # A mutant that merely fails to run would prove nothing about the probes.
