@@ -30,8 +30,8 @@ install: $(VENV)/all.stamp $(VENV)/links.stamp
 # Cases are judged in batches only without xdist. JAX compiles each new shape, so it gets one file of them;
 # tests/adapters tries each of its ops.
 test: install
-	$(AVX2) $(BIN)/pytest -n $(TESTERS) --dist worksteal tests
 	$(AVX2) $(BIN)/pytest -q cases -k 'not jax or nansum.cases.yaml'
+	$(AVX2) $(BIN)/pytest -n $(TESTERS) --dist worksteal tests
 
 lint: install
 	$(BIN)/ruff check .

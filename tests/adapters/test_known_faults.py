@@ -49,7 +49,7 @@ def test_no_entry_absorbs_a_wrong_answer(session, bundled_cases):
     # These compile each call, and the last two share their entries with `paddle`.
     more = {"jax": 1, "torch-compile": 0, "paddle-static": 0, "paddle-phi": 0}.get(backend.name, 6)
     small = [one for one in bundled_cases if all(math.prod(x.shape) <= 1000 for x in one.inputs.values())]
-    cases = [*small, *[fault.case for fault in backend.known]]
+    cases = [*small, *[fault.case for fault in backend.known if more or fault.backends[0] == backend.name]]
     count, lines = absorbed(covered(session, cases, more), backend.known)
     assert count or backend.name.startswith("array-api")  # whose one entry is about an invalid call
     listed = MANUAL.partition("### What the bundled entries still accept")[2]

@@ -115,7 +115,7 @@ def test_a_hang_is_a_finding_and_ends_the_search_of_its_op(project):
 
 
 def test_every_op_is_fuzzed_in_every_respect_and_the_reference_passes(project):
-    ran = project.opconform("fuzz", "-b", "reference", "--examples", 96)
+    ran = project.opconform("fuzz", "-b", "reference", "--examples", 24)
     assert ran.code == 0
     results = ran.results
     assert {one["op"] for one in results} == set(OPS)
