@@ -81,3 +81,9 @@ def test_a_kernel_for_long_rows_alone_stays_affordable():
 @pytest.mark.parametrize("supports", [lambda call: True, lambda call: 1 / 0], ids=["all", "raises"])
 def test_probes_without_a_stand_in_stay_as_they_are(supports):
     assert [case.id for case in probes("sum", supports)] == [case.id for case in probes("sum")]
+
+
+@pytest.mark.parametrize(("multiple", "most_rows"), [(16, 2**23 + 3), (200, 2051)])
+def test_fitting_makes_no_huge_tensor_below_deep(multiple, most_rows):
+    cases = probes("sum", lambda call: length(call) % multiple == 0)
+    assert max(case.spread for case in cases) == most_rows

@@ -90,7 +90,8 @@ def _by_id(
         ]
         drafted = _supported(samples, fitter) if fitter else [sample(0) for sample in samples]
         for series, drafts in zip(chosen, drafted, strict=True):
-            for case in filter(None, map(_wanted, drafts)):
+            affordable = [one for one in drafts if number or not sizes.needs_deep(one)]
+            for case in filter(None, map(_wanted, affordable)):
                 name = probe_id(_name(series), case)
                 cases[name] = _name(series), replace(case, id=name, origin="probe")
     return cases

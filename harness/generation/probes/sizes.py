@@ -34,6 +34,7 @@ _MORE_LENGTHS = (
     2**20 + 1031,  # past 1,024 blocks of 1,024
 )
 _MOST_SPREAD = 2**25  # elements, below `deep`
+_HELD_ROWS = 12  # of a spread tensor
 _TILE_EDGES = (
     ((1, 2, 7, 15, 17, 31, 33, 63, 65, 100, 129), 14),
     ((16, 32, 48, 80, 96, 144, 272), 5),
@@ -152,13 +153,18 @@ def thresholds(prober: Prober) -> Iterator[Draft]:
     spreads += [(2**21 + 2**10, 1024)] if prober.extra and prober.thorough else []
     for geometry, (rows, length) in itertools.product(usual[:1], spreads):
         row = {name: size for name, size in geometry.sizes(1, length).items() if name in geometry.row}
-        sizes = dict.fromkeys(geometry.dimensions, 1) | row | {geometry.dimensions[0]: 12}
+        sizes = dict.fromkeys(geometry.dimensions, 1) | row | {geometry.dimensions[0]: _HELD_ROWS}
         draft = prober.draft(prober.values.sensitive[-1], narrowest, geometry, sizes, grad=False)
-        if not prober.extra and within_limits(draft).elements * rows > 12 * _MOST_SPREAD:
+        if not prober.extra and within_limits(draft).elements * rows > _HELD_ROWS * _MOST_SPREAD:
             continue
         # Its values and arguments do not follow the seed, so that the passes of `deep` make it only once.
         args = _first_arguments(prober, geometry) if prober.extra else draft.args
         yield replace(draft.plain(), spread=rows, seed="", args=args)
+
+
+def needs_deep(fitted: Draft) -> bool:
+    """Fitting may widen a threshold's rows. Past this, a kernel that copies them takes many gigabytes."""
+    return fitted.elements * fitted.spread > _HELD_ROWS * 8 * _MOST_SPREAD
 
 
 def _first_arguments(prober: Prober, geometry: Geometry) -> dict[str, Any]:
