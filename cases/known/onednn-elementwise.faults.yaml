@@ -1,5 +1,5 @@
 # oneDNN's eltwise, binary and reorder primitives on a CPU. Each was reproduced through the C API alone, with
-# 3.2.0 and 3.13.4 unless its versions say otherwise.
+# 3.2.0 and 3.13.4 unless it says otherwise.
 backend: onednn
 checked: "3.13.4"
 faults:
@@ -148,6 +148,20 @@ faults:
       op: relu
       inputs:
         x: {dtype: int32, values: [2147483647]}
+
+  - id: onednn-greater-of-nan
+    title: greater and greater_equal are true for NaN, except in a vector
+    when: {op: [greater, greater_equal], any.holds: nan, result.ndim: {min: 2}}
+    fails: {at: isnan(x) or isnan(y), gives: 1}
+    why: The generated kernel asks whether x is not less, or not less or equal, and both hold for NaN.
+    category: documented
+    documented_in: "API, Input validation notes: NaN may have unexpected consequences"
+    checked: "3.2.0"
+    case:
+      op: greater
+      inputs:
+        x: {values: [[nan, 1], [1, 1]]}
+        y: {values: [[0, 0], [0, 0]]}
 
   - id: onednn-reorder-loses-the-sign-of-zero
     title: A cast from float32 to float16 turns -0 into 0

@@ -95,6 +95,7 @@ class Worker:
             if not self._channel:
                 self.start()
             arrived: list[Reply] = []
+            used, self._used = self._used, True
             last_words = self._exchange(name, task, [calls[at] for at in pending], timeout, seconds, arrived)
             replies.update(zip(pending, arrived, strict=False))
             if last_words:
@@ -103,7 +104,7 @@ class Worker:
                 idle_deaths = idle_deaths + 1 if position < len(arrived) else 0
                 if idle_deaths in (0, 3):
                     blamed, idle_deaths = pending[max(position, len(arrived))], 0
-                    if reply.kind == "crash" and self._printed and position > 0:
+                    if reply.kind == "crash" and self._printed and (used or position > 0):
                         reply = self._alone(name, calls[blamed], task, reply)
                     replies[blamed] = reply
                     if reply.kind == "timeout" and not patient:
@@ -136,7 +137,7 @@ class Worker:
     def _connect(self) -> None:
         ours, theirs = socket.socketpair()
         self._output, writing = os.pipe()
-        self._channel, self._printed = Channel(ours), b""
+        self._channel, self._printed, self._used = Channel(ours), b"", False
         ours.settimeout(_STARTUP)
         try:
             with theirs, open(writing, "wb"), tempfile.TemporaryFile() as shared:

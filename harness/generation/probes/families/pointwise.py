@@ -96,6 +96,15 @@ def hard_values(prober: Prober) -> Iterator[Draft]:
                 yield from _among_harmless(given, layout, grad=False)
 
 
+def hard_matrices(prober: Prober) -> Iterator[Draft]:
+    """A library may have other code for a matrix than for a vector, as oneDNN has for comparisons."""
+    for dtype in prober.dtypes if prober.thorough else [prober.dtype(("float32",))]:
+        given = Operands(prober, dtype, argument_sets(prober)[0])
+        columns = given.kept(combinations(given.points, 400) if given.names[1:] else given.points)
+        if length := len(columns[0]):
+            yield given.written(columns, (max(math.ceil(length / 35), 5), 35))
+
+
 def _among_harmless(given: Operands, layout: str, grad: bool) -> Iterator[Draft]:
     if given.names[1:]:
         columns = combinations(given.points, _WRITTEN // (len(given.names) + grad) - _BODY)
@@ -266,7 +275,7 @@ _GENERAL: Sequence[Series] = (
 )
 _SERIES = (
     _within_domain(values.plain),
-    *(alone, hard_values, tails, truths, every_value, derivatives),
+    *(alone, hard_values, hard_matrices, tails, truths, every_value, derivatives),
     *(promotions, scalars, absences, shapes, sweep),
     *map(_for_kernels, _GENERAL),
 )
