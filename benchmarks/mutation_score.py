@@ -40,7 +40,8 @@ def judged(one, prepared, diagnosis=True, edges=True):
     if (key := (id(one), edges)) not in _BACKENDS:
         _BACKENDS[key] = InlineBackend(UserKernels("cpu", [one], "corpus"), one.backend, edges)
     [result] = _BACKENDS[key].judge([prepared], BatchOptions(accuracy=False, diagnosis=diagnosis))
-    if result.not_run and not prepared.case.spread:  # or a correct kernel might never have run
+    # Only a large call may be too much for the simulator, or a correct kernel might never have run.
+    if result.not_run and elements(prepared.case) < 65536:
         raise RuntimeError(f"{one.backend} could not be run on {result.case}: {result.reason}")
     return result
 
