@@ -20,6 +20,7 @@ _WORDS: dict[DiagnosisCode, str] = {
     "keeps-nan": "lets NaN through",
     "ties-away": "rounds ties away from zero on store",
     "truncates": "truncates on store instead of rounding to nearest",
+    "cancels": "loses the digits of small results, as if it added 1 and took it away",
     "narrow-float": "computes in {subject}",
     "narrow-integer": "wraps around in {subject}",
     "through-float": "passes integers through {subject}",

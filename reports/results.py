@@ -65,7 +65,7 @@ DiagnosisCode = Literal[
     "unwritten-memory", "dialect", "strides", "upstream-strides", "offset-wraps", "stale", "past-the-end",
     "first-rows", "drops-nan", "keeps-nan", "ties-away", "truncates", "narrow-float", "narrow-integer",
     "through-float", "accumulator", "carry", "tail", "head", "padding", "divisor", "argument",
-    "located", "allowance", "step",
+    "cancels", "located", "allowance", "step",
 ]  # fmt: skip
 
 # The magnitudes that part an elementwise op's inputs into bins: each binade near 1, and wider steps beyond.

@@ -189,10 +189,7 @@ def _in_domain(draft: Draft, declared: Input, spec: TensorSpec, reach: float) ->
     if isinstance(declared.values, str):
         return spec
     if declared.values and spec.dtype in ALL_FLOATS:
-        low, high = declared.values
-        if reach < 1 and low <= 0 <= high:
-            low, high = max(low, -reach), min(high, reach)
-        fill, scale, offset = domains.within(low, high, spec.dtype, spec.fill)
+        fill, scale, offset = domains.within(*declared.values, spec.dtype, spec.fill, reach)
         spec = replace(spec, fill=fill, scale=scale, offset=offset)
         if not declared.also:
             return spec

@@ -85,14 +85,31 @@ def whole_numbers(declared: Input, dtype: str, sizes: Sizes) -> range:
     return range(math.ceil(max(low, least)), math.floor(min(high, most, 2**62)) + 1)
 
 
-def within(low: float, high: float, dtype: str, fill: str) -> tuple[str, float, float]:
-    """A fill, its scale and its offset, for floats in a range. They stay off its ends once rounded."""
+def exact_ends(low: float, high: float, dtype: str) -> tuple[float, float]:
+    """The outermost values of the dtype that lie in a range. An end beyond its numbers is infinite."""
+    ends, largest = np.array([low, high], np.float64), FORMATS[dtype].largest
+    with np.errstate(invalid="ignore"):
+        step = ulp(ends, dtype)
+        inward = np.array([np.ceil(ends[0] / step[0]), np.floor(ends[1] / step[1])]) * step + 0.0
+    first, last = np.where(np.abs(ends) < largest, inward, np.copysign(np.inf, ends)).tolist()
+    return first, last
+
+
+def within(low: float, high: float, dtype: str, fill: str, reach: float = 1) -> tuple[str, float, float]:
+    """A fill, its scale and its offset, for floats in a range. They stay off its ends once rounded.
+
+    `reach` is that of a recipe.
+    """
+    if reach < 1 and low <= 0 <= high and fill not in ENDS:
+        low, high = max(low, -reach), min(high, reach)
     largest = FORMATS[dtype].largest
     low, high = max(low, -largest), min(high, largest)
     if min(-low, high) == largest:
         return "normal", 1, 0
     if fill in ENDS:
         eighth = (high - low) / 8 if max(-low, high) < largest else 0
+        spacing = float(ulp(np.array(low if fill == ENDS[0] else high), dtype))
+        eighth = min(max(eighth * reach, 8 * spacing), eighth)
         ends = (low, low + eighth) if fill == ENDS[0] else (high - eighth, high)
         return within(*(ends if eighth else (low, high)), dtype, "uniform")
     width = min(high - low, 1)

@@ -25,7 +25,8 @@ class Recipe:
     dtype: str = T
     scale: float = 1
     offset: float = 0
-    reach: float = 1  # under 1, a range that holds zero is cut to the values this near to it
+    # Under 1, a range that holds zero is cut to the values this near to it, and an end of one to this share.
+    reach: float = 1
     variant: int = 0  # of the fill, for the first row
     row: tuple[Number, ...] = ()  # in place of the fill: these values, repeated along each row
     written: tuple[Any, ...] = ()  # the same, repeated over the whole tensor

@@ -116,7 +116,7 @@ def diagnose(seen: Observation, failure: Failure) -> Diagnosis | None:
     guessers: list[Callable[[_Evidence], _Guesses]] = [_memory] if small else []
     guessers += [_wrapped_offsets, _first_results_only]
     if expected.dtype not in COMPLEX and call.x.dtype not in COMPLEX:
-        guessers += [_dropped_nan, _store, _narrow_integers]
+        guessers += [_dropped_nan, _store, _narrow_integers, _cancellation]
         # These come first, since a last element that is lost in rounding is not a missed element.
         guessers += [_half_sums, _half_errors] if failure.kind == "precision" else []
         guessers += [_rows, _arguments, _past_the_end] if small else [_rows]
@@ -231,6 +231,22 @@ def _store(evidence: _Evidence) -> _Guesses:
         # The store is the only rounding in a sum of two terms.
         once = op.algebra == "add" and evidence.seen.name in op.outputs and op.length(evidence.call) <= 2
         yield Diagnosis("truncates") if enough or once else None
+
+
+def _cancellation(evidence: _Evidence) -> _Guesses:
+    """Small results err by as much as numbers near 1 do, as those of `exp(x) - 1` and `log(1 + x)`."""
+    expected, op = evidence.expected, evidence.call.declaration
+    if not op.elementwise or op.estimate or op.algebra == "cast" or expected.dtype not in FLOATS:
+        return
+    exact, got = (one[evidence.wrong].astype(np.float64) for one in (expected.exact, evidence.got))
+    unit = FORMATS["float64" if expected.dtype == "float64" else "float32"].unit
+    beyond_store = np.abs(got - exact) - ulp(exact, expected.dtype) / 2
+    # Far below 1, a square that underflows loses its result too.
+    size = np.abs(exact).max()
+    if unit**2 < size < 0.125 and min(unit / 16, size / 2) < beyond_store.max() <= 4 * unit:
+        # On one or two elements, a result that is merely some ulps off fits as well.
+        is_telling = (beyond_store > 64 * unit * np.abs(exact)).any() or len(exact) > 2
+        yield Diagnosis("cancels") if is_telling else None
 
 
 def _faulty_step(evidence: _Evidence) -> _Guesses:

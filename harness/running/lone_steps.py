@@ -1,6 +1,6 @@
 """The steps of a graph that failed, each tried alone, which tells a compiler's fault from an op's."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
@@ -11,7 +11,7 @@ from opconform.adapters.memory import place_input
 from opconform.generation.inputs import case_of
 from opconform.judging.criteria import Criteria, Observation
 from opconform.judging.hypotheses import with_tensors
-from opconform.judging.judge import Judgement, judge
+from opconform.judging.judge import Judgement, judge, unasked
 from opconform.judging.known import KnownFault
 from opconform.judging.known.graphs import counts_in_another_order, skips_casts
 from opconform.judging.prepared import PreparedCase
@@ -62,6 +62,11 @@ def with_steps_alone(
     excuses = {name: one for name, one in alone.items() if one.verdict == "known"}
     if failed.failure.kind in WRONG_VALUES:
         failed = _excused_values(failed, criteria, known, excuses, judge_each)
+        if failed.verdict in FAILING and not any(one.verdict in FAILING for one in alone.values()):
+            failed, faulty = _witnessed(failed, criteria, known, judge_each)
+            alone |= faulty
+        if not failed.failure:
+            return failed
     elif _is_alike(failed.failure, known, list(excuses.values())):
         failed = replace(failed, verdict="known", known=_entries(excuses.values()))
     if not thorough:
@@ -158,6 +163,38 @@ def _excused_values(
             for name, error in _errors(one).items():
                 slack[case.case.id, name] = np.maximum(slack.get((case.case.id, name), 0), _MARGIN * error)
     return _judged_with(slack, failed, criteria, known, _entries(shown)) if len(shown) > len(steps) else rest
+
+
+def _witnessed(
+    failed: Judgement, criteria: Criteria, known: Sequence[KnownFault], judge_each: JudgeEach
+) -> tuple[Judgement, dict[str, Judgement]]:
+    """Judged again beside the backend's own steps, each fed with what the others gave; and those that fail.
+
+    No sample of runs meets every value of an interval, and near a pole or a whole number one of them can
+    change everything. If each of those steps is right, their result is one that a sound library can give.
+    """
+    assert failed.expectation and failed.reply
+    call, dialect = failed.expectation.call, Dialect(criteria.dialect)
+    steps: list[tuple[str, Judgement]] = []
+
+    def observe(name: str, step: Call) -> Mapping[str, Array]:
+        [one] = judge_each([PreparedCase(case_of(step, name))])
+        steps.extend([(name, one)] if one else [])
+        return one.reply.outputs if one and one.reply else {}
+
+    try:
+        witness = Chain(call, dialect, {}, casts_round=True).observed(observe)
+        lax = estimate(call, dialect, witness=witness)
+    except UndefinedCall as reason:
+        lax = replace(failed.expectation, outputs={}, undefined=str(reason))
+    if faulty := {name: one for name, one in steps if one.verdict in FAILING}:
+        return failed, faulty
+    rest = unasked(lax, criteria) or judge(lax, failed.reply, criteria, known, diagnosis=False)
+    if rest.verdict in FAILING:
+        return failed, {}
+    if entries := [*_entries([one for _, one in steps]), *rest.known]:
+        return replace(failed, verdict="known", known=entries), {}
+    return rest, {}
 
 
 def _on_other_operands(call: Call, criteria: Criteria) -> Iterator[PreparedCase]:

@@ -21,6 +21,8 @@ from opconform.reference.op import Op
 
 # How much further each element may err, by step and output. A gradient is under "grad.x".
 Excused = Mapping[tuple[str, str], Array]
+# What a library gives for the call of a step, by output. It may leave some out.
+Observe = Callable[[str, Call], Mapping[str, Array]]
 _Outputs = dict[str, Leeway]
 _Value = Tensor | Leeway
 
@@ -65,6 +67,10 @@ class Chain:
         """The calls of the steps that get other operands in this run, by name."""
         (run := _Run(self, choices)).outputs()
         return run.calls
+
+    def observed(self, observe: Observe) -> dict[str, Expected]:
+        """The outputs if each step hands on what a library makes of it, and not a value of our choice."""
+        return _ObservedRun(self, observe).outputs()
 
 
 class _Run:
@@ -210,6 +216,19 @@ class _Run:
                 expected = loosened(expected, excused)
             outputs[name] = Leeway(expected, must_round=casts and not upstream)
         self.calls[step.name] = found.call
+        return outputs
+
+
+class _ObservedRun(_Run):
+    def __init__(self, chain: Chain, observe: Observe) -> None:
+        super().__init__(chain, None)
+        self._observe = observe
+
+    def _perform(self, step: StepCall, upstream: _Value | None) -> _Outputs:
+        outputs = self._evaluate(step, upstream, wide=False)
+        for name, got in self._observe(step.name, self.calls[step.name]).items():
+            if (own := outputs.get(name)) and (got.shape, got.dtype) == (own.nearest.shape, own.nearest.dtype):
+                outputs[name] = Leeway(Expected(own.dtype, got, got, got), must_round=True)
         return outputs
 
 

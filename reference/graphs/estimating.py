@@ -37,10 +37,14 @@ def estimate(
     returns: str | None = None,
     excused: Excused | None = None,
     casts_round: bool = True,
+    witness: Mapping[str, Expected] | None = None,
 ) -> Expectation:
-    """The last two loosen the rules, to explain a failure. Raises InvalidCall or UndefinedCall."""
+    """The last three loosen the rules, to explain a failure. Raises InvalidCall or UndefinedCall.
+
+    A `witness` holds the outputs of one more run.
+    """
     with np.errstate(all="ignore"):
-        return _Estimate(Chain(call, dialect, excused or {}, casts_round)).refine({})
+        return _Estimate(Chain(call, dialect, excused or {}, casts_round), witness or {}).refine({})
 
 
 class _Spread:
@@ -89,7 +93,7 @@ def _real(values: Array) -> Array:
 
 
 class _Estimate:
-    def __init__(self, chain: Chain) -> None:
+    def __init__(self, chain: Chain, witness: Mapping[str, Expected]) -> None:
         self.chain, call = chain, chain.call
         self.seed = zlib.crc32(
             repr((call.declaration.origin, call.shapes)).encode() + call.x.values.flat[:16].tobytes()
@@ -110,6 +114,8 @@ class _Estimate:
         }
         if reason := self._run(self.first, range(STAGES[0])):
             raise UndefinedCall(reason)
+        for name, one in witness.items():
+            self.first[name].add(one)
         # The first runs are one as written and one all wide, so an output that neither moves is exact.
         self.first = {name: one for name, one in self.first.items() if one.runs}
 

@@ -98,6 +98,29 @@ def test_a_graph_is_supported_only_where_each_step_is():
     assert (result.verdict, result.reason) == ("unsupported", "step a: has no gradient")
 
 
+class SaturatesEarly(NumpyAdapter):
+    """Its tanh is 1 from 8 on, which is within the budget."""
+
+    lines = NumpyAdapter.lines | {"tanh": "np.where(abs(x) > 8, np.sign(x), np.tanh(x))"}
+
+
+def test_an_answer_passes_if_the_librarys_own_steps_are_right_and_lead_to_it():
+    """Only a power that is exactly -1 gives a number, and no run of the estimate need meet that."""
+    x = TensorSpec("float32", (40,), values=np.array([*np.linspace(-8.1, -8.2, 8), *[0.5] * 32], np.float32))
+    case = graph_case("", "a = tanh(x); b = pow(a, a)", {"x": x})
+    [result] = InlineBackend(SaturatesEarly("cpu")).judge([case])
+    assert (result.verdict, result.weak) == ("pass", False)
+
+
+def test_a_step_that_is_wrong_only_on_the_librarys_own_operands_is_named():
+    class WrongAtOne(SaturatesEarly):
+        lines = SaturatesEarly.lines | {"abs": "np.where(x == 1, 3 * x, np.abs(x))"}
+
+    x = TensorSpec("float32", (2,), values=np.array([8.1, 0.5], np.float32))
+    [result] = InlineBackend(WrongAtOne("cpu")).judge([graph_case("", "a = tanh(x); b = abs(a)", {"x": x})])
+    assert (result.verdict, result.failure.cause) == ("fail", "abs fails alone too")
+
+
 class NegativeExp(NumpyAdapter):
     """Its exp is wrong below -2, and its abs above 50."""
 

@@ -36,6 +36,7 @@ def summary_of(name, most=1500):
         ("sum-truncating-store", TRUNCATES, "fails only in bfloat16, float16"),
         ("cumsum-truncating-store", TRUNCATES, "fails only in bfloat16, float16"),
         ("sum-ties-away", "rounds ties away from zero on store", None),
+        ("softplus-adds-one", "loses the digits of small results, as if it added 1 and took it away", None),
         ("sum-stale", "returns the result of an earlier call", None),
         ("index_add-ignores-alpha", "ignores alpha", None),
     ],

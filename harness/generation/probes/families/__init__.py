@@ -5,7 +5,7 @@ import importlib
 import pkgutil
 from dataclasses import dataclass
 
-from opconform.generation.probes import arguments, memory, rare_dtypes, roles, sizes, values
+from opconform.generation.probes import arguments, corners, memory, rare_dtypes, roles, sizes, values
 from opconform.generation.probes.hard_values import HardValues, hard_values
 from opconform.generation.probes.prober import Series
 from opconform.reference.op import Op
@@ -14,7 +14,8 @@ GENERAL: tuple[Series, ...] = (
     *(values.plain, sizes.example, values.readable, sizes.scalars, sizes.empty, sizes.axes, sizes.broadcasts),
     *(sizes.lengths, sizes.dimensions, sizes.tiles, roles.indices, roles.lists, roles.sparse),
     *(values.values, values.inputs, values.limits, values.far_means, values.masks, values.saved_statistics),
-    *(values.range_ends, rare_dtypes.complex_numbers, rare_dtypes.float8),
+    *(values.range_ends, corners.zeros, corners.one_end, corners.both_ends),
+    *(rare_dtypes.complex_numbers, rare_dtypes.float8),
     *(values.integers, memory.layouts, memory.blocked, memory.views, memory.unit_axes, memory.side_paths),
     *(arguments.arguments, arguments.casts, arguments.own_dtypes, arguments.gradients),
     *(memory.destinations, memory.in_place, memory.repeats, arguments.invalid),
