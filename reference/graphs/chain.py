@@ -227,7 +227,10 @@ class _ObservedRun(_Run):
     def _perform(self, step: StepCall, upstream: _Value | None) -> _Outputs:
         outputs = self._evaluate(step, upstream, wide=False)
         for name, got in self._observe(step.name, self.calls[step.name]).items():
-            if (own := outputs.get(name)) and (got.shape, got.dtype) == (own.nearest.shape, own.nearest.dtype):
+            if (own := outputs.get(name)) and (got.shape, got.dtype) == (
+                own.nearest.shape,
+                own.nearest.dtype,
+            ):
                 outputs[name] = Leeway(Expected(own.dtype, got, got, got), must_round=True)
         return outputs
 

@@ -175,6 +175,8 @@ def _layer_norm_backward(
     g: Any, x: Any, shape: Any, mean: Any, rstd: Any, weight: Any, bias: Any, mask: Any
 ) -> Any:
     g, z, outer = _wide(g), (_wide(x) - mean) * rstd, x.ndim - len(shape)
+    if weight is None and bias is None:  # it is the output then, which a kernel may have saved
+        z = _wide(z.to(x.dtype))
     dx = _through_statistics(_affine(g, weight, None, shape), z, rstd, list(range(outer, x.ndim)))
     return _gradients(dx, g, z, x, weight, list(range(outer)), mask)
 

@@ -69,7 +69,7 @@ def edges_of(chain: Chain, masks: set[str]) -> Edges:
 
 
 def _gated_each_way(chain: Chain, perform: Perform) -> Iterator[dict[str, Any]]:
-    """The outputs if each gate that meets a NaN takes it for a low value, and for a high one.
+    """The outputs if each gate that meets a NaN takes it for a low value, a high one, and one between.
 
     The gradient of relu is `x > 0` in one kernel, and `not x <= 0` in another.
     """
@@ -85,7 +85,7 @@ def _gated_each_way(chain: Chain, perform: Perform) -> Iterator[dict[str, Any]]:
                 operands[at] = operands[at].nan_to_num(side, math.inf, -math.inf)
         return perform(step, operands)
 
-    for side in (-math.inf, math.inf) if gates else (math.nan,):
+    for side in (-math.inf, math.inf, _STAND_INS[-1]) if gates else (math.nan,):
         yield chain.evaluate(functools.partial(gated, side))
 
 
@@ -153,7 +153,9 @@ def _after_overflow(chain: Chain, edges: Edges) -> None:
             edges.overflow = next(iter(chain.overflows)).step
             # Whether a later step multiplies the infinity by zero depends on its method.
             edges.may_not_be_finite |= set(chain.exact)
-    # Elements that overflow are tied, so a gradient may go to any of them.
+    # Elements that overflow are tied or NaN, so any of them may be chosen, and may get a gradient.
     if edges.overflow and any(step.rule.kind == "ranks" for step in chain.program.exact.steps):
-        for name in [name for name in chain.exact if name.startswith("grad.")]:
+        for name in [
+            name for name in chain.exact if name.startswith("grad.") or name in chain.program.choices
+        ]:
             edges.leave_open(name, torch.ones_like(chain.exact[name], dtype=torch.bool))

@@ -275,6 +275,9 @@ class Estimate:
         if (choice := self.choices.get(name)) is None or choice.ranking not in sampler.chain.followed:
             return Expected(dtype, exact.numpy(), low, high)
         assert sampler.watch
+        # These runs follow the kernel's choice, so only the first show where an overflow makes a tie.
+        if name in self.edges.free:
+            free = free | self.edges.free[name].numpy()
         x, radius = sampler.watch.ranked(choice.ranking)
         exact = self.first.chain.exact[name].numpy()
         return Expected(
@@ -287,7 +290,7 @@ class Estimate:
         )
 
     def _weakness(self, edges: Edges, widths: Mapping[str, Width]) -> str:
-        if step := edges.overflow:
+        if step := edges.overflow or self.edges.overflow:
             dtype, line = name_of(step.results[0].dtype), step.place.line
             return f"the formula itself overflows {dtype} in {step.title}{f' ({line})' if line else ''}"
         return too_wide(widths, self._size_of_given, "formula")

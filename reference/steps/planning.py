@@ -33,6 +33,8 @@ _TF32 = 2.0**-10 * _ONCE
 _VIEWS = frozenset({"view", "copy"})
 _CASTS = CARRIERS - {"view"}
 _LINEAR = CARRIERS | {"neg", "where", "masked_fill", "mul", "div", "add"}
+_SCALING = _LINEAR - {"add"} | {"tril", "triu"}
+_MATRIX_PRODUCTS = frozenset({"mm", "bmm"})
 
 Users = dict[Value, list[Step]]
 
@@ -146,17 +148,37 @@ def _reaches_exp(step: Step, users: Users, depth: int = 12) -> bool:
     return any(_reaches_exp(one, users, depth - 1) for one in later)
 
 
+def _reaches_product(step: Step, users: Users, depth: int = 12) -> bool:
+    """Whether a matrix product takes its result, which on the way is only moved, masked and scaled."""
+    later = [one for one in users[step.results[0]] if one.place.backward == step.place.backward]
+    return any(
+        one.name in _MATRIX_PRODUCTS
+        or (depth and one.name in _SCALING and _reaches_product(one, users, depth - 1))
+        for one in later
+    )
+
+
+def _regrouped(steps: list[Step], users: Users) -> set[Step]:
+    """Each product AB of which (AB)C may be taken as A(BC), as linear attention does with its state.
+
+    To round BC errs by as much as to round A.
+    """
+    found = {one for one in steps if one.name in _MATRIX_PRODUCTS and _reaches_product(one, users)}
+    return found if any(not one.place.backward for one in found) else set()
+
+
 def _round_operands(steps: list[Step], users: Users, half: torch.dtype | None, tf32: bool) -> bool:
     """A matrix unit takes its operands in the call's half dtype, or in TF32. Returns whether TF32 matters.
 
     A kernel may also fold into an operand a scale that the formula applies to the product.
     """
-    matters = False
+    matters, regrouped = False, _regrouped(steps, users)
     for step in steps:
         if step.name not in PRODUCTS or (dtype := step.results[0].dtype) not in (*HALVES, torch.float32):
             continue
         scaling = None if step.place.backward or not half else _scaling(step, users)
         is_scores = bool(scaling and len(scaling.operands) == 1 and _reaches_exp(scaling, users))
+        is_scores |= step in regrouped
         operands = list(step.operands)
         for at, one in enumerate(operands):
             wide = not _holds_halves(one)
@@ -234,7 +256,7 @@ def _path_from_product(value: Value, weighted: bool = False, depth: int = 14) ->
     """The values that lead from a backward product to this one, if weights multiply it on the way."""
     if not (depth and (step := value.step) and step.place.backward):
         return None
-    if step.name in ("mm", "bmm"):
+    if step.name in _MATRIX_PRODUCTS:
         return [value] if weighted else None
     for one in step.operands[: 1 if step.name == "div" else None] if step.name in _LINEAR else ():
         weighs = step.name == "mul" and any(other is not one and _is_weight(other) for other in step.operands)

@@ -138,6 +138,53 @@ def test_either_of_two_tied_indices_is_right():
     assert not faults(lambda x: 3 - x.flip(-1).argmax(-1), lambda x: x.exp().argmax(-1), x)
 
 
+def test_indices_may_tie_where_weights_underflow_or_scores_overflow():
+    def router(x, w):
+        return (x @ w).float().softmax(-1).topk(2).indices
+
+    def best(x, y):
+        return (x + y).argmax(-1)
+
+    assert not faults(router, router, randn(64, 2) * 300, randn(2, 5))
+    large = (torch.rand(2, 17, 129) * 60000).half()
+    for formula, example in [(router, (randn(64, 2).half() * 99, large[0, :2, :5])), (best, tuple(large))]:
+        opconform.implements(formula, example=example)(formula)
+        declared = DECLARED.pop()
+        backend = InlineBackend(UserKernels("cpu", [declared], "tests"))
+        [result] = backend.judge([case_of(declared.binding.example, "example")])
+        assert (result.verdict, result.weak) == ("pass", True)
+
+
+def test_linear_attention_may_round_its_state():
+    def attention(q, k, v):
+        return (q.float() @ k.float().mT @ v.float()).to(q.dtype)
+
+    def by_state(q, k, v):
+        return (q.float() @ (k.mT @ v).float()).to(q.dtype)
+
+    k = randn(40, 1) + randn(40, 2) / 50  # so that each score nearly cancels
+    q, k, v = (one.bfloat16() for one in (torch.tensor([[1.0, -1.0]] * 8), k, randn(40, 16)))
+    assert not faults(by_state, attention, q * randn(8, 1).bfloat16(), k, v)
+
+
+@pytest.mark.parametrize(
+    "kernel",
+    [
+        lambda x, w, t: x * w / w.abs().amax() * t,
+        lambda x, w, t: (x * w / w.abs().amax().clamp(min=1e-6)) * t.log().exp().where(t > 0, torch.nan),
+    ],
+    ids=["zero-weights", "exact-end"],
+)
+def test_each_input_is_taken_into_its_corners(kernel):
+    def formula(x, w, t):
+        return x * w / w.abs().amax().clamp(min=1e-6) * t
+
+    inputs = {"x": "n d", "w": "d", "t": opconform.Input("n d", values=(0, 1))}
+    declared = opconform.implements(formula, inputs=inputs, dtypes=["float32"], edges=False)(kernel)
+    failing = {one.case.partition("/")[2][:5] for one in opconform.check(declared).failures}
+    assert failing & {"zeros", "both-"}
+
+
 def test_a_result_is_judged_where_the_kernel_leaves_it():
     def formula(x, residual):
         return add_and_norm(x, residual)[::2]
