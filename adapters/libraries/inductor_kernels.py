@@ -46,7 +46,8 @@ def _unqualified(argument_type: str) -> str:
 
 def joined(kernels: Sequence[Kernel]) -> str:
     """One source, whose `kernel` takes the number of the kernel to launch, and its arguments as integers."""
-    includes, functions, launches = {}, [], []
+    includes: dict[str, None] = {}
+    functions, launches = [], []
     for number, kernel in enumerate(kernels):
         parts = _ONE_FUNCTION.fullmatch(kernel.source)
         assert parts
@@ -69,7 +70,7 @@ class SharedBuilds:
         self._built: dict[Kernel, Callable[..., None]] = {}
         self._waiting: dict[Kernel, None] = {}
         self._rehearsing = False
-        AsyncCompile.cpp_pybinding = staticmethod(self._note)  # type: ignore[assignment]
+        AsyncCompile.cpp_pybinding = staticmethod(self._note)
 
     @contextmanager
     def rehearsal(self) -> Iterator[None]:

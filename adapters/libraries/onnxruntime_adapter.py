@@ -149,8 +149,9 @@ class OnnxRuntimeAdapter(DriverAdapter):
             request = self.request(step.call)
             if request["opset"] < opset:
                 arrays = {name: np.array(one.values, order="C") for name, one in step.call.inputs.items()}
+                request["opset"] = opset
                 try:
-                    onnxruntime_driver.execute(arrays, **request | {"opset": opset})
+                    onnxruntime_driver.execute(arrays, **request)
                 except onnxruntime_driver.RunError as error:
                     if "NOT_IMPLEMENTED" in str(error):
                         reason = (

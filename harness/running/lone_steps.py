@@ -60,14 +60,14 @@ def with_steps_alone(
         if raised and one.code == "declined":  # some libraries say only by raising what they lack
             return Judgement("unsupported", "declined", f"step {name}: {one.reason}", failed.expectation)
     excuses = {name: one for name, one in alone.items() if one.verdict == "known"}
-    if failed.failure.kind in WRONG_VALUES:
+    if (first := failed.failure).kind in WRONG_VALUES:
         failed = _excused_values(failed, criteria, known, excuses, judge_each)
         if failed.verdict in FAILING and not any(one.verdict in FAILING for one in alone.values()):
             failed, faulty = _witnessed(failed, criteria, known, judge_each)
             alone |= faulty
         if not failed.failure:
             return failed
-    elif _is_alike(failed.failure, known, list(excuses.values())):
+    elif _is_alike(first, known, list(excuses.values())):
         failed = replace(failed, verdict="known", known=_entries(excuses.values()))
     if not thorough:
         return failed

@@ -40,6 +40,7 @@ class Worker:
         self._server, self._target, self._timeout = workers.servers.of(target), target, workers.timeout
         self._workers = workers
         self._channel: Channel | None = None
+        self._used = False  # this process has had calls
         self._damaged = False  # a call has left the caller's own process unfit for another
 
     def start(self) -> Mapping[str, Declaration]:

@@ -67,7 +67,7 @@ def both_ends(prober: Prober) -> Iterator[Draft]:
         args = {name: values[turn % len(values)] for name, values in options.items()}
         for draft in _drafts(prober, declared.name, fill, prober.dtype(), 7):
             dtype = draft.recipes[declared.name].dtype
-            ends = exact_ends(*declared.values, draft.dtype if dtype == T else dtype)
-            if ends := tuple(filter(math.isfinite, ends)):
+            both = exact_ends(*declared.values, draft.dtype if dtype == T else dtype)
+            if ends := tuple(filter(math.isfinite, both)):
                 draft = replace(draft, args={**draft.args, **args})
                 yield draft.changed(declared.name, written=(*ends, ends[0], *ends[::-1]))

@@ -199,11 +199,13 @@ def special_paths(prober: Prober) -> Iterator[Draft]:
         return
     unusual = {"stride": (1, 2), "padding": (0, 1), "dilation": (1, 2)}
     unusual = {name: pair for name, pair in unusual.items() if images.has(name)}
-    mixes = [dict(zip(unusual, steps, strict=True)) for steps in itertools.product(*unusual.values())]
+    mixes: list[dict[str, Any]] = [
+        dict(zip(unusual, steps, strict=True)) for steps in itertools.product(*unusual.values())
+    ]
     kinds = [Channels(8, 8), Channels(1, 1, 8), Channels(1, 2, 3), Channels(2, 3, 2)]
     for counts, kernel in itertools.product(kinds if images.has("groups") else kinds[:1], (1, 2, 3)):
         count = 2 if 2 in images.counts else images.count()
-        lopsided = [
+        lopsided: list[dict[str, Any]] = [
             mixes[0] | {name: tuple([pair[axis == end] for axis in range(count)])}
             for (name, pair), end in itertools.product(unusual.items(), (0, count - 1))
         ]
