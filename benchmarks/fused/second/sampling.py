@@ -26,7 +26,14 @@ LEVELS = Input("batch", F32, (0.001, 1))
     [
         correct("fused"),
         correct("reciprocal-roots-fma"),
-        fault("schedule-in-half", "precision", BF16, level=uniform(0.998, 1), x=normal(0, 0.1)),
+        fault(
+            "schedule-in-half",
+            "precision",
+            BF16,
+            level=uniform(0.9985, 0.999),
+            next_level=uniform(0.9995, 1),
+            x=normal(0, 0.1),
+        ),
         fault("noise-level-from-squared-root", "precision", next_level=uniform(0.99999, 1)),
         fault("noise-level-floored", "range", next_level=torch.ones_like),
         fault("clipped-after-the-step", "argument", clip=True),
