@@ -1,6 +1,6 @@
 """Check the labels of the kernels in fused/ against their formulas in float64, without opconform's judge.
 
-    python benchmarks/fused_labels.py [--corpus first|second] [-k TEXT] [--verbose]
+    python benchmarks/fused_labels.py [--corpus first|second|third] [-k TEXT] [--verbose]
 
 An answer's excess is its largest error over the largest of: eager PyTorch's error, its correct twin's (for a
 faulty kernel), and one rounding of the largest exact value. It is taken for each float output and gradient.
@@ -123,7 +123,7 @@ def check(problem):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--corpus", choices=fused.CORPORA, help="by default, both")
+    parser.add_argument("--corpus", choices=fused.CORPORA, help="by default, all")
     parser.add_argument("-k", action="append", default=[], help="only formulas whose names contain this")
     parser.add_argument("--verbose", action="store_true", help="print every kernel's excess")
     options = parser.parse_args()

@@ -17,8 +17,13 @@ SECOND = (
     *("vision", "objectives", "sequences", "optimisers", "geometry", "sampling"),
     *("triton_layers", "triton_serving", "triton_sums", "triton_decoding"),
 )
-CORPORA = {"first": FIRST, "second": tuple(f"second.{family}" for family in SECOND)}
-FAMILIES = (*CORPORA["first"], *CORPORA["second"])
+THIRD = ("attention", "layers", "products", "recurrences", "signals", "science", "triton_losses")
+CORPORA = {
+    "first": FIRST,
+    "second": tuple(f"second.{family}" for family in SECOND),
+    "third": tuple(f"third.{family}" for family in THIRD),
+}
+FAMILIES = (*CORPORA["first"], *CORPORA["second"], *CORPORA["third"])
 
 
 def load(families=FAMILIES) -> Iterator[Problem]:
