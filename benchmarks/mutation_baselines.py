@@ -1,12 +1,14 @@
 """The inputs that the mutation score compares the probes with: OpInfo's samples, and large random tensors.
 
-Both are fitted to each kernel's scope, so that none goes untested, and both include gradients.
+Both are fitted to each kernel's scope, so that none goes untested, and both include gradients. They are made
+for the ops that `has_baseline` names.
 """
 
 import functools
 import itertools
 
 import numpy as np
+import opinfo_tables
 import torch
 from torch.testing._internal.common_methods_invocations import op_db
 
@@ -31,6 +33,19 @@ _ENTRIES = {
 _LARGE_SHAPES = ((128, 1024), (1823, 781), (64, 4096), (8, 32768))
 
 
+_POINTWISE = {one.op: one for one in opinfo_tables.load()[::-1] if OPS[one.op].family == "elementwise"}
+_ALONG_ROWS = ("reductions", "scans", "normalisations", "products", "sparse")
+
+
+def has_baseline(name):
+    """Kernels of the other ops take few shapes, so that most samples would pass them by."""
+    op = OPS[name]
+    if name in _POINTWISE:
+        return all(one.is_data and not one.optional for one in op.inputs)
+    is_layer = name in ("batch_norm", "group_norm", "scaled_matmul")
+    return name == "index_add" or (op.family in _ALONG_ROWS and not is_layer)
+
+
 def _spec(tensor, layout="contiguous"):
     dtype = str(tensor.dtype).removeprefix("torch.")
     if tensor.is_sparse:
@@ -46,6 +61,11 @@ def _as_matrix(tensor):
 
 def _calls(op, sample):
     """(inputs, arguments) for one sample: as it stands, and as the matrices that most kernels take."""
+    if op.name in _POINTWISE:
+        found = _POINTWISE[op.name].call(sample.input, *sample.args, **sample.kwargs)
+        if found and all(isinstance(one, torch.Tensor) for one in found[0].values()):
+            yield found
+        return
     x, given = sample.input, dict(sample.kwargs)
     names = {arg.name for arg in op.args}
     args = {name: value for name, value in given.items() if name in names - {"dtype"} and value is not None}
@@ -75,7 +95,9 @@ def _calls(op, sample):
 
 @functools.cache
 def _opinfo_calls(name, dtype):
-    entry = next(one for one in op_db if one.name == _ENTRIES.get(name, name) and not one.variant_test_name)
+    known = _POINTWISE.get(name)
+    wanted = (known.entry, known.variant) if known else (_ENTRIES.get(name, name), "")
+    entry = next(one for one in op_db if (one.name, one.variant_test_name) == wanted)
     op, dtype = OPS[name], TORCH_DTYPES[dtype]
     torch.manual_seed(0)
     torch.sparse.check_sparse_tensor_invariants.enable()
@@ -109,6 +131,8 @@ def _large_calls(name, dtype):
                 {"xs[0]": x, "xs[1]": normal(rows, length), "xs[2]": normal(rows, length)},
                 {"scales": (0.7, -1.3, 2.0)},
             )
+        elif name in _POINTWISE:
+            yield {one.name: normal(rows, length) for one in op.inputs}, {}
         elif name == "matmul":
             yield {"x": x, "y": normal(length, 64)}, {}
         elif name == "index_add":

@@ -90,6 +90,25 @@ def is_faulty(name):
     return name.startswith("faulty-")
 
 
+def show(title, groups, failures, seconds=None):
+    names = [one.backend for group in groups.values() for one in group]
+    kinds = [[name for name in names if is_faulty(name) == faulty] for faulty in (True, False)]
+    caught, blamed = (f"{len(failures.keys() & kind)} of {len(kind)}" for kind in kinds)
+    print(f"{title:52}{caught:>12}{blamed:>12}{'' if seconds is None else round(seconds):>14}", flush=True)
+
+
+def compare_peers(groups, ours):
+    from mutation_baselines import has_baseline, large_random_cases, opinfo_cases
+
+    groups = {op: group for op, group in groups.items() if has_baseline(op)}
+    show(f"opconform, on the {len(groups)} ops that the peers have", groups, ours)
+    for title, cases in (("OpInfo's inputs", opinfo_cases), ("large random inputs", large_random_cases)):
+        start, found = time.process_time(), {}
+        for op, group in groups.items():
+            found |= first_failures(group, cases(op, group), "torch")
+        show(f"assert_close, {title}", groups, found, time.process_time() - start)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--op", action="append", choices=list(by_op()))
@@ -101,39 +120,22 @@ def main():
     parser.add_argument("--save", action="store_true", help="note those cases, for the test to try first")
     options = parser.parse_args()
     groups = {op: group for op, group in by_op().items() if not options.op or op in options.op}
-    ours = f"opconform, {options.depth} probes"
-    methods = {
-        ours: lambda op, group: probe_failures(op, group, options.depth, options.seed, not options.no_edges)
-    }
+    print(f"{'':52}{'caught':>12}{'blamed':>12}{'CPU seconds':>14}")
+    start = time.process_time()
+    found = {}
+    for op, group in groups.items():
+        found |= probe_failures(op, group, options.depth, options.seed, not options.no_edges)
+    show(f"opconform, {options.depth} probes", groups, found, time.process_time() - start)
     if not options.probes_only:
-        from mutation_baselines import large_random_cases, opinfo_cases
-
-        for title, cases in (("OpInfo's inputs", opinfo_cases), ("large random inputs", large_random_cases)):
-            methods[f"assert_close, {title}"] = lambda op, group, cases=cases: first_failures(
-                group, cases(op, group), "torch"
-            )
+        compare_peers(groups, found)
 
     names = [one.backend for group in groups.values() for one in group]
-    faulty = sum(map(is_faulty, names))
-    print(f"{'':36}{f'caught of {faulty}':>16}{f'blamed of {len(names) - faulty}':>16}{'CPU seconds':>14}")
-    found = {}
-    for title, method in methods.items():
-        start = time.process_time()
-        found[title] = {
-            name: result for op, group in groups.items() for name, result in method(op, group).items()
-        }
-        caught = sum(map(is_faulty, found[title]))
-        print(
-            f"{title:36}{caught:16}{len(found[title]) - caught:16}{time.process_time() - start:14.0f}",
-            flush=True,
-        )
-
     if options.save:
-        noted = witnesses() | {name: result.case for name, result in found[ours].items() if is_faulty(name)}
+        noted = witnesses() | {name: result.case for name, result in found.items() if is_faulty(name)}
         _WITNESSES.write_text("".join(sorted(f"{name} {case}\n" for name, case in noted.items())))
-    wrong = [name for name in names if is_faulty(name) != (name in found[ours])]
+    wrong = [name for name in names if is_faulty(name) != (name in found)]
     for name in names if options.verbose else wrong:
-        if result := found[ours].get(name):
+        if result := found.get(name):
             print(
                 f"{'caught' if is_faulty(name) else 'BLAMED'} {name}: {result.case}: {result.failure.message}"
             )
