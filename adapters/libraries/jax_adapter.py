@@ -46,7 +46,8 @@ def jit_with_symbolic_sizes(function):
         specs = jax.export.symbolic_args_specs(list(arrays), shapes)
         try:
             jax.eval_shape(function, *specs)
-        except (TypeError, ValueError):  # a step or a constant needs to know a size
+        except (TypeError, ValueError, NotImplementedError, jax.errors.InconclusiveDimensionOperation):
+            # A step or a constant needs to know a size.
             return jax.jit(function)(*arrays)
         return jax.export.export(jax.jit(function))(*specs).call(*arrays)
 
