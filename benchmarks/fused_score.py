@@ -1,6 +1,6 @@
 """Score opconform and other rules on the faulty and correct kernels in fused/.
 
-    python benchmarks/fused_score.py [--corpus first|second] [--method NAME]... [-k TEXT]... [--list]
+    python benchmarks/fused_score.py [--corpus first|second|third] [--method NAME]... [-k TEXT]... [--list]
     python benchmarks/fused_score.py --method opconform --only correct --list
 
 The other rules get each dtype that a kernel declares, contiguous inputs, and weights of torch.nn's scale.
