@@ -65,6 +65,12 @@ def edges_of(chain: Chain, masks: set[str]) -> Edges:
         _after_odd_inputs(chain, odd, edges)
     if chain.overflows:
         _after_overflow(chain, edges)
+    # Past an overflow or a NaN, any element may win a maximum and any gate may open.
+    is_routed = any(step.ranking and step.place.backward for step in chain.program.exact.steps)
+    if edges.overflow or (chain.ranks_nan and is_routed):
+        for name, exact in chain.exact.items():
+            if name.startswith("grad.") or (edges.overflow and name in chain.program.choices):
+                edges.leave_open(name, torch.ones_like(exact, dtype=torch.bool))
     return edges
 
 
@@ -153,9 +159,3 @@ def _after_overflow(chain: Chain, edges: Edges) -> None:
             edges.overflow = next(iter(chain.overflows)).step
             # Whether a later step multiplies the infinity by zero depends on its method.
             edges.may_not_be_finite |= set(chain.exact)
-    # Elements that overflow are tied or NaN, so any of them may be chosen, and may get a gradient.
-    if edges.overflow and any(step.rule.kind == "ranks" for step in chain.program.exact.steps):
-        for name in [
-            name for name in chain.exact if name.startswith("grad.") or name in chain.program.choices
-        ]:
-            edges.leave_open(name, torch.ones_like(chain.exact[name], dtype=torch.bool))
