@@ -21,6 +21,7 @@ from opconform.reference.model.layouts import ROW_MAJOR
 
 _Result = TypeVar("_Result")
 
+_UNTRACED = {"rope"}  # beside sparse tensors, Dynamo skips all of torch.onnx
 _LOOKAHEAD = 64
 _MOST_PROGRAMS = 256  # that Dynamo holds, after which it is reset
 
@@ -98,9 +99,11 @@ class TorchCompileAdapter(TorchAdapter):
         self._codes: dict[tuple[str, int], CodeType] = {}
         self._signature, self._way = "", 0
         self._rehearsed = False
-        # Dynamo does not trace sparse tensors.
-        scopes = [scope for scope in self.declaration.scopes if not scope.declaration.signature.sparse]
-        scopes = [replace(scope, compiled=True) for scope in scopes]
+        scopes = [
+            replace(scope, compiled=True)
+            for scope in self.declaration.scopes
+            if not (scope.declaration.signature.sparse or scope.op in _UNTRACED)
+        ]
         # The dialect of CUDA is that of its eager kernels. Inductor lowers an op alike for every device.
         self.declaration = replace(self.declaration, scopes=scopes, dialect={})
 
