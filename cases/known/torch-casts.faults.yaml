@@ -4,6 +4,7 @@ checked: "2.13.0"
 faults:
   - id: torch-casts-round-twice
     title: A cast to a float of 8 or 16 bits rounds twice, through float32
+    backend: [torch, torch-compile]
     when:
       - {op: astype, dtype: float64, args.dtype: [halves, float8_e4m3fn, float8_e5m2]}
       - {op: astype, dtype: [int32, int64, uint32, uint64], args.dtype: bfloat16}
@@ -19,6 +20,7 @@ faults:
 
   - id: torch-quantize-overflows-int32
     title: quantize to int32 gives the least value for all that is too large
+    backend: [torch, torch-compile]
     when: {op: quantize, args.dtype: int32}
     fails: {at: exact > 2147483000, gives: -2147483648}
     why: It clamps in float32, where the limit 2^31 - 1 rounds to 2^31, and the cast of that overflows.
@@ -32,6 +34,7 @@ faults:
 
   - id: torch-quantize-groups-adds-before-rounding
     title: quantize by groups adds the zero point before it rounds
+    backend: [torch, torch-compile]
     when: {op: quantize, args.block_size: {min: 2}, args.dtype: ints, zero_point.magnitude: {min: 1}}
     fails: {at: 'fmod(y, 2) == 0', gives: [exact - 1, exact + 1]}
     why: >-

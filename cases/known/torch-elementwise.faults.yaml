@@ -32,6 +32,7 @@ faults:
 
   - id: torch-gelu-tanh-gradient-of-large
     title: The gradient of gelu's tanh form is NaN where the square of x overflows
+    backend: [torch, torch-compile]
     when: {op: gelu, args.approximate: tanh, grad: true, magnitude: {min: 1e19}}
     fails: {output: grad, at: isinf(x * x), gives: nan}
     why: It multiplies 1 - tanh^2, which is 0, by the infinite slope of the cubic. At 1e30 the gradient is 1.
@@ -44,6 +45,7 @@ faults:
 
   - id: torch-hardswish-overflows
     title: hardswish is infinite above a sixth of the largest value
+    backend: [torch, torch-compile]
     when: {op: hardswish, magnitude: {min: 5e37}}
     fails: {output: values, at: x * 6 == inf, gives: inf}
     why: It multiplies x by 6 before it divides by 6, so hardswish(1e38) is inf.
@@ -66,6 +68,7 @@ faults:
 
   - id: torch-hyperbolic-overflows-early
     title: sinh and cosh overflow where exp does
+    backend: [torch, torch-compile]
     when: {op: [sinh, cosh], magnitude: {min: 88}}
     fails: {at: isinf(stored(exp(abs(x)))), gives: sign(exact) * inf}
     why: >-
@@ -88,6 +91,7 @@ faults:
 
   - id: torch-digamma-near-poles
     title: digamma in float64 loses digits just above a negative whole number
+    backend: [torch, torch-compile]
     when:
       - {op: digamma, dtype: float64, holds: negative}
       - {op: lgamma, dtype: float64, holds: negative, grad: true}
@@ -111,6 +115,7 @@ faults:
 
   - id: torch-trigamma-of-negative
     title: The gradient of digamma loses digits at negative numbers
+    backend: [torch, torch-compile]
     when: {op: digamma, grad: true, holds: negative}
     fails:
       output: grad
@@ -133,6 +138,7 @@ faults:
 
   - id: torch-trigamma-short-series
     title: The gradient of digamma in float64 has only nine digits
+    backend: [torch, torch-compile]
     when: {op: digamma, dtype: float64, grad: true}
     fails:
       output: grad
@@ -191,6 +197,7 @@ faults:
 
   - id: torch-remainder-of-huge-quotient
     title: fmod and remainder are NaN where the quotient overflows
+    backend: [torch, torch-compile]
     when: {op: [fmod, remainder], result.dtype: [bfloat16, float32, float64]}
     fails: {output: values, at: isinf(stored(x / y)), gives: nan}
     why: fmod(1e30, 1e-10) is 3.9e-12. A few such elements give that, and a whole vector of them gives NaN.
@@ -203,6 +210,7 @@ faults:
 
   - id: torch-remainder-sign-of-zero
     title: A remainder of zero has the sign of the dividend
+    backend: [torch, torch-compile]
     when: {op: remainder, result.dtype: floats}
     fails: {output: values, at: "fmod(stored(x), stored(y)) == 0 and signbit(x) != signbit(y)", gives: "0"}
     why: remainder(-4, 2) is -0. Python, NumPy and the array API standard give 0.
@@ -215,6 +223,7 @@ faults:
 
   - id: torch-pow-as-root
     title: pow with the number 0.5 or -0.5 has the special values of a square root
+    backend: [torch, torch-compile]
     when: {op: pow, y.ndim: 0, y.magnitude: 0.5}
     fails:
       - {output: values, at: x == -inf or x == 0, gives: "where(y > 0, sqrt(x), 1 / sqrt(x))"}
@@ -276,6 +285,7 @@ faults:
 
   - id: torch-copysign-gradient-at-infinity
     title: The gradient of copysign is NaN where x is infinite
+    backend: [torch, torch-compile]
     device: any
     when: {op: copysign, grad: true, holds: infinite}
     fails: {output: grad.x, at: isinf(x), gives: nan}
@@ -305,6 +315,7 @@ faults:
 
   - id: torch-complex-negative-of-zero
     title: Complex negation leaves a part of +0 as it is
+    backend: [torch, torch-compile]
     when: {op: negative, dtype: [complex64, complex128], holds: zero}
     fails: {at: x.real == 0 or x.imag == 0, gives: 0 - x}
     why: A few elements of 0j give -0-0j, and a whole vector of them gives 0j. That crosses a branch cut.
@@ -315,6 +326,7 @@ faults:
 
   - id: torch-complex-acos-by-subtraction
     title: acos in complex128 loses its real part near 1
+    backend: [torch, torch-compile]
     when: {op: acos, dtype: complex128}
     fails:
       - {at: abs(x.real - 1) < 0.01 and abs(x.imag) < 0.01, gives: "between(exact - 4 * u, exact + 4 * u)"}
@@ -329,6 +341,7 @@ faults:
 
   - id: torch-complex-expm1-special-values
     title: Complex expm1 lacks the special values of exp
+    backend: [torch, torch-compile]
     when: {op: expm1, dtype: [complex64, complex128]}
     fails:
       - at: not isfinite(exp(x.real)) or not isfinite(x.imag)
@@ -344,6 +357,7 @@ faults:
 
   - id: torch-complex-log1p-is-nan
     title: Complex log1p is NaN near zero if the imaginary part is subnormal, and for an infinity beside a NaN
+    backend: [torch, torch-compile]
     when: {op: log1p, dtype: [complex64, complex128]}
     fails:
       - {at: abs(x.real) <= u and isinf(2 / x.imag), gives: nan}
