@@ -42,6 +42,10 @@ FAULTY = {
     "log_softmax": (lambda x: F.log_softmax(x, 1)[:, 0], lambda: (first_is_far_ahead(),)),
     "logsumexp": (lambda x: torch.logsumexp(x, 1), lambda: (first_is_far_ahead(),)),
     "cross_entropy": (lambda x: F.cross_entropy(x, torch.tensor([0])), lambda: (first_is_far_ahead(),)),
+    "scaled_dot_product_attention": (
+        F.scaled_dot_product_attention,
+        lambda: (ones(1, 1, 60_000, 1), ones(1, 1, 1, 1), ones(1, 1, 1, 1)),
+    ),
 }
 
 
@@ -86,6 +90,8 @@ def results(function, inputs, dtype):
 
 
 def spacings(found, exact, dtype):
+    if not exact.any():  # as the gradient of a query is that has one key
+        return 0
     spacing = torch.finfo(dtype).eps * 2 ** exact.abs().max().log2().floor()
     return float((found.to(dtype).double() - exact).abs().max() / spacing)
 
@@ -93,7 +99,7 @@ def spacings(found, exact, dtype):
 def main():
     q, k = torch.full((1, 1, 1, 1), torch.nan), ones(1, 1, 2, 1)
     print("attention with a NaN query:", F.scaled_dot_product_attention(q, k, k).item(), "for nan")
-    print(f"{'':18}{'':10}{'as it is':>10}{'in float32':>12}")
+    print(f"{'':30}{'':10}{'as it is':>10}{'in float32':>12}")
     for name, (function, make) in FAULTY.items():
         for dtype in (torch.float16, torch.bfloat16):
             inputs = [one.to(dtype).double() for one in make()]
@@ -104,7 +110,7 @@ def main():
                 )
                 for one in (dtype, torch.float32)
             )
-            print(f"{name:18}{str(dtype).removeprefix('torch.'):10}{own:10.1f}{wide:12.1f}")
+            print(f"{name:30}{str(dtype).removeprefix('torch.'):10}{own:10.1f}{wide:12.1f}")
 
 
 if __name__ == "__main__":

@@ -15,6 +15,7 @@ with simulate():
     from liger_kernel.ops.swiglu import LigerFusedGateUpSiLUMulFunction
     from liger_kernel.transformers import LigerVocabParallelCrossEntropy
     from liger_kernel.transformers import functional as liger
+    from liger_kernel.transformers.llama4_rope import liger_llama4_text_rotary_pos_emb
 
 HALF, BF16 = torch.float16, torch.bfloat16
 
@@ -68,6 +69,14 @@ def losses():
         F.cross_entropy,
         torch.randn(3, 2).T,
         target,
+        gradient_of=0,
+    )
+    frozen = torch.randn(2, 4)
+    show(
+        "fused_linear_cross_entropy, a frozen input",
+        lambda weight: liger.liger_fused_linear_cross_entropy(frozen.cuda(), weight, target),
+        lambda weight: F.cross_entropy(frozen.double() @ weight.T, target),
+        torch.randn(3, 4),
         gradient_of=0,
     )
     first = torch.tensor([0])
@@ -200,6 +209,25 @@ def others():
         lambda scores, weight: F.conv2d(scores.softmax(-1), weight),
         torch.ones(65536, 1, 1, 1),
         torch.ones(1, 1, 1, 1),
+    )
+    ones = torch.ones(65536)
+    show(
+        "group_norm, 65,536 groups",
+        lambda *given: liger.liger_group_norm(*given, 65536, 65536, 1e-6),
+        lambda x, *rest: F.group_norm(x, 65536, *rest, 1e-6),
+        *(torch.ones(1, 65536, 2), ones, ones),
+    )
+    show(
+        "llama4_rope, a length of 1",
+        lambda q: liger_llama4_text_rotary_pos_emb(q, q.clone(), -torch.ones(1, 1, dtype=torch.cfloat))[0],
+        lambda q: -q,
+        torch.ones(2, 3, 1, 2).transpose(1, 2),
+    )
+    show(
+        "llama4_rope, 65,536 heads",
+        lambda q: liger_llama4_text_rotary_pos_emb(q, q.clone(), torch.ones(1, 1, dtype=torch.cfloat))[0],
+        lambda q: q,
+        torch.ones(1, 1, 65536, 2),
     )
     show(
         "sparsemax, an infinity",
