@@ -26,6 +26,8 @@ Observe = Callable[[str, Call], Mapping[str, Array]]
 _Outputs = dict[str, Leeway]
 _Value = Tensor | Leeway
 
+_SOON = 8  # runs, after which most answers have passed
+
 
 def upstream_of(call: Call, step: StepCall) -> Tensor:
     """The call's own, in the result's type. Raises UndefinedCall."""
@@ -53,7 +55,7 @@ class Chain:
         self.upstream = upstream_of(call, self.typed[-1]) if call.grad else None
         # What steps gave on operands that are the same in every run, and so is not computed again.
         self.settled: dict[tuple[object, ...], _Outputs] = {}
-        self.usual: dict[str, Leeway] = {}  # what each step gives on those
+        self.usual: dict[tuple[str, str], Leeway] = {}  # what each step gives on those, by output
         self.outputs = (first := _Run(self, None)).outputs()
         # Whether a step gives positions, or values that follow from them.
         self.ranked = any(_gives_positions(one.call.declaration) for one in self.typed)
@@ -98,9 +100,7 @@ class _Run:
                 raise UndefinedCall(
                     f"step {step.name}: {step.call.op} has no one answer for some of these values"
                 )
-            usual = chain.usual.setdefault(step.name, value)
-            if value in self._moved:
-                self._usual[value] = usual.nearest
+            self._note(step, step.call.declaration.outputs[0], value)
         last = chain.typed[-1]
         found = {"values": (self.values[last.name], last.result.dtype)}
         if chain.upstream:
@@ -121,6 +121,11 @@ class _Run:
             )
         return outputs
 
+    def _note(self, step: StepCall, output: str, value: Leeway) -> None:
+        usual = self.chain.usual.setdefault((step.name, output), value)
+        if value in self._moved:
+            self._usual[value] = usual.nearest
+
     def _backward(self) -> dict[str, _Value]:
         chain = self.chain
         assert chain.upstream
@@ -131,6 +136,7 @@ class _Run:
                 for tensor, source in step.sources.items():
                     if found := gradients.get(f"grad.{tensor}"):
                         terms[source].append(found)
+                        self._note(step, f"grad.{tensor}", found)
         return {name: self._total(terms[name], chain.call.inputs[name].dtype) for name in chain.leaves}
 
     def _total(self, terms: list[_Value], dtype: str) -> _Value:
@@ -174,6 +180,9 @@ class _Run:
             )
         if self.choices and (self._apart or value not in self._picks):
             self._picks[value] = value.pick(self.choices, self._usual.get(value))
+            # All that leads to it may be computed twice, and not just its last step.
+            if self._apart and self.choices.run > _SOON and value in self._usual and self.choices.coin():
+                self._picks[value] = self._usual[value]
         values = convert(self._picks[value] if self.choices else value.nearest, dtype)
         return Tensor(np.asarray(values, order="C"), dtype, values.shape)
 

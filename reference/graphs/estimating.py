@@ -24,11 +24,13 @@ from opconform.reference.graphs.chain import Chain, Excused
 from opconform.reference.graphs.leeway import Choices, as_intervals, opened
 from opconform.reference.model.call import Call, UndefinedCall
 from opconform.reference.model.dialects import Dialect
-from opconform.reference.model.dtypes import ALL_FLOATS, NUMPY, RANGES, Array
+from opconform.reference.model.dtypes import ALL_FLOATS, FORMATS, NUMPY, RANGES, Array
 from opconform.reference.steps.schedule import STAGES, is_last_stage
 from opconform.reference.steps.weakness import Width, float_width, sample, too_wide, whole_width
 
 _MARGIN = 2  # times the largest deviation that the runs have shown
+_LATE = 32  # runs
+_OF_THE_UPSTREAM = 4  # roundings
 
 
 def estimate(
@@ -50,8 +52,9 @@ def estimate(
 class _Spread:
     """What the runs so far have made of one output. Adding a run replaces the arrays, so a copy is cheap."""
 
-    def __init__(self, first: Expected, is_gradient: bool, are_positions: bool) -> None:
-        self.first, self.are_positions, self.runs = first, are_positions, 0
+    def __init__(self, first: Expected, is_gradient: bool, are_positions: bool, least: float) -> None:
+        """`least` is a radius that the later runs grant to every element."""
+        self.first, self.are_positions, self.least, self.runs = first, are_positions, least, 0
         self.hull = replace(first, accepts=None)
         self.sets: tuple[Accepts, ...] = (first.accepts,) if first.accepts else ()
         self.centre = _real(first.exact)
@@ -70,7 +73,7 @@ class _Spread:
 
     def expected(self) -> Expected:
         dtype, first, free = self.first.dtype, self.first, self.open
-        radius = np.where(free, 0, _MARGIN * self.peak)
+        radius = np.where(free, 0, _MARGIN * self.peak + self.least * (self.runs >= _LATE))
         low, high = _real(first.low) - radius, _real(first.high) + radius
         if dtype in ALL_FLOATS:
             # A zero may have either sign once the value has moved.
@@ -85,6 +88,20 @@ class _Spread:
         if not (sets := self.sets):
             return found
         return replace(found, accepts=lambda got: np.any([one(got) for one in (found.admits, *sets)], axis=0))
+
+
+def _absorbed(chain: Chain, output: str) -> float:
+    """The error of a gradient whose terms, each about as large as its step's upstream, cancel or merge.
+
+    A compiler adds those of several steps in any order, and may compute an upstream anew for each of them.
+    """
+    leaf = output.removeprefix("grad.")
+    upstreams = [one.call.grad for one in chain.steps if one.call.grad and leaf in one.sources.values()]
+    if leaf == output or not upstreams:
+        return 0
+    sizes = np.concatenate([np.abs(one.values.astype(np.float64)).ravel() for one in upstreams])
+    unit = FORMATS["float64" if chain.outputs[output].dtype == "float64" else "float32"].unit
+    return _OF_THE_UPSTREAM * unit * float(sizes[np.isfinite(sizes)].max(initial=0))
 
 
 def _real(values: Array) -> Array:
@@ -110,7 +127,8 @@ class _Estimate:
             steps=chain.steps,
         )
         self.first = {
-            name: _Spread(one, name.startswith("grad."), chain.ranked) for name, one in chain.outputs.items()
+            name: _Spread(one, name.startswith("grad."), chain.ranked, _absorbed(chain, name))
+            for name, one in chain.outputs.items()
         }
         if reason := self._run(self.first, range(STAGES[0])):
             raise UndefinedCall(reason)

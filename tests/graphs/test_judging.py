@@ -95,6 +95,13 @@ def test_a_gradient_needs_every_use_of_a_value():
     assert verdict(case, np.exp(x) * x, x=upstream * np.exp(x) * x) == "fail"
 
 
+def test_a_small_gradient_may_be_lost_beside_terms_that_cancel():
+    case = graph_case("", "a = tanh(x); b = logaddexp(x, a)", {"x": given([-64, 0.5, 1])}, grad=True)
+    outputs = expect(build_call(case)).outputs
+    values, exact = outputs["values"].nearest, outputs["grad.x"].nearest
+    assert [verdict(case, values, x=[one, *exact[1:]]) for one in (0, 1e-4)] == ["pass", "fail"]
+
+
 def test_constants_and_inputs_behind_a_comparison_get_no_gradient():
     inputs = {name: given([1, 2]) for name in "xyz"}
     text = "a = greater(x, y); b = where(a, x, z)"
