@@ -33,6 +33,8 @@ OnRows = Callable[[Array, Context], Enclosure | Mapping[str, Enclosure]]
 # Rows, and the upstream gradient shaped as the result of `OnRows`, to a gradient for each element.
 RowGradient = Callable[[Array, Array, Context], Enclosure]
 
+SMALL = 512  # elements, up to which a call may be stacked with as many others
+
 SCAN_AXIS = Arg("axis", "axis", None, meaning="The axis to run along. It is needed if x has several.")
 
 
@@ -145,7 +147,10 @@ def row_op(
 
     def rows_of(call: Call, axes: tuple[int, ...], context: Context) -> Array:
         rows = to_rows(call.x.values, axes)
-        if reduces and len(rows) > 256 and rows.shape[1] < 32:
+        # NumPy's order of summation follows that in memory, which can move the end of a float64 interval.
+        if rows.size <= SMALL or (context.result.dtype == "float64" and rows.size <= SMALL**2):
+            rows = np.ascontiguousarray(rows)
+        elif reduces and len(rows) > 256 and rows.shape[1] < 32:
             rows = np.asfortranarray(rows)  # NumPy is slow along a short innermost axis
         if (requested := requested_dtype(call)) and casts_first(call, context):
             return context.cast(rows, requested)

@@ -19,8 +19,7 @@ from opconform.reference.model.call import Call, InvalidCall, Tensor, UndefinedC
 from opconform.reference.model.dialects import Dialect
 from opconform.reference.model.dtypes import Array
 from opconform.reference.model.signature import Signature
-
-_SMALL = 512  # elements
+from opconform.reference.rows import SMALL
 
 Axes = tuple[int, ...]
 
@@ -30,7 +29,7 @@ def expect_stacked(calls: Sequence[Call], dialect: Mapping[str, str]) -> dict[in
     alike: defaultdict[tuple[Any, ...], dict[int, tuple[Call, Axes]]] = defaultdict(dict)
     for position, call in enumerate(calls):
         op, x = call.declaration, call.x
-        if not op.rows_apart or call.out or call.grad or call.spread or not 0 < x.values.size <= _SMALL:
+        if not op.rows_apart or call.out or call.grad or call.spread or not 0 < x.values.size <= SMALL:
             continue
         # A bound may depend on whether a row runs over several axes, so those calls stay alone.
         if len(axes := _row_axes(call)) == 1:
@@ -61,9 +60,6 @@ def _expect_together(members: list[tuple[Call, Axes]], dialect: Mapping[str, str
     calls, axes = zip(*members, strict=True)
     answers, first = Dialect(dialect), calls[0]
     results = [result_type(call, answers) for call in calls]
-    # The reference's own rounding varies with the order in memory, and can move the end of such an interval.
-    if results[0].dtype == "float64":
-        return []
     rows = [to_rows(call.x.values, along) for call, along in zip(calls, axes, strict=True)]
     values = np.concatenate(rows)
     x = Tensor(values, first.x.dtype, values.shape)
