@@ -126,7 +126,7 @@ def small():
     peer = peer_rate("opinfo")
     show_rates("Small cases on torch; OpInfo's loop", judging_rate(small_cases(9600)), peer, 2)
     runs = [[*OPCONFORM, "run", small_cases(count), "-b", "torch"] for count in (960, 28800)]
-    show_rates("The same, with the YAML and the HTML report", our_rate(*runs), peer, "")
+    show_rates("The same, with the YAML and the HTML report", our_rate(*runs), peer, 3)
 
 
 def fuzz():
@@ -142,7 +142,7 @@ def fuzz():
         "Fuzzed calls; a plain Hypothesis test",
         our_rate([*command, "32"], [*command, "2048"]),
         peer_rate("hypothesis"),
-        2,
+        6,
     )
 
 

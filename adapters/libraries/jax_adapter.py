@@ -45,11 +45,11 @@ def jit_with_symbolic_sizes(function):
         shapes = [", ".join(f"n{size}" if size > 1 else str(size) for size in one.shape) for one in arrays]
         specs = jax.export.symbolic_args_specs(list(arrays), shapes)
         try:
-            jax.eval_shape(function, *specs)
+            exported = jax.export.export(jax.jit(function))(*specs)
         except (TypeError, ValueError, NotImplementedError, jax.errors.InconclusiveDimensionOperation):
             # A step or a constant needs to know a size.
             return jax.jit(function)(*arrays)
-        return jax.export.export(jax.jit(function))(*specs).call(*arrays)
+        return exported.call(*arrays)
 
     return call
 """
