@@ -49,8 +49,9 @@ def kinds(cases):
 def test_nearly_every_probe_is_moved_to_sizes_that_are_supported(op, supports):
     unrestricted, taken = probes(op), [case for case in probes(op, supports) if supports(case)]
     assert len(taken) > 0.78 * len(unrestricted)  # probes that become the same count once
-    lost = {series for series, _ in kinds(unrestricted) - kinds(taken)}
-    assert lost <= {"empty", "thresholds"}  # 2^23 rows of whole tiles are left to `deep`
+    lost = {kind for kind in kinds(unrestricted) - kinds(taken) if kind[0] != "empty"}
+    # Only `deep` has room for 2^23 rows of whole tiles.
+    assert lost == ({("thresholds", "exact")} if op == "matmul" else set())
     assert any(case.spread for case in taken) == any(case.spread for case in unrestricted)
     for case in sorted(taken, key=elements)[:200:4]:
         assert expect(build_call(case)).outputs, case.id

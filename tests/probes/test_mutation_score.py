@@ -10,7 +10,7 @@ CORPUS, WITNESSES = by_op(), witnesses()
 FIRST_OPS = ("sum", "nansum", "mean", "cumsum", "scaled_sum", "coalesce", "is_coalesced")
 # A correct kernel has no first failure to stop at, so here it gets a sample of the quick probes.
 # benchmarks/mutation_score.py gives it all the standard ones.
-SAMPLE = 3
+SAMPLE = 2
 
 
 def counts(ops):
