@@ -90,7 +90,7 @@ def results(function, inputs, dtype):
 
 
 def spacings(found, exact, dtype):
-    if not exact.any():  # as the gradient of a query is that has one key
+    if not exact.any():  # such as a query's gradient, where there is only one key
         return 0
     spacing = torch.finfo(dtype).eps * 2 ** exact.abs().max().log2().floor()
     return float((found.to(dtype).double() - exact).abs().max() / spacing)

@@ -131,7 +131,7 @@ def cpu_seconds():
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--corpus", choices=fused.CORPORA, help="by default, both")
+    parser.add_argument("--corpus", choices=fused.CORPORA, help="by default, all")
     parser.add_argument("--method", action="append", choices=METHODS, help="by default, all")
     parser.add_argument("-k", action="append", help="only kernels whose names contain this")
     parser.add_argument("--family", action="append", choices=fused.FAMILIES, help="by default, all")

@@ -26,8 +26,6 @@ Observe = Callable[[str, Call], Mapping[str, Array]]
 _Outputs = dict[str, Leeway]
 _Value = Tensor | Leeway
 
-_SOON = 8  # runs, after which most answers have passed
-
 
 def upstream_of(call: Call, step: StepCall) -> Tensor:
     """The call's own, in the result's type. Raises UndefinedCall."""
@@ -181,7 +179,7 @@ class _Run:
         if self.choices and (self._apart or value not in self._picks):
             self._picks[value] = value.pick(self.choices, self._usual.get(value))
             # All that leads to it may be computed twice, and not just its last step.
-            if self._apart and self.choices.run > _SOON and value in self._usual and self.choices.coin():
+            if self._apart and not self.choices.plain and value in self._usual and self.choices.coin():
                 self._picks[value] = self._usual[value]
         values = convert(self._picks[value] if self.choices else value.nearest, dtype)
         return Tensor(np.asarray(values, order="C"), dtype, values.shape)
@@ -236,10 +234,8 @@ class _ObservedRun(_Run):
     def _perform(self, step: StepCall, upstream: _Value | None) -> _Outputs:
         outputs = self._evaluate(step, upstream, wide=False)
         for name, got in self._observe(step.name, self.calls[step.name]).items():
-            if (own := outputs.get(name)) and (got.shape, got.dtype) == (
-                own.nearest.shape,
-                own.nearest.dtype,
-            ):
+            own = outputs.get(name)
+            if own and (got.shape, got.dtype) == (own.nearest.shape, own.nearest.dtype):
                 outputs[name] = Leeway(Expected(own.dtype, got, got, got), must_round=True)
         return outputs
 

@@ -62,8 +62,9 @@ class Choices:
     def __init__(self, seed: int, run: int) -> None:
         self.run, self.pattern, self.random = run, pattern_of(run), random.Random(seed << 16 | run)
         self.bits = np.random.default_rng(seed << 16 | run)
-        self.inside = run >= _PLAIN_RUNS and run % 2 == 1
-        self.zeros = run >= _PLAIN_RUNS and run % 14 == 0
+        self.plain = run < _PLAIN_RUNS
+        self.inside = not self.plain and run % 2 == 1
+        self.zeros = not self.plain and run % 14 == 0
 
     def coin(self) -> bool:
         return self.random.random() < 0.5
@@ -156,11 +157,9 @@ class Leeway:
             # Between two results of opposite signs lies a zero, which a later step may divide by.
             crossed = usual is not None and np.sign(values) * np.sign(usual) < 0
             values = np.where(crossed | ((found.low < 0) & (found.high > 0)), np.zeros_like(values), values)
-        elif choices.run >= _PLAIN_RUNS and choices.coin():
+        elif not choices.plain and choices.coin():
             values = np.where(choices.mask(values.shape), self.nearest, values)
-        flag, special = _SPECIAL[
-            choices.run % 4 if choices.run < _PLAIN_RUNS else choices.random.randrange(4)
-        ]
+        flag, special = _SPECIAL[choices.run % 4 if choices.plain else choices.random.randrange(4)]
         if flag and found.also is not None:
             values = np.where(found.also & flag != 0, np.array(special, values.dtype), values)
         elif not flag and (endless := (found.low < found.high) & ~np.isfinite(values)).any():

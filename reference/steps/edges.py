@@ -66,8 +66,8 @@ def edges_of(chain: Chain, masks: set[str]) -> Edges:
     if chain.overflows:
         _after_overflow(chain, edges)
     # Past an overflow or a NaN, any element may win a maximum and any gate may open.
-    is_routed = any(step.ranking and step.place.backward for step in chain.program.exact.steps)
-    if edges.overflow or (chain.ranks_nan and is_routed):
+    steps = chain.program.exact.steps
+    if edges.overflow or (chain.ranks_nan and any(one.ranking and one.place.backward for one in steps)):
         for name, exact in chain.exact.items():
             if name.startswith("grad.") or (edges.overflow and name in chain.program.choices):
                 edges.leave_open(name, torch.ones_like(exact, dtype=torch.bool))

@@ -172,18 +172,18 @@ def _round_operands(steps: list[Step], users: Users, half: torch.dtype | None, t
 
     A kernel may also fold into an operand a scale that the formula applies to the product.
     """
-    matters, regrouped = False, _regrouped(steps, users)
+    matters, regrouped = False, _regrouped(steps, users) if half else set()
     for step in steps:
         if step.name not in PRODUCTS or (dtype := step.results[0].dtype) not in (*HALVES, torch.float32):
             continue
         scaling = None if step.place.backward or not half else _scaling(step, users)
         is_scores = bool(scaling and len(scaling.operands) == 1 and _reaches_exp(scaling, users))
-        is_scores |= step in regrouped
+        rounds_first = is_scores or step in regrouped
         operands = list(step.operands)
         for at, one in enumerate(operands):
             wide = not _holds_halves(one)
             matters |= wide and half is not torch.bfloat16
-            if half and (wide or (scaling and dtype in HALVES) or (is_scores and not at)):
+            if half and (wide or (scaling and dtype in HALVES) or (rounds_first and not at)):
                 operands[at] = _rounded(one, dtype if dtype in HALVES else half, step, roundings=_ONCE)
             if wide and tf32:
                 operands[at] = _rounded(operands[at], dtype, step, cut=_TF32)

@@ -46,7 +46,7 @@ def one_end(prober: Prober) -> Iterator[Draft]:
         (one.name, end, reach, dtype)
         for one in _ranged(prober)
         for end, reach in itertools.product(ENDS, (1, _NEAR)[: 1 + _holds_floats(one)])
-        for dtype in (prober.main_dtypes() if reach == 1 and not _holds_floats(one) else [prober.dtype()])
+        for dtype in ([prober.dtype()] if _holds_floats(one) else prober.main_dtypes())
     ]
     for name, end, reach, dtype in prober.some("end", tried, _MOST):
         # Beside the least of some scales, only large data leave a result that float16 can hold.
@@ -58,12 +58,12 @@ def one_end(prober: Prober) -> Iterator[Draft]:
 def both_ends(prober: Prober) -> Iterator[Draft]:
     """The very ends of a range, such as hard labels, where a factor or a base is exactly zero."""
     turns = min(max([len(prober.examples(arg)) for arg in prober.free_args()], default=1), 4)
+    options = {arg.name: prober.examples(arg) for arg in prober.free_args() if prober.examples(arg)}
     ranged = [one for one in _ranged(prober) if _holds_floats(one)]
     tried = list(itertools.product(range(len(ranged)), ("normal", "loud"), range(turns)))
     for place, fill, turn in prober.some("ends", tried, _MOST):
         declared = ranged[place]
         assert isinstance(declared.values, tuple)
-        options = {arg.name: prober.examples(arg) for arg in prober.free_args() if prober.examples(arg)}
         args = {name: values[turn % len(values)] for name, values in options.items()}
         for draft in _drafts(prober, declared.name, fill, prober.dtype(), 7):
             dtype = draft.recipes[declared.name].dtype
