@@ -254,6 +254,7 @@ def elementwise_op(
     dtype: str = T,
     algebra: Algebra = "pointwise",
     logarithmic: bool = False,
+    addends: tuple[str, ...] = (),
     **rules: Any,
 ) -> Op:
     """An op whose inputs broadcast against each other. `rules` are the other fields of `Elementwise`.
@@ -274,6 +275,7 @@ def elementwise_op(
         op.differentiate if op.gradient or op.derivative else None,
         algebra=algebra,
         infer=op.infer if op.promotes else None,
+        addends=addends,
         logarithmic=logarithmic,
         points=op.hard_points,
         defined=op.defined,

@@ -97,6 +97,7 @@ class Op:
     # For an op that bounds its own memory: how many elements of its output the engine may ask for at once.
     # Its gradient is then never cut. With 0 the engine chooses.
     tile: int = 0
+    addends: tuple[str, ...] = ()  # the inputs whose elements it adds to its result, or subtracts, in place
     logarithmic: bool = False  # its result is a logarithm, so an error near 0 counts as absolute
     rounds_to_integers: bool = False  # an integer result is a real one, rounded, and so has allowances
     # For an elementwise op: the values of an input at which it is hard, given the dtype and the arguments.

@@ -12,10 +12,10 @@ import numpy as np
 from opconform.reference.bounds.intervals import Enclosure, Expected, rounded
 from opconform.reference.engine import expect
 from opconform.reference.graphs.calls import StepCall, leaves_of, steps_of
-from opconform.reference.graphs.leeway import Choices, Leeway, loosened
+from opconform.reference.graphs.leeway import Choices, Leeway, Terms, loosened
 from opconform.reference.model.call import Call, Tensor, UndefinedCall
 from opconform.reference.model.dialects import Dialect
-from opconform.reference.model.dtypes import FLOATS, HALVES, Array, convert
+from opconform.reference.model.dtypes import FLOATS, FORMATS, HALVES, Array, convert
 from opconform.reference.model.signature import T
 from opconform.reference.op import Op
 
@@ -221,9 +221,26 @@ class _Run:
         for name, expected in found.outputs.items():
             if (excused := chain.excused.get((step.name, name))) is not None:
                 expected = loosened(expected, excused)
-            outputs[name] = Leeway(expected, must_round=casts and not upstream)
+            terms = None
+            if op.addends and not upstream and expected.dtype in FLOATS:
+                expected, terms = self._regrouped(step, found.call, expected)
+            outputs[name] = Leeway(expected, casts and not upstream, terms)
         self.calls[step.name] = found.call
         return outputs
+
+    def _regrouped(self, step: StepCall, call: Call, expected: Expected) -> tuple[Expected, Terms]:
+        """An op that adds in any order may take the terms of a sum before or behind it among its own."""
+        op, size = call.declaration, np.abs(expected.exact.astype(np.float64))
+        earlier = []
+        for name in op.addends:
+            value = self.values[step.sources[name]]
+            terms = value.terms if isinstance(value, Leeway) else None
+            earlier += [terms] if terms else []
+            size = size + (terms.size if terms else np.abs(call.inputs[name].values.astype(np.float64)))
+        unordered = not op.elementwise or any(one.unordered for one in earlier)
+        if earlier and unordered:
+            expected = loosened(expected, np.where(np.isfinite(size), FORMATS[expected.dtype].unit * size, 0))
+        return expected, Terms(size, unordered)
 
 
 class _ObservedRun(_Run):

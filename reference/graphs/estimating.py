@@ -31,6 +31,7 @@ from opconform.reference.steps.weakness import Width, float_width, sample, too_w
 _MARGIN = 2  # times the largest deviation that the runs have shown
 _LATE = 32  # runs
 _OF_THE_UPSTREAM = 4  # roundings
+_TWO_PASSES = ("exponential", "moment", "norm", "channel_norm", "attention", "loss")
 
 
 def estimate(
@@ -52,9 +53,13 @@ def estimate(
 class _Spread:
     """What the runs so far have made of one output. Adding a run replaces the arrays, so a copy is cheap."""
 
-    def __init__(self, first: Expected, is_gradient: bool, are_positions: bool, least: float) -> None:
-        """`least` is a radius that the later runs grant to every element."""
-        self.first, self.are_positions, self.least, self.runs = first, are_positions, least, 0
+    def __init__(self, chain: Chain, name: str) -> None:
+        first, is_gradient = chain.outputs[name], name.startswith("grad.")
+        self.first, self.are_positions, self.runs = first, chain.ranked, 0
+        self.least = _absorbed(chain, name)  # a radius that the later runs grant to every element
+        # An op that passes over its operand twice may get it rounded in two ways, if it is computed anew.
+        # A limit that rests on one value, such as log_softmax's 0, then does not hold.
+        self.rereads = not is_gradient and chain.steps[-1].call.declaration.algebra in _TWO_PASSES
         self.hull = replace(first, accepts=None)
         self.sets: tuple[Accepts, ...] = (first.accepts,) if first.accepts else ()
         self.centre = _real(first.exact)
@@ -76,6 +81,12 @@ class _Spread:
         radius = np.where(free, 0, _MARGIN * self.peak + self.least * (self.runs >= _LATE))
         low, high = _real(first.low) - radius, _real(first.high) + radius
         if dtype in ALL_FLOATS:
+            if self.rereads and self.runs >= _LATE and not self.sets:
+                mirrored = [2 * self.centre - _real(end) for end in (first.high, first.low)]
+                low, high = (
+                    pick(end, np.where(np.isfinite(other), other, end))
+                    for pick, end, other in zip((np.minimum, np.maximum), (low, high), mirrored, strict=True)
+                )
             # A zero may have either sign once the value has moved.
             also = None if first.also is None else np.where(radius > 0, first.also & ALSO_ANY, first.also)
             found = hull(self.hull, rounded(Enclosure(first.exact, low, high, also), dtype))
@@ -126,10 +137,7 @@ class _Estimate:
             declaration=call.declaration,
             steps=chain.steps,
         )
-        self.first = {
-            name: _Spread(one, name.startswith("grad."), chain.ranked, _absorbed(chain, name))
-            for name, one in chain.outputs.items()
-        }
+        self.first = {name: _Spread(chain, name) for name in chain.outputs}
         if reason := self._run(self.first, range(STAGES[0])):
             raise UndefinedCall(reason)
         for name, one in witness.items():

@@ -3,6 +3,7 @@
 import functools
 import math
 import random
+from typing import NamedTuple
 
 import numpy as np
 
@@ -87,6 +88,13 @@ class Choices:
         return np.asarray(single.view(np.int32) * np.int32(self.random.getrandbits(31) & ~3 | 2) > 0)
 
 
+class Terms(NamedTuple):
+    """Of a result that is a sum of earlier values, element by element."""
+
+    size: Array  # the sum of their magnitudes
+    unordered: bool  # whether an op among those that made it adds in any order
+
+
 class Leeway:
     """A step's interval for given operands.
 
@@ -94,8 +102,8 @@ class Leeway:
     the floats on either side of the exact value, between which any wider one lies.
     """
 
-    def __init__(self, expected: Expected, must_round: bool) -> None:
-        self.expected, self.dtype, self._must_round = expected, expected.dtype, must_round
+    def __init__(self, expected: Expected, must_round: bool, terms: Terms | None = None) -> None:
+        self.expected, self.dtype, self._must_round, self.terms = expected, expected.dtype, must_round, terms
 
     @functools.cached_property
     def nearest(self) -> Array:

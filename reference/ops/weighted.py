@@ -270,6 +270,7 @@ OPS = (
         _index_add_gradient,
         algebra="add",
         infer=_index_add_result,
+        addends=("x",),
         terms=lambda call: 1 + int(np.unique_counts(_positions(call)[1]).counts.max(initial=0)),
         strict_destination=True,
         tile=sys.maxsize,  # it cuts along the indexed axis too, which the engine cannot

@@ -56,6 +56,26 @@ def test_exact_steps_leave_no_leeway():
     assert verdict(case, [-0.1, np.nextafter(np.float32(-3), 0)]) == "fail"
 
 
+def test_an_addition_may_join_the_terms_of_a_scatter():
+    inputs = {"x": given([1000.1, 2]), "i": given([0], "int64"), "s": given([-1000]), "y": given([0.3, 5])}
+    case = graph_case("", "a = index_add(x, i, s); b = add(y, a)", inputs)
+    x, y, s = np.float32([1000.1, 0.3, -1000])
+    assert [verdict(case, [one, 7]) for one in (x + s + y, x + y + s, 0.401)] == ["pass", "pass", "fail"]
+
+
+def test_plain_additions_keep_their_order():
+    inputs = {"x": given([1000.1, 2]), "s": given([-1000, 0]), "y": given([0.3, 5])}
+    case = graph_case("", "a = add(x, s); b = add(y, a)", inputs)
+    x, y, s = np.float32([1000.1, 0.3, -1000])
+    assert [verdict(case, [one, 7]) for one in (x + s + y, x + y + s)] == ["pass", "fail"]
+
+
+def test_a_step_with_two_passes_may_get_its_operand_rounded_in_two_ways():
+    inputs = {"x": given([0, 114.463486]), "y": given([96])}
+    case = graph_case("", "a = multiply(x, y); b = log_softmax(a)", inputs)
+    assert [verdict(case, [-10988.495, one]) for one in (0, 3e-11, 1e-4)] == ["pass", "pass", "fail"]
+
+
 def test_a_floor_may_go_either_way_only_where_rounding_decides():
     case = graph_case("", "a = multiply(x, c); b = floor(a)", {"x": given([0.7, 0.25, 0.55]), "c": 10.0})
     assert [verdict(case, [one, 2, 5]) for one in (6, 7)] == ["pass", "pass"]

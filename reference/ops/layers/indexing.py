@@ -208,6 +208,7 @@ OPS = (
         _scatter_gradient,
         algebra="gather",
         infer=_scatter_type,
+        addends=("x",),
         terms=lambda call: 1 + _most_at_one_place(_flat_places(call, "index")),
         strict_destination=True,
     ),
