@@ -117,6 +117,7 @@ class Worker:
         [again] = self.run(name, task, [call])
         if again.kind == "crash":
             return again
+        self.stop()  # the call may have damaged this process too
         return replace(
             crash, message=f"{crash.message}\nIt does not crash in a new process: suspect earlier calls."
         )

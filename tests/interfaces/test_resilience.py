@@ -73,6 +73,28 @@ def test_a_hundred_aborts_and_hangs_in_ten_thousand_cases_cost_just_those(number
     assert blamed(ran) == {n: "timeout" if n // 100 % 25 == 24 else "crash" for n in range(37, 10_000, 100)}
 
 
+def test_a_call_that_is_tried_again_after_a_crash_cannot_damage_others(numbered):
+    project = numbered(60)
+    project.write(
+        "mine.py",
+        """
+        import os
+        import opconform
+
+        seen = []
+
+        @opconform.implements("sum", dtypes=["float32"], ndim=1)
+        def total(x):  # as an overrun does, which malloc notices only on a heap that has been used
+            seen.append(int(x[0]))
+            if 37 in seen and len(seen) > 1:
+                os.write(2, b"free(): invalid size")
+                os.abort()
+            return x.sum()
+        """,
+    )
+    assert blamed(project.opconform(*RUN)) == {37: "crash"}
+
+
 @pytest.mark.parametrize("jobs", [1, 2])
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
 def test_a_stopped_run_leaves_no_process_and_is_resumed(numbered, stop, jobs):
