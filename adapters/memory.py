@@ -11,6 +11,7 @@ from types import EllipsisType
 
 import numpy as np
 
+from opconform.adapters.pages import MARGIN, Pages
 from opconform.reference import Call, Destination, Tensor
 from opconform.reference.model.call import Shape
 from opconform.reference.model.dtypes import COMPLEX, FORMATS, INEXACT, NUMPY, RANGES, TYPES, Array
@@ -170,10 +171,25 @@ def unwritten_bits(dtype: str) -> Array:
 def place_input(tensor: Tensor, op: Op) -> Placed:
     shape = tensor.values.shape if tensor.layout == "coo" else tensor.shape
     poison = _stray_value(op.stray, op.skips_nan, tensor.dtype)
+    if isinstance(pages := tensor.values.base, Pages) and _lies_as_it_arrived(tensor, pages):
+        return _place_pages(tensor, pages, poison)
     placed = _allocate(tensor.dtype, shape, tensor.layout, tensor.strides, poison)
     if placed.stored.size:
         placed.write(tensor.values)
     return placed
+
+
+def _lies_as_it_arrived(tensor: Tensor, pages: Pages) -> bool:
+    dense = tensor.layout == "contiguous" and not tensor.strides and tensor.values.flags.c_contiguous
+    return dense and tensor.values.nbytes == len(pages)
+
+
+def _place_pages(tensor: Tensor, pages: Pages, poison: Array) -> Placed:
+    skipped, length = MARGIN - GUARD * poison.itemsize, tensor.values.size + 2 * GUARD
+    buffer = np.frombuffer(pages.with_margins(), poison.dtype, length, skipped)
+    buffer[:GUARD] = buffer[-GUARD:] = poison
+    stored, strides = buffer[GUARD:-GUARD].reshape(tensor.shape), element_strides(tensor.shape, tensor.layout)
+    return Placed(buffer, stored, GUARD, strides, tensor.dtype, tensor.shape, tensor.layout)
 
 
 def _place_spread(tensor: Tensor, call: Call) -> Placed:

@@ -94,7 +94,8 @@ def _grid(context: Context, block: int, within: Iterable[str] = ()) -> _Grid | N
     count = math.prod(sizes.values())
     length = max(largest // count, 1)
     # Several long rows at once use the whole of each cache line, where the rows are columns in memory.
-    step = call.declaration.tile or max(block // length, min(16, 16 * BLOCK // length), 1)
+    columns = any(dims and dims[-1].name in sizes for dims in inputs.values())
+    step = call.declaration.tile or max(block // length, min(16, 16 * BLOCK // length) * columns, 1)
     if count <= step:
         return None
     return _Grid(

@@ -24,7 +24,7 @@ _HOLD = 0.05
 
 
 def serve_calls(connection: socket.socket, progress_descriptor: int) -> None:
-    channel, progress = Channel(connection), mmap.mmap(progress_descriptor, 0)
+    channel, progress = Channel(connection, takes_inputs=True), mmap.mmap(progress_descriptor, 0)
     channel.send(os.getpid() if _owns_process() else threading.get_native_id())
     with builds_reported(progress):
         try:

@@ -1,5 +1,6 @@
 """Messages between a runner and a worker, which may run another Python and another NumPy."""
 
+import io
 import pickle
 import socket
 import struct
@@ -10,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from opconform.adapters.contract import Variant
+from opconform.adapters.pages import HUGE, Pages
 from opconform.reference.model.dtypes import NUMPY, Array, dtype_name
 from opconform.reference.model.records import record
 
@@ -18,6 +20,7 @@ PROGRESS = struct.Struct("qd")
 BUILT = struct.Struct("d")  # follows it: when a compiler was last seen at work
 
 LARGE = 1 << 16  # bytes, from which an array is sent without a copy
+_CHUNK = 1 << 18  # bytes
 
 
 @record
@@ -62,36 +65,39 @@ def _reduce_array(array: Array) -> tuple[Any, ...]:
 
 
 class Channel:
-    """Pickles over a socket. Nothing is read ahead, so `select` on the socket tells of every message."""
+    """Pickles over a socket. Nothing is read ahead, so `select` on the socket tells of every message.
 
-    def __init__(self, connection: socket.socket) -> None:
-        self.socket = connection
+    A message is the number of its parts, their sizes, the pickle, and then each large array.
+    """
+
+    def __init__(self, connection: socket.socket, takes_inputs: bool = False) -> None:
+        self.socket, self._takes_inputs = connection, takes_inputs
 
     def send(self, message: object) -> None:
-        pickler = pickle.Pickler(self, protocol=5)
+        arrays: list[pickle.PickleBuffer] = []
+        pickler = pickle.Pickler(text := io.BytesIO(), protocol=5, buffer_callback=arrays.append)
         pickler.dispatch_table = {np.ndarray: _reduce_array}
         pickler.dump(message)
+        sizes = [text.tell(), *[one.raw().nbytes for one in arrays]]
+        self.socket.sendall(struct.pack(f"q{len(sizes)}q", len(sizes), *sizes) + text.getvalue())
+        for one in arrays:
+            self.socket.sendall(one.raw())
 
     def receive(self) -> Any:
         """Raises EOFError if the other side is gone."""
-        return pickle.load(self)
+        [count] = struct.unpack("q", self._read(8))
+        length, *sizes = struct.unpack(f"{count}q", self._read(8 * count))
+        return pickle.loads(self._read(length), buffers=list(map(self._read_array, sizes)))
 
-    def write(self, data: Any) -> None:
-        self.socket.sendall(data)
+    def _read_array(self, size: int) -> Any:
+        if self._takes_inputs and size >= HUGE:
+            return Pages.of(self._read(min(size - start, _CHUNK)) for start in range(0, size, _CHUNK))
+        return self._read(size)
 
-    def readinto(self, buffer: Any) -> int:
-        view = memoryview(buffer)
-        while view:
-            count = self.socket.recv_into(view)
-            if not count:
+    def _read(self, size: int) -> memoryview:
+        rest = whole = np.empty(size, np.uint8).data
+        while rest:
+            if not (count := self.socket.recv_into(rest)):
                 raise EOFError
-            view = view[count:]
-        return len(buffer)
-
-    def read(self, size: int) -> bytes:
-        data = bytearray(size)
-        self.readinto(data)
-        return bytes(data)
-
-    def readline(self) -> bytes:
-        raise pickle.UnpicklingError("protocol 5 has no lines")
+            rest = rest[count:]
+        return whole

@@ -142,18 +142,21 @@ def convert(values: Array, dtype: str) -> Array:
     if TYPES[dtype].is_narrow and values.dtype.itemsize >= 4 and values.dtype != np.float32:
         values = _round_to_odd(values)
     with np.errstate(over="ignore", invalid="ignore"):
-        if dtype == "float16" and values.dtype == np.float32 and 256 < values.size < 1 << 22:
-            values = _with_subnormals_rounded(values)
+        if dtype == "float16" and values.dtype == np.float32 and 512 < values.size < 1 << 22:
+            return _to_float16(values)
         return np.asarray(values).astype(NUMPY[dtype], copy=False)
 
 
-def _with_subnormals_rounded(single: Array) -> Array:
-    """NumPy's cast to float16 takes forty times as long for each element that underflows inexactly."""
-    tiny = np.abs(single) < FORMATS["float16"].smallest_normal
-    if not np.count_nonzero(tiny):
-        return single
-    shift = tiny * np.float32(0.75)  # around it, float32 is spaced as float16's subnormals are
-    return np.asarray(np.copysign(single + shift - shift, single))
+def _to_float16(single: Array) -> Array:
+    """NumPy's cast takes an element at a time, and forty times as long for one that underflows inexactly."""
+    size = np.minimum(np.abs(single), np.float32(2**16))
+    # Beside 2^13 times an element's binade, float32 is spaced as float16 is at that element.
+    shift = (np.maximum(size, np.float32(2**-14)).view(np.int32) & 0xFF << 23) + (13 << 23)
+    bits = (size + shift.view(np.float32)).view(np.int32) + (shift >> 13) - (126 << 10)
+    half: Array = (bits.astype(np.uint16) | np.signbit(single) * np.uint16(1 << 15)).view(np.float16)
+    if np.count_nonzero(nan := np.isnan(single)):
+        half[nan] = single[nan]
+    return half
 
 
 def _round_to_odd(values: Array) -> Array:

@@ -61,6 +61,33 @@ def test_each_layout_holds_its_values_and_is_named_by_its_strides():
             assert np.count_nonzero(~np.isnan(watched)) == np.unique(offsets(shape, placed.strides)).size
 
 
+def test_a_huge_input_is_guarded_like_any_other(project):
+    project.write(
+        "mine.py",
+        """
+        import numpy as np
+        import opconform
+        from numpy.lib.stride_tricks import as_strided
+
+        @opconform.implements("amax", dtypes=["float64"], ndim=1)
+        def greatest(x):
+            longer = as_strided(x, (x.size + 1,))
+            if x[0] == 1:
+                x[-1] = -5
+            if x[0] == 2:
+                longer[-1] = 0
+            return (longer if x[0] == 3 else x).max()
+        """,
+    )
+    x = f"{{dtype: float64, shape: [{2**23}], fill: $n}}"
+    project.write(
+        "a.cases.yaml", f"cases: [{{name: a, op: amax, matrix: {{n: [0, 1, 2, 3]}}, inputs: {{x: {x}}}}}]"
+    )
+    results = project.opconform("run", "a.cases.yaml", "-b", "mine.py", "-j", 1).results
+    kinds = [one.get("failure", {}).get("kind") for one in results]
+    assert kinds == [None, "input-changed", "out-of-bounds", "nonfinite"]
+
+
 def test_any_strides_arrive_as_given_and_shared_elements_agree():
     draw = random.Random(1)
     for _ in range(300):

@@ -39,6 +39,15 @@ def test_every_dtype_converts_to_every_other():
         assert (made.dtype, made.tolist()) == (NUMPY[target], [0, 1])
 
 
+def test_many_values_go_to_float16_as_numpy_takes_each():
+    halves = np.arange(2**16, dtype=np.uint16).view(np.float16).astype(np.float32)
+    ties = (halves[:-1] + halves[1:]) / 2
+    anything = np.random.default_rng(0).integers(0, 2**32, 2**16, np.uint32).view(np.float32)
+    edges = np.float32([65519.996, 65520, -65520])
+    values = np.concatenate([halves, ties, np.nextafter(ties, 0), np.nextafter(ties, INF), anything, edges])
+    assert convert(values, "float16").tobytes() == values.astype(np.float16).tobytes()
+
+
 def test_float8_is_rounded_once():
     assert convert(np.array([1.0625 + 2.0**-40, 1.0625, 464]), "float8_e4m3fn").tolist() == [1.125, 1, 448]
     assert ulp(np.array([3 + 4j]), "complex64") == 2.0**-21
