@@ -80,7 +80,8 @@ def _kinds(error: BaseException) -> set[str]:
 
 def said(error: BaseException) -> str:
     """Its type and its message, even if its `__str__` raises."""
-    return f"{type(error).__name__}: {traceback.TracebackException(type(error), error, None, compact=True)}"
+    text = traceback.TracebackException(type(error), error, None, limit=0, compact=True)
+    return f"{type(error).__name__}: {text}"
 
 
 def is_simulator_bug(error: BaseException) -> bool:

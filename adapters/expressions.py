@@ -47,8 +47,9 @@ def variable(name: str) -> str:
 
 def differentiated(call: Call) -> list[str]:
     """The inputs whose gradients the call asks for."""
-    inputs = call.inputs.items() if call.grad else ()
-    floats = [name for name, tensor in inputs if tensor.dtype in FLOATS and not tensor.is_scalar]
+    if not call.grad:
+        return []
+    floats = [name for name, tensor in call.inputs.items() if tensor.dtype in FLOATS and not tensor.is_scalar]
     return [name for name in floats if not call.declaration.signature.input(name).constant]
 
 

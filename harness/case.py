@@ -81,7 +81,8 @@ class Case:
     spread: int = 0  # as in a `Call`
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "declaration", declaration_of(self.op, self.declaration))
+        new: Any = self
+        new.declaration = declaration_of(self.op, self.declaration)
 
     @property
     def written(self) -> int:

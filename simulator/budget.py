@@ -3,8 +3,6 @@
 Work is counted in lanes of ops, so the same launch is refused on any machine.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 
 from opconform.simulator.errors import TooLarge
@@ -19,6 +17,13 @@ class Budget:
     lanes: float
     spent: int = 0
     seconds: float = 0  # about how long all of it takes, the free blocks included
+
+    def __enter__(self) -> "Budget":
+        _budgets.append(self)
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        _budgets.pop()
 
     def spend(self, lanes: int) -> None:
         self.seconds += lanes / _LANES_A_SECOND
@@ -38,11 +43,6 @@ def current() -> Budget | None:
     return _budgets[-1] if _budgets else None
 
 
-@contextmanager
-def limited(seconds: float) -> Iterator[Budget]:
-    """A launch raises `TooLarge` once it is clear that those inside would take about so long in all."""
-    _budgets.append(Budget(seconds * _LANES_A_SECOND))
-    try:
-        yield _budgets[-1]
-    finally:
-        _budgets.pop()
+def limited(seconds: float) -> Budget:
+    """In `with`, a launch raises `TooLarge` once it is clear that those inside would take about so long."""
+    return Budget(seconds * _LANES_A_SECOND)

@@ -27,7 +27,7 @@ Fill = Callable[[Choice], Any]
 _VARIABLE = re.compile(r"\$(?:([^\W\d]\w*)|\{(\w+)\})")
 _VERBATIM = ("name", "note", "matrix")
 _LABEL_LENGTH = 80
-_KEPT = 1 << 13  # values in all the filled forms that are kept of one node
+_KEPT = 1 << 16  # values in all the filled forms that are kept of one node
 
 
 @dataclass(frozen=True)

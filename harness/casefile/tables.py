@@ -61,8 +61,8 @@ class Table:
 
     def write(self, values: Mapping[str, Any]) -> dict[str, Any]:
         """Those of `values` that are keys and not at their defaults, in the table's order."""
-        defaults = self.defaults.items()
-        return {name: values[name] for name, usual in defaults if name in values and values[name] != usual}
+        get = values.get
+        return {name: value for name, usual in self.defaults.items() if (value := get(name, usual)) != usual}
 
 
 class Given(Fields):

@@ -15,7 +15,7 @@ from opconform.casefile.mistakes import CaseFileError, Mistake, gathering
 from opconform.reference import OPS
 
 # Checked cases are kept, so that a run need not read them again, up to this many written numbers.
-_KEPT = 2_000_000
+_KEPT = 10_000_000
 _CASE = 100  # the numbers that take as much memory as a case
 
 
@@ -42,12 +42,13 @@ def validate(
     room = _KEPT
     for file in files:
         mistakes += file.mistakes
-        kept = []
+        kept, left = [], room - _CASE * len(file)
         for case in file.cases(mistakes, check):
             hashes.append(hash(case.id))
-            if (room := room - _CASE - case.written) >= 0:
+            if (left := left - case.written) >= 0:
                 kept.append(case)
-        file.kept = kept if room >= 0 else None
+        if left >= 0:
+            file.kept, room = kept, left
     ordered = np.sort(np.frombuffer(hashes, np.int64))
     if repeated := set(ordered[1:][ordered[1:] == ordered[:-1]].tolist()):
         mistakes += _clashes(files, repeated)

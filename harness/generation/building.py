@@ -1,5 +1,6 @@
 """From a draft to its case, and to an outline of its call that takes no time or memory for values."""
 
+import functools
 import itertools
 import math
 from collections.abc import Iterable
@@ -26,15 +27,26 @@ from opconform.reference.model.signature import ENTRIES, Input, T
 _ONES = {name: np.ones(1, dtype).tobytes() for name, dtype in NUMPY.items()}
 
 
-def build(draft: Draft) -> tuple[Case, Call]:
-    """The case, with no id, and its outline, whose `result` is None if it is invalid.
+def build(draft: Draft, case_id: str = "", origin: str = "") -> tuple[Case, Call]:
+    """The case, and its outline, whose `result` is None if it is invalid.
 
     Raises MalformedCall or UndefinedCall.
     """
     op = draft.scope.declaration
     inputs = {name: _input(draft, name, recipe) for name, recipe in _recipes(draft)}
     args = _bound(draft, len(inputs))
-    case = Case("", op.name, inputs, args, draft.out, None, draft.repeat, declaration=op, spread=draft.spread)
+    case = Case(
+        case_id,
+        op.name,
+        inputs,
+        args,
+        draft.out,
+        None,
+        draft.repeat,
+        origin=origin,
+        declaration=op,
+        spread=draft.spread,
+    )
     case = draft.mistake(case) if draft.mistake else case
     tensors = {name: _outline(spec) for name, spec in case.inputs.items()}
     call = Call(op.name, tensors, case.args, case.out, None, case.repeat, declaration=op, spread=case.spread)
@@ -132,19 +144,18 @@ def _tensor(
 ) -> TensorSpec:
     if not fits(recipe.layout, shape) and recipe.layout != SCALAR:
         recipe = replace(recipe, layout="contiguous")
-    spec = TensorSpec(dtype, shape, recipe.layout, strides=_strides(recipe, shape))
+    spec = functools.partial(TensorSpec, dtype, shape, recipe.layout, strides=_strides(recipe, shape))
     if given := recipe.row or recipe.written:
         axes = along if along is not None and recipe.row else tuple(range(len(shape)))
         count, length = rows_shape(shape, axes)
         row = np.array(given, np.float64 if dtype in ALL_FLOATS else NUMPY[dtype])
         return _holding(
-            spec, from_rows(np.tile(row, (count, length // row.size + 1))[:, :length], shape, axes)
+            spec(), from_rows(np.tile(row, (count, length // row.size + 1))[:, :length], shape, axes)
         )
     seed = seed_for(f"{draft.seed} {(recipe.twin or name, recipe.fill, dtype, shape)}")
     size = math.prod(shape)
     planted = [(np.unravel_index(place % size, shape), value) for place, value in recipe.planted if size]
-    return replace(
-        spec,
+    return spec(
         fill=recipe.fill,
         seed=seed // VARIANTS * VARIANTS + recipe.variant % VARIANTS if recipe.seed is None else recipe.seed,
         along=along,

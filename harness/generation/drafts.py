@@ -6,17 +6,18 @@ Probes and fuzzed calls are drafts. Their sizes can change, and their tensors st
 import functools
 import math
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any
 
 from opconform.adapters.scope import Scope
 from opconform.case import Case, Number
 from opconform.reference import Destination
 from opconform.reference.model.call import Shape, list_name
+from opconform.reference.model.records import record
 from opconform.reference.model.signature import ENTRIES, Axes, Signature, Sizes, T
 
 
-@dataclass(frozen=True)
+@record
 class Recipe:
     """What a tensor holds and how it is laid out, at any shape."""
 
@@ -37,7 +38,7 @@ class Recipe:
     unit_stride: int | None = None  # for each axis of size 1
 
 
-@dataclass(frozen=True)
+@record
 class Sparsity:
     """Where the entries of a sparse tensor lie."""
 
@@ -48,7 +49,7 @@ class Sparsity:
     entries: tuple[Shape, ...] = ()  # in place of the pattern: these indices, repeated
 
 
-@dataclass(frozen=True)
+@record
 class Draft:
     scope: Scope
     axes: Axes  # by input, so a list has one item here

@@ -203,6 +203,7 @@ def ranks(scope: Scope, usual: Sequence[int]) -> list[int]:
     return []
 
 
+@functools.lru_cache(4096)
 def broadcast_axes(signature: Signature, name: str, dims: tuple[Dim, ...]) -> list[tuple[Dim, ...]]:
     """The input's axes as they are, and in each way that it can be broadcast or lack some."""
     terms = signature.input(name).terms

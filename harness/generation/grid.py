@@ -13,6 +13,7 @@ from opconform.reference.model.records import record
 # Rows cycle through a fill's variants, and `seed % VARIANTS` is the first row's. So a kernel that takes
 # one row a call sees, over consecutive seeds, what another sees in the rows of one call.
 VARIANTS = 64
+_SIGNS = np.array([1, -1], np.int8)
 
 
 @functools.lru_cache(256)
@@ -57,11 +58,11 @@ class Grid:
 
     @property
     def variants(self) -> Array:
-        return self.first_variant + np.arange(self.rows)
+        return np.arange(self.first_variant, self.first_variant + self.rows)
 
     def by_row(self, options: Sequence[Any], dtype: Any = None) -> Array:
         """A column that holds each row's variant."""
-        return np.array(options, dtype or self.work)[self.variants % len(options), None]
+        return np.array(options, dtype or self.work).take(self.variants % len(options), 0)[:, None]
 
     def positions(self, count: int) -> Array:
         """Up to `count` distinct positions: the ends, then the seams, then any."""
@@ -80,8 +81,8 @@ class Grid:
         """Put one value in each row, each time elsewhere. The sixth row gets none, to show any leak."""
         variants = self.variants
         places = self.position_by_row(variants - (variants > 5))
-        rows = np.flatnonzero(variants != 5)
-        values[rows, places[rows]] = np.broadcast_to(planted, (self.rows, 1))[rows, 0]
+        (rows,) = (variants != 5).nonzero()
+        values[rows, places[rows]] = planted[rows, 0] if np.ndim(planted) else planted
         return values
 
     def scatter(self, values: Array, planted: Any) -> Array:
@@ -89,7 +90,7 @@ class Grid:
         along = np.arange(self.length)
         one, other = self.random.integers(0, self.length, (2, self.rows, 1))
         masks = (
-            lambda rows: self.random.random((len(rows), self.length), np.float32) < 0.3,
+            lambda rows: self.random.random(chosen[rows].shape, np.float32) < 0.3,
             lambda rows: along < np.maximum(one, other)[rows],
             lambda rows: True,
             lambda rows: (along == one[rows]) | (along == other[rows]),
@@ -99,16 +100,16 @@ class Grid:
             lambda rows: False,
         )
         chosen = np.empty(self.shape, bool)
-        for variant, mask in enumerate(masks):
-            rows = np.flatnonzero(self.variants % len(masks) == variant)
-            chosen[rows] = mask(rows)
+        for first in range(min(self.rows, len(masks))):
+            rows = slice(first, None, len(masks))
+            chosen[rows] = masks[(self.first_variant + first) % len(masks)](rows)
         return np.where(chosen, np.asarray(planted, values.dtype), values)
 
     def signs(self, shape: tuple[int, ...] | None = None) -> Array:
         """1 or -1 at random, where the dtype has a sign."""
         signed = self.is_float or RANGES[self.dtype][0] < 0
         flips = self.random.integers(0, 1 + signed, shape or self.shape, np.int8)
-        return (1 - 2 * flips).astype(self.work)
+        return _SIGNS.astype(self.work).take(flips)
 
     def significands(self, shape: tuple[int, ...]) -> Array:
         """Floats in (1, 2) that need every bit of the dtype's significand."""
@@ -122,4 +123,4 @@ class Grid:
 
     def clipped(self, whole_numbers: Array) -> Array:
         least, most = RANGES[self.dtype]
-        return np.asarray(np.clip(whole_numbers, least, min(most, 2**63 - 1)), self.work)
+        return np.asarray(whole_numbers.clip(least, min(most, 2**63 - 1)), self.work)

@@ -106,11 +106,10 @@ class Call:
     x: Tensor = field(init=False, repr=False, compare=False)  # the first input
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "x", next(iter(self.inputs.values())))
-        object.__setattr__(self, "declaration", declaration_of(self.op, self.declaration))
-        if self.out and (shared := self.inputs.get(self.out.input or "")):
-            out = Destination(shared.dtype, shared.shape, shared.layout, None, shared.strides, self.out.input)
-            object.__setattr__(self, "out", out)
+        new: Any = self
+        new.x, new.declaration = next(iter(self.inputs.values())), declaration_of(self.op, self.declaration)
+        if (out := self.out) and (shared := self.inputs.get(out.input or "")):
+            new.out = Destination(shared.dtype, shared.shape, shared.layout, None, shared.strides, out.input)
 
     @property
     def typical(self) -> Tensor:

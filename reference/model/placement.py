@@ -27,13 +27,15 @@ def offsets(shape: Shape, strides: Shape) -> Array:
 
 def far_axes(shape: Shape, strides: Shape) -> tuple[int, ...]:
     """The axes whose gaps are too wide to fill with poison. Those are left as untouched virtual memory."""
+    if extent(shape, strides) <= 2**24:
+        return ()
     near, found = list(shape), list[int]()
     for axis in sorted(range(len(shape)), key=lambda axis: -strides[axis]):
         if extent(tuple(near), strides) <= 2**16 + 16 * math.prod(near):
             break
         near[axis] = 1
         found.append(axis)
-    return tuple(found) if extent(shape, strides) > 2**24 else ()
+    return tuple(found)
 
 
 def owners(shape: Shape, strides: Shape) -> Array:

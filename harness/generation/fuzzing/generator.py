@@ -69,10 +69,9 @@ class Generator:
         taken = [dtype for dtype in _USUAL_DTYPES if scope.dtypes is None or dtype in scope.dtypes]
         taken += [dtype for dtype in ON_REQUEST if dtype in (scope.dtypes or ())]
         self._dtypes = [dtype for dtype in taken if dtype in self.signature.dtypes] or taken
-        self._layouts = [one for one in LAYOUTS if one in scope.layouts and one not in ("any", "coo")]
-        self._out_layouts = [
-            one for one in LAYOUTS if one in scope.layouts and one not in ("broadcast", "coo")
-        ]
+        layouts = [one for one in LAYOUTS if one in scope.layouts and one != "coo"]
+        self._layouts = tuple([one for one in layouts if one != "any"])
+        self._out_layouts = tuple([one for one in layouts if one != "broadcast"])
         self._free = [arg for arg in self.op.args if arg.name not in {*scope.fixed, *scope.defaults}]
         self._pinned = pinned_axes(scope)
         declared = sorted(scope.ndim or ())
@@ -83,7 +82,7 @@ class Generator:
         """None if the choices make no defined call. A call may still be outside the scope."""
         try:
             draft = self.draft(choices)
-            return replace(build(within_limits(draft))[0], id=case_id, origin="fuzz") if draft else None
+            return build(within_limits(draft), case_id, "fuzz")[0] if draft else None
         except (MalformedCall, UndefinedCall):
             return None
 
@@ -110,15 +109,15 @@ class Generator:
         absent += [one.name for one in self.op.inputs if one.beside in absent]
         names = tensor_names(self.signature, sizes, absent)
         args = self._arguments(choices, geometry, len(names))
-        draft = Draft(
-            self.scope, axes, sizes, geometry.row, dtype, {}, args, seed=str(choices.below("seed", 1 << 20))
-        )
+        recipes: dict[str, Recipe] = {}  # filled once the shapes are known
+        seed = str(choices.below("seed", 1 << 20))
+        draft = Draft(self.scope, axes, sizes, geometry.row, dtype, recipes, args, seed=seed)
         if draft.has_negative_size:
             return None
         if self.signature.sparse:
             draft = replace(draft, sparsity=_sparsity(choices, geometry))
             draft = draft.at({ENTRIES: 0}) if 0 in draft.shape(names[0])[: ndim - geometry.dense] else draft
-        draft = replace(draft, recipes={name: self._input(choices, draft, name) for name in names})
+        recipes |= {name: self._input(choices, draft, name) for name in names}
         if self.scope.errors and choices.one_in("mistake", 16):
             return replace(draft, mistake=choices.pick("which mistake", mistakes(draft)))
         extra = choices.pick("extra", ("", "grad", "", "out", "", "grad", "", "out", "", "", "", "repeat"))
@@ -179,7 +178,7 @@ class Generator:
         )
         if declared.is_data:
             dtype = draft.dtype if own == T else own
-            return replace(self._recipe(choices, name, dtype, shape, self._points(draft, dtype)), dtype=own)
+            return self._recipe(choices, name, dtype, shape, self._points(draft, dtype), own)
         fill = choices.pick(f"{name} fill", list(INDEX_PATTERNS) if declared.below else variants_of(declared))
         return Recipe(fill, _layout(choices, name, self._layouts, shape), own)
 
@@ -190,27 +189,24 @@ class Generator:
         return list(in_dtype(self.op.points(dtype, args), dtype).tolist())
 
     def _recipe(
-        self, choices: Choices, name: str, dtype: str, shape: Shape, points: Sequence[Any] = ()
+        self, choices: Choices, name: str, dtype: str, shape: Shape, points: Sequence[Any] = (), own: str = T
     ) -> Recipe:
         """Values by one of the probes' fills, with a few notable ones put in; or, if few, one by one."""
         layout = _layout(choices, name, self._layouts, shape)
         size, notable = math.prod(shape), (*_notable(dtype), *points)
         odd = choices.pick(f"{name} unit stride", (None, None, 7, 1)) if 1 in shape else None
-        recipe = Recipe(layout=layout, unit_stride=odd)
-        if layout == "sliced":
-            recipe = replace(recipe, sliced_axis=-1 - choices.below(f"{name} slice", 4))
+        sliced = -1 - choices.below(f"{name} slice", 4) if layout == "sliced" else -1
+        recipe = functools.partial(Recipe, layout=layout, dtype=own, sliced_axis=sliced, unit_stride=odd)
         if (
             (self.op.estimate or not self.scope.edges)
             and dtype in FLOATS
             and not choices.one_in(f"{name} odd", 6)
         ):
             scale, offset = choices.pick(f"{name} scale", _SCALES)
-            return replace(
-                recipe, fill=choices.pick(f"{name} fill", _PLAIN_FILLS), scale=scale, offset=offset
-            )
+            return recipe(choices.pick(f"{name} fill", _PLAIN_FILLS), scale=scale, offset=offset)
         if 0 < size <= _WRITTEN_OUT and not choices.one_in(f"{name} filled", 2):
             values = tuple([choices.pick(f"{name} {at}", notable) for at in range(size)])
-            return replace(recipe, written=values)
+            return recipe(written=values)
         planted = []
         for number in range(choices.pick(f"{name} planted", (0, 0, 0, 1, 1, 2)) if size else 0):
             anywhere = choices.below(f"{name} at {number}", size)
@@ -218,7 +214,7 @@ class Generator:
             planted.append((place, choices.pick(f"{name} value {number}", notable)))
         fill = choices.pick(f"{name} fill", _FILLS[dtype in INEXACT] + _BY_VALUE * self.op.elementwise)
         variant = choices.below(f"{name} variant", VARIANTS)
-        return replace(recipe, fill=fill, variant=variant, planted=tuple(planted))
+        return recipe(fill, variant=variant, planted=tuple(planted))
 
     def _destination(self, choices: Choices, draft: Draft) -> Destination:
         layout = _layout(choices, "out", self._out_layouts, draft.shape(draft.lead))
@@ -276,7 +272,12 @@ def _notable(dtype: str) -> tuple[Any, ...]:
     return (*usual, math.nan, math.inf, -math.inf, -math.nan, math.nan, *edges)
 
 
-def _layout(choices: Choices, name: str, allowed: Sequence[str], shape: Shape) -> str:
+def _layout(choices: Choices, name: str, allowed: tuple[str, ...], shape: Shape) -> str:
+    return choices.pick(f"{name} layout", _weighted_layouts(allowed, shape))
+
+
+@functools.lru_cache(4096)
+def _weighted_layouts(allowed: tuple[str, ...], shape: Shape) -> list[str]:
     """Mostly the first that is allowed."""
     fitting = [one for one in allowed if fits(one, shape)] or ["contiguous"]
-    return choices.pick(f"{name} layout", [*fitting[:1] * (len(fitting) + 1), *fitting[1:]])
+    return [*fitting[:1] * (len(fitting) + 1), *fitting[1:]]

@@ -20,8 +20,9 @@ from opconform.generation.fuzzing.graphs import GraphGenerator
 from opconform.generation.ids import digest
 from opconform.reference.graphs import GRAPH, can_be_a_step
 
-VARIANTS = 32  # cases for each draw, the drawn one included
-_SHORTEST_ROUND, _LONGEST_ROUND = 8, 128  # draws
+VARIANTS = 32  # cases that are made together
+_SHARING = 4  # such groups that vary the same choices of Hypothesis
+_SHORTEST_ROUND, _LONGEST_ROUND = 16, 512  # groups
 # The parts of a scope that decide its cases.
 _DRAWN = (
     *("dtypes", "ndim", "layouts", "fixed", "defaults", "needs", "without"),
@@ -48,21 +49,25 @@ class Stream:
     def op(self) -> str:
         return self.scope.op
 
+    @functools.cached_property
+    def _generator(self) -> Generator:
+        return Generator(self.scope)
+
     def draws(self, first: int = 0) -> Iterator["Draw"]:
         while True:
             # Rounds double in length, so that a short search draws little that it does not use.
             length = min(max(1 << first.bit_length() >> 1, _SHORTEST_ROUND), _LONGEST_ROUND)
             start = first // length * length
-            drawn = _draw_round(self.scope, f"{self.prefix}{start}", length)
+            drawn = _draw_round(self.scope, f"{self.prefix}{start}", length // _SHARING)
             for number in range(first, start + length):
-                yield Draw(self, number, drawn[(number - start) % len(drawn)])
+                yield Draw(self, number, drawn[(number - start) // _SHARING % len(drawn)])
             first = start + length
 
     def cases(self, draw: "Draw") -> list[Case | None]:
         first = draw.number * VARIANTS
-        generator, source = Generator(self.scope), random.Random(f"{self.prefix}{first}")
+        generator, source = self._generator, random.Random(f"{self.prefix}{first}")
         # Hypothesis begins with the simplest calls, so the later variants stray far.
-        changes = [min(4 * variant / VARIANTS, 0.9) for variant in range(draw.count)]
+        changes = [min((first % (_SHARING * VARIANTS) + variant) / 8, 0.9) for variant in range(draw.count)]
         return [
             generator.case(Varied(draw.choices, change, source), f"{self.prefix}{first + variant}")
             for variant, change in enumerate(changes)
