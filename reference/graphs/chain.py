@@ -15,7 +15,7 @@ from opconform.reference.graphs.calls import StepCall, leaves_of, steps_of
 from opconform.reference.graphs.leeway import Choices, Leeway, Terms, loosened
 from opconform.reference.model.call import Call, Tensor, UndefinedCall
 from opconform.reference.model.dialects import Dialect
-from opconform.reference.model.dtypes import FLOATS, FORMATS, HALVES, Array, convert
+from opconform.reference.model.dtypes import FLOAT8, FLOATS, FORMATS, HALVES, Array, convert
 from opconform.reference.model.signature import T
 from opconform.reference.op import Op
 
@@ -23,6 +23,7 @@ from opconform.reference.op import Op
 Excused = Mapping[tuple[str, str], Array]
 # What a library gives for the call of a step, by output. It may leave some out.
 Observe = Callable[[str, Call], Mapping[str, Array]]
+_ON_CODES = ("quantizing", "scaled_product")  # for these, float8 is what they are about, and not a precision
 _Outputs = dict[str, Leeway]
 _Value = Tensor | Leeway
 
@@ -154,7 +155,9 @@ class _Run:
             self._unrounded.update([total] * (held != dtype))
         return total
 
-    def _widened(self, dtype: str) -> str:
+    def _widened(self, dtype: str, op: Op | None = None) -> str:
+        if dtype in FLOAT8 and op and op.algebra not in _ON_CODES:
+            return self._widest
         return self._widest if dtype in (*HALVES, "float32") else dtype
 
     def _can_widen(self, call: Call) -> bool:
@@ -162,7 +165,7 @@ class _Run:
         assert call.result
         dtypes = {call.result.dtype, *[one.dtype for one in call.inputs.values()]}
         is_real = call.result.dtype not in FLOATS or bool(call.declaration.gradient)
-        return is_real and any(self._widened(one) != one for one in dtypes)
+        return is_real and any(self._widened(one, call.declaration) != one for one in dtypes)
 
     def _varies(self, value: _Value) -> bool:
         return isinstance(value, Leeway) and (
@@ -205,13 +208,15 @@ class _Run:
         # A cast to the dtype that a value has already asks for nothing.
         casts = chain.casts_round and op.algebra == "cast" and typed.x.dtype != step.result.dtype
         inputs = {
-            name: self._read(self.values[step.sources[name]], self._widened(one.dtype) if wide else one.dtype)
+            name: self._read(
+                self.values[step.sources[name]], self._widened(one.dtype, op) if wide else one.dtype
+            )
             for name, one in typed.inputs.items()
         }
         args = dict(typed.args)
         if wide and not casts:
-            args |= {arg.name: self._widened(args[arg.name]) for arg in op.args if arg.kind == "dtype"}
-        dtype = self._widened(step.result.dtype) if wide else step.result.dtype
+            args |= {arg.name: self._widened(args[arg.name], op) for arg in op.args if arg.kind == "dtype"}
+        dtype = self._widened(step.result.dtype, op) if wide else step.result.dtype
         grad = self._read(upstream, dtype) if upstream else None
         found = expect(Call(typed.op, inputs, args, grad=grad), chain.dialect.values)
         chain.dialect.asked |= found.call.dialect

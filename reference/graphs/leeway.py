@@ -127,7 +127,8 @@ class Leeway:
         excess = nearest.astype(exact.dtype) - exact if exact.itemsize > nearest.itemsize else None
         if excess is None or not ((excess > 0) | (excess < 0)).any():
             return found
-        down, up = (np.nextafter(nearest, np.array(end, nearest.dtype)) for end in (-math.inf, math.inf))
+        top = np.array(_top(self.dtype), nearest.dtype)
+        down, up = np.nextafter(nearest, -top), np.nextafter(nearest, top)
         low = np.where((excess > 0) & (down < found.low), down, found.low)
         high = np.where((excess < 0) & (up > found.high), up, found.high)
         return Expected(self.dtype, exact, low, high, found.also)

@@ -43,6 +43,13 @@ def test_any_other_step_may_stay_wide():
     assert [verdict(case, [one]) for one in (2048, 2049, 2060)] == ["pass", "pass", "fail"]
 
 
+def test_float8_may_stay_wide_too():
+    inputs = {"x": given([1, 448, 2], "float8_e4m3fn"), "y": given([-(2**-9), 448, 2], "float8_e4m3fn")}
+    case = graph_case("", "a = add(x, y); b = astype(a, dtype=float16)", inputs)
+    answers = [1, 448, 4], [0.998, 896, 4], [1, 448, 4.5]
+    assert [verdict(case, one) for one in answers] == ["pass", "pass", "fail"]
+
+
 def test_a_step_that_overflows_as_written_may_stay_wide_too():
     x = given([300, 2, 3], "float16")
     case = graph_case("", "a = square(x); b = divide(a, x)", {"x": x})
