@@ -59,8 +59,9 @@ def _check_rare_dtypes(call: Call) -> None:
     dtype, requested = call.x.dtype, requested_dtype(call)
     if dtype in ON_REQUEST and dtype not in call.declaration.signature.dtypes:
         raise UndefinedCall(f"{call.op} of {dtype} is left to each library")
-    targets = COMPLEX if dtype in COMPLEX else FLOATS if dtype in FLOAT8 else DTYPES
-    if requested not in (None, dtype, *targets):
+    if requested in (None, dtype):
+        return
+    if requested not in (COMPLEX if dtype in COMPLEX else FLOATS if dtype in FLOAT8 else DTYPES):
         raise UndefinedCall(f"{call.op} of {dtype} into {requested} is left to each library")
 
 

@@ -1,5 +1,6 @@
 """Make the call that a case describes."""
 
+import functools
 import threading
 from dataclasses import replace
 from pathlib import Path
@@ -17,6 +18,7 @@ from opconform.reference.model.call import Shape
 from opconform.reference.model.dtypes import COMPLEX, NUMPY, Array, convert
 from opconform.reference.model.layouts import allocated_shape
 from opconform.reference.model.placement import owners, strides_problem
+from opconform.reference.rows import SMALL
 
 _local = threading.local()
 
@@ -43,13 +45,27 @@ def _filled(spec: TensorSpec, shape: Shape) -> Array:
     rows, length = rows_shape(shape, axes)
     if not rows * length:
         return np.empty(shape, NUMPY[spec.dtype])
-    grid = Grid(_generator(spec.seed), rows, length, spec.dtype, spec.seed % VARIANTS, spec.seed)
+    if rows * length <= SMALL and spec.scale == 1 and not spec.offset:
+        return from_rows(_small_rows(spec.fill, spec.dtype, spec.seed, rows, length), shape, axes)
+    grid = _grid(spec.dtype, spec.seed, rows, length)
     if rows * length <= BLOCK or spec.fill not in STREAM_FILLS or spec.dtype in COMPLEX:
         return from_rows(_stored(FILLS[spec.fill](grid), spec), shape, axes)
     flat = np.empty(rows * length, NUMPY[spec.dtype])
     for part in np.split(flat, range(BLOCK, flat.size, BLOCK)):
         part[:] = _stored(FILLS[spec.fill](replace(grid, rows=1, length=part.size)), spec)
     return from_rows(flat.reshape(rows, length), shape, axes)
+
+
+def _grid(dtype: str, seed: int, rows: int, length: int) -> Grid:
+    return Grid(_generator(seed), rows, length, dtype, seed % VARIANTS, seed)
+
+
+@functools.lru_cache(4096)
+def _small_rows(fill: str, dtype: str, seed: int, rows: int, length: int) -> Array:
+    """A matrix with a seed gives the same tensor to each of its ops and arguments."""
+    values = convert(FILLS[fill](_grid(dtype, seed, rows, length)), dtype)
+    values.flags.writeable = False
+    return values
 
 
 def _stored(values: Array, spec: TensorSpec) -> Array:
