@@ -119,7 +119,7 @@ class TorchCompileAdapter(TorchAdapter):
         )
         dynamic = isinstance(call, GraphCall) and call.graph.dynamic
         # With fullgraph, whatever would have run eagerly raises instead.
-        compiled = f"torch_compile(lambda {tensors}: {expression}, fullgraph=True, dynamic={dynamic})"
+        compiled = f"torch_compile(lambda {tensors}: ({expression}), fullgraph=True, dynamic={dynamic})"
         return f"{targets} = {compiled}({tensors})"
 
     def each_way(self, call: Call, attempt: Callable[[], Outcome]) -> list[tuple[Variant | None, Outcome]]:
