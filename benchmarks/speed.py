@@ -75,14 +75,19 @@ def judged():
         return sum(1 for _ in results) - 1
 
 
-def our_rate(short, long):
-    before, few = seconds(short, 2), judged()
-    after, many = seconds(long, 2), judged()
-    return (many - few) / (after - before)
-
-
 def peer_rate(name):
-    return max(float(subprocess.check_output([*PEERS, name, *OPS])) for _ in range(3))
+    return float(subprocess.check_output([*PEERS, name, *OPS]))
+
+
+def rates(short, long, peer):
+    """Ours and the peer's. They take turns, so that a spell of load on the machine meets both."""
+    before, after, theirs = [], [], []
+    for _ in range(5):
+        theirs.append(peer_rate(peer))
+        before.append(seconds(short, 1))
+        few = judged()
+        after.append(seconds(long, 1))
+    return (judged() - few) / (min(after) - min(before)), max(theirs)
 
 
 def show(work, ours, peer, ratio, target):
@@ -123,10 +128,10 @@ def judging_rate(path):
 
 
 def small():
-    peer = peer_rate("opinfo")
-    show_rates("Small cases on torch; OpInfo's loop", judging_rate(small_cases(9600)), peer, 2)
     runs = [[*OPCONFORM, "run", small_cases(count), "-b", "torch"] for count in (960, 28800)]
-    show_rates("The same, with the YAML and the HTML report", our_rate(*runs), peer, 3)
+    ours, peer = rates(*runs, "opinfo")
+    show_rates("Small cases on torch; OpInfo's loop", judging_rate(small_cases(9600)), peer, 2)
+    show_rates("The same, with the YAML and the HTML report", ours, peer, 3)
 
 
 def fuzz():
@@ -138,12 +143,8 @@ def fuzz():
         *[word for op in OPS for word in ("--op", op)],
         "--examples",
     ]
-    show_rates(
-        "Fuzzed calls; a plain Hypothesis test",
-        our_rate([*command, "32"], [*command, "2048"]),
-        peer_rate("hypothesis"),
-        6,
-    )
+    ours, peer = rates([*command, "32"], [*command, "2048"], "hypothesis")
+    show_rates("Fuzzed calls; a plain Hypothesis test", ours, peer, 6)
 
 
 def model():
@@ -209,7 +210,7 @@ def pytest():
 
 
 def scale():
-    """The first run keeps its cases from checking them, and the others read them again."""
+    """The first two runs keep their cases from checking them, and the last reads them again."""
     for count in (19_200, 48_000, 480_000):
         spent, peak = measure([*OPCONFORM, "run", small_cases(count), "-b", "numpy"], 1)
         print(f"{count:>7,} cases on numpy: {spent:.1f} s, {peak >> 20} MiB")

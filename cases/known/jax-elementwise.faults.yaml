@@ -367,7 +367,7 @@ faults:
     device: any
     when:
       - {op: broadcast_to, dtype: halves, grad: true}
-      - {op: [maximum, where], result.dtype: halves, grad: true, mixed_shapes: true}
+      - {op: [add, subtract, maximum, minimum, fmod, remainder, where], result.dtype: halves, grad: true, mixed_shapes: true}
     fails: {output: grad, kind: precision}
     why: jnp.sum widens to float32, but the sum that differentiation puts in place of a broadcast does not.
     category: policy
