@@ -50,6 +50,7 @@ faults:
 
   - id: torch-quantize-float8-to-whole-numbers
     title: quantize to float8 rounds to a whole number first
+    backend: [torch, torch-compile]
     when: {op: quantize, args.dtype: [float8_e4m3fn, float8_e5m2]}
     fails:
       - {at: y == rint(y), kind: [value, precision], error: {max: 0.501}}
@@ -59,8 +60,8 @@ faults:
       op: quantize
       inputs:
         x: {values: [0.25]}
-        scale: {values: 1}
-      args: {dtype: float8_e4m3fn}
+        scale: {values: [1]}
+      args: {axis: 0, dtype: float8_e4m3fn}
 
   - id: torch-dequantize-subtracts-in-half
     title: dequantize with one scale rounds wide integers to the half dtype before it subtracts

@@ -175,10 +175,10 @@ faults:
         x: {dtype: uint32, values: [1, 2]}
 
   - id: torch-compile-variance-of-integers
-    title: var and std of several short rows take integers, and give integers
-    when: {op: [var, std], dtype: ints, error: dtype, rows: {not: 1}, axis_sizes: {only: [{max: 1024}]}}
-    fails: missing-error
-    why: Nothing checks the dtype. For one row the generated C++ happens not to compile. Eager mode refuses both.
+    title: var and std take integers, and give integers or do not compile
+    when: {op: [var, std], dtype: [ints, bool], error: dtype}
+    fails: [missing-error, {kind: unexpected-error, message: CppCompileError}]
+    why: Nothing checks the dtype. For one row, or for bool, the generated C++ is invalid. Eager mode refuses them.
     case:
       op: var
       inputs:
@@ -198,3 +198,27 @@ faults:
       inputs:
         x: {shape: [0, 16], fill: 0}
       args: {axis: -1, ord: inf}
+
+  - id: torch-compile-all-of-float8
+    title: all of float8 does not compile
+    device: cpu
+    when: {op: all, dtype: [float8_e4m3fn, float8_e5m2]}
+    fails: {kind: unexpected-error, message: CppCompileError}
+    why: The generated C++ casts a vector to one element. Eager mode works.
+    case:
+      op: all
+      inputs:
+        x: {dtype: float8_e5m2, values: [1, 2, 3]}
+
+  - id: torch-compile-logcumsumexp-of-an-integer
+    title: logcumsumexp takes a 0-d integer
+    when: {op: logcumsumexp, ndim: 0, error: dtype}
+    fails: missing-error
+    why: It returns a copy before any check. Eager mode refuses it.
+    category: policy
+    case:
+      op: logcumsumexp
+      inputs:
+        x: {dtype: int32, values: 1}
+      args: {axis: 0}
+      expect: {error: dtype}

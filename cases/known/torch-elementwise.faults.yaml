@@ -81,13 +81,14 @@ faults:
 
   - id: torch-lgamma-overflows-early
     title: lgamma overflows where its result is within 2% of the largest value
+    backend: [torch, torch-compile]
     when: {op: lgamma, magnitude: {min: 4e36}}
     fails: {output: values, at: x > 0 and isinf(x * log(x)), gives: inf}
     why: lgamma(4.06e36) is 3.38e38, and it gives inf.
     case:
       op: lgamma
       inputs:
-        x: {values: [4.06e36]}
+        x: {shape: [50], fill: 4.06e36}
 
   - id: torch-digamma-near-poles
     title: digamma in float64 loses digits just above a negative whole number
@@ -300,18 +301,19 @@ faults:
 
   - id: torch-complex-add-multiplies
     title: Complex add and subtract spread an infinity or a NaN to the other part
+    backend: [torch, torch-compile]
     when: {op: [add, subtract], result.dtype: [complex64, complex128]}
     fails:
       - {at: not isfinite(y.real) or not isfinite(y.imag), gives: nan}
       - {at: y.real == 0 or y.imag == 0, gives: "where(x == 0 and y == 0, 0, exact)"}
     why: >-
-      They compute x + alpha * y with a complex alpha of 1, so (1+0j) + (inf+0j) is inf+nanj. The product also
+      They compute x + alpha * y with a complex alpha of 1, so (1+0j) + inf is inf+nanj. The product also
       loses the sign of a zero.
     case:
       op: add
       inputs:
         x: {values: [1+0j]}
-        y: {values: [inf+0j]}
+        y: {values: [.inf]}
 
   - id: torch-complex-negative-of-zero
     title: Complex negation leaves a part of +0 as it is

@@ -32,7 +32,6 @@ faults:
 
   - id: torch-group-norm-channels-last-variance
     title: group_norm of a channels-last tensor takes its variance in one pass
-    backend: [torch, torch-compile]
     when: {op: group_norm, ndim: {min: 4}, layout: {not: [contiguous, offset, nchw]}}
     fails: {instead: takes the variance in one pass}
     why: >-
@@ -46,7 +45,6 @@ faults:
 
   - id: torch-half-channel-norm-statistics
     title: group_norm and batch_norm keep their mean and scale in float16 or bfloat16
-    backend: [torch, torch-compile]
     when:
       - {op: group_norm, dtype: halves, grad: true, any.dtype: {not: float32}}
       - {op: batch_norm, dtype: halves, args.training: true, any.dtype: {not: float32}}
@@ -131,6 +129,7 @@ faults:
 
   - id: torch-half-cross-entropy-overflow
     title: cross_entropy keeps its totals in float16, where they overflow
+    backend: [torch, torch-compile]
     when:
       - {op: cross_entropy, dtype: float16, args.reduction: mean}
       - {op: cross_entropy, dtype: float16, args.label_smoothing: {not: 0}}
@@ -144,8 +143,9 @@ faults:
     case:
       op: cross_entropy
       inputs:
-        x: {dtype: float16, shape: [65536, 2], fill: 0}
-        target: {dtype: int64, shape: [65536], fill: 0}
+        x: {dtype: float16, shape: [300, 2], fill: alternating, along: [1], scale: 20}
+        target: {dtype: int64, shape: [300], fill: 0}
+      args: {label_smoothing: 0.5}
 
   - id: torch-half-cross-entropy
     title: cross_entropy rounds its sums to float16 or bfloat16

@@ -30,6 +30,7 @@ faults:
 
   - id: torch-half-conv-transpose
     title: a transposed convolution in half precision adds its taps up in that dtype
+    backend: [torch, torch-compile]
     depends_on: a CPU on which oneDNN has no convolution in the dtype
     when: {op: [conv, conv_transpose], dtype: halves}
     fails:
@@ -46,6 +47,7 @@ faults:
 
   - id: torch-half-conv-weight-gradient
     title: a convolution in half precision adds its weight's gradient up over the batch in that dtype
+    backend: [torch, torch-compile]
     depends_on: a CPU on which oneDNN has no convolution in the dtype
     when: {op: [conv, conv_transpose], dtype: halves, first_dimension: {min: 2}}
     fails:
@@ -79,6 +81,7 @@ faults:
 
   - id: torch-half-adaptive-avg-pool3d
     title: adaptive_avg_pool3d in half precision accumulates in that dtype
+    backend: [torch, torch-compile]
     when:
       - {op: adaptive_avg_pool, ndim: 5, dtype: halves}
       - {op: interpolate, args.mode: area, ndim: 5, dtype: halves}

@@ -35,6 +35,7 @@ from opconform.judging.known.shortcuts import (
     floored_logits,
     ignored_targets_counted,
     padding_row_zeroed,
+    whole_windows,
 )
 from opconform.judging.known.spans import Span, widened
 from opconform.reference import Call, Tensor
@@ -244,6 +245,7 @@ READINGS: dict[str, Callable[[Observation], Iterator[Misreading]]] = {
     "zeroes the padding row": _of_calls(padding_row_zeroed),
     "counts ignored targets": _of_calls(ignored_targets_counted),
     "takes the first element for a size of 1": _of_calls(first_for_one),
+    "divides by the whole window": _of_calls(whole_windows),
     "returns the result of an earlier call": _of_calls(lambda call: iter([earlier_call(call)] * call.repeat)),
 }
 

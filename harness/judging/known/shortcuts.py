@@ -1,5 +1,6 @@
-"""The calls that a library answers in place of attention, cross-entropy, an embedding or a resampling."""
+"""The calls that a library answers in place of attention, a loss, an embedding, a pool or a resampling."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -8,6 +9,7 @@ import numpy as np
 from opconform.judging.hypotheses import with_tensors
 from opconform.reference import Call, Tensor
 from opconform.reference.model.dtypes import Array, convert
+from opconform.reference.model.windows import pool_window
 
 
 def _like_first(call: Call, values: Array) -> Tensor:
@@ -54,3 +56,10 @@ def first_for_one(call: Call) -> Iterator[Call]:
     if call.result and len(call.result.shape) == call.x.values.ndim:
         first = call.x.values[tuple([slice(1 if size == 1 else None) for size in call.result.shape])]
         yield _with_first(call, np.broadcast_to(first, call.x.shape))
+
+
+def whole_windows(call: Call) -> Iterator[Call]:
+    """An average divides by all the taps of its window, also where that hangs over the padding."""
+    if call.result and "divisor_override" in call.args:
+        taps = math.prod([slide.kernel for slide in pool_window(call).slides])
+        yield replace(call, args={**call.args, "divisor_override": taps})
