@@ -132,7 +132,9 @@ faults:
   - id: torch-compile-quantize-adds-before-rounding
     title: quantize with one scale adds the zero point before it rounds
     when: {op: quantize, args: {axis: null, block_size: 0, dtype: ints}, zero_point.magnitude: {min: 1}}
-    fails: {at: 'fmod(y, 2) == 0', gives: [exact - 1, exact + 1]}
+    fails:
+      at: t = x / scale; abs(t - floor(t) - 0.5) < 0.001 and fmod(y, 2) == 0
+      gives: [exact - 1, exact + 1]
     why: With an odd zero point each tie goes the other way. 0.5 with a zero point of 3 gives 4, and 3 in eager mode.
     case:
       op: quantize
@@ -144,7 +146,7 @@ faults:
   - id: torch-compile-quantize-truncates
     title: quantize with one scale truncates into uint16
     when: {op: quantize, args: {axis: null, block_size: 0, dtype: uint16}}
-    fails: {gives: exact - 1}
+    fails: {at: t = x / scale; t - floor(t) > 0.499, gives: exact - 1}
     why: 0.6 gives 0, and 1 in eager mode or into int8.
     case:
       op: quantize

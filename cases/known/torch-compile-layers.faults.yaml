@@ -50,7 +50,11 @@ faults:
     when: {op: index_add, dtype: float16, index.duplicates: {min: 2}}
     fails:
       - {instead: accumulates in half precision in any order}
-      - {when: {source.magnitude: {min: 1024}}, output: values, kind: nonfinite, got: '-?inf'}
+      - when: {source.magnitude: {min: 2048}, index.duplicates: {min: 32}}
+        output: values
+        at: exact != x
+        kind: nonfinite
+        got: '-?inf'
     why: >-
       Its threads add each term straight into the result, so 2048 + 1 + 1 stays 2048, and a partial sum can
       overflow. Eager mode gives 2050 in a matrix.
@@ -64,7 +68,9 @@ faults:
 
   - id: torch-compile-scaled-matmul-of-rows
     title: scaled_matmul does not compile unless its first operand is row-major and its second column-major
-    when: {op: scaled_matmul}
+    when:
+      - {op: scaled_matmul, y.layout: {not: transposed}}
+      - {op: scaled_matmul, layout: {not: [contiguous, offset]}}
     fails: {kind: unexpected-error, message: 'mat_[ab] must be (row|col)_major'}
     why: That is a limit of cuBLAS, which Inductor checks on a CPU too. Eager mode there takes any layout.
     case:
@@ -106,7 +112,7 @@ faults:
       - {op: batch_norm, dtype: halves, grad: true, args.training: true, any.dtype: {not: float32}}
     fails: {output: grad, instead: rounds its statistics}
     why: >-
-      Under an upstream of ones, bfloat16 values of 100, 101 and 102 get gradients of 0.06 for 0. With a few
+      Under an upstream of ones, a bfloat16 102 among 31 values of 100 gets a gradient far from 0. With a few
       elements, Inductor computes the statistics again, and is right.
     category: policy
     case:
@@ -132,7 +138,9 @@ faults:
   - id: torch-compile-half-pool-gradient
     title: The gradient of a pool in half precision adds overlapping windows up in that dtype
     when:
-      - {op: [max_pool, avg_pool, adaptive_avg_pool], dtype: halves}
+      - {op: [max_pool, avg_pool], dtype: halves, ndim: 5}
+      - {op: [max_pool, avg_pool], dtype: halves, args.kernel: {min: 6}}
+      - {op: adaptive_avg_pool, dtype: halves}
       - {op: interpolate, args.mode: area, dtype: halves}
     fails: {output: grad.x, kind: precision}
     why: >-

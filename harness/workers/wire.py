@@ -90,9 +90,11 @@ class Channel:
         return pickle.loads(self._read(length), buffers=list(map(self._read_array, sizes)))
 
     def _read_array(self, size: int) -> Any:
-        if self._takes_inputs and size >= HUGE:
-            return Pages.of(self._read(min(size - start, _CHUNK)) for start in range(0, size, _CHUNK))
-        return self._read(size)
+        if not (self._takes_inputs and size >= HUGE and (pages := Pages.of_size(size))):
+            return self._read(size)
+        for start in range(0, size, _CHUNK):
+            pages.store(start, self._read(min(size - start, _CHUNK)))
+        return pages
 
     def _read(self, size: int) -> memoryview:
         rest = whole = np.empty(size, np.uint8).data

@@ -9,13 +9,15 @@ from dataclasses import replace
 
 import numpy as np
 
+from opconform.reference.bounds.float8 import FLOAT8_OVERFLOW
 from opconform.reference.bounds.intervals import Enclosure, Expected, rounded
 from opconform.reference.engine import expect
 from opconform.reference.graphs.calls import StepCall, leaves_of, steps_of
-from opconform.reference.graphs.leeway import Choices, Leeway, Terms, loosened
+from opconform.reference.graphs.leeway import Choices, Leeway, loosened
+from opconform.reference.graphs.regrouping import Addends, addends_of, regrouping_error
 from opconform.reference.model.call import Call, Tensor, UndefinedCall
 from opconform.reference.model.dialects import Dialect
-from opconform.reference.model.dtypes import FLOAT8, FLOATS, FORMATS, HALVES, Array, convert
+from opconform.reference.model.dtypes import FLOAT8, FLOATS, HALVES, Array, convert
 from opconform.reference.model.signature import T
 from opconform.reference.op import Op
 
@@ -157,7 +159,8 @@ class _Run:
 
     def _widened(self, dtype: str, op: Op | None = None) -> str:
         if dtype in FLOAT8 and op and op.algebra not in _ON_CODES:
-            return self._widest
+            # Saturating is a part of the op, as a clip would be.
+            return self._widest if self.chain.dialect[FLOAT8_OVERFLOW] == "nonfinite" else dtype
         return self._widest if dtype in (*HALVES, "float32") else dtype
 
     def _can_widen(self, call: Call) -> bool:
@@ -226,26 +229,20 @@ class _Run:
         for name, expected in found.outputs.items():
             if (excused := chain.excused.get((step.name, name))) is not None:
                 expected = loosened(expected, excused)
-            terms = None
+            addends = None
             if op.addends and not upstream and expected.dtype in FLOATS:
-                expected, terms = self._regrouped(step, found.call, expected)
-            outputs[name] = Leeway(expected, casts and not upstream, terms)
+                expected, addends = self._regrouped(step, found.call, expected)
+            outputs[name] = Leeway(expected, casts and not upstream, addends)
         self.calls[step.name] = found.call
         return outputs
 
-    def _regrouped(self, step: StepCall, call: Call, expected: Expected) -> tuple[Expected, Terms]:
-        """An op that adds in any order may take the terms of a sum before or behind it among its own."""
-        op, size = call.declaration, np.abs(expected.exact.astype(np.float64))
-        earlier = []
-        for name in op.addends:
-            value = self.values[step.sources[name]]
-            terms = value.terms if isinstance(value, Leeway) else None
-            earlier += [terms] if terms else []
-            size = size + (terms.size if terms else np.abs(call.inputs[name].values.astype(np.float64)))
-        unordered = not op.elementwise or any(one.unordered for one in earlier)
-        if earlier and unordered:
-            expected = loosened(expected, np.where(np.isfinite(size), FORMATS[expected.dtype].unit * size, 0))
-        return expected, Terms(size, unordered)
+    def _regrouped(self, step: StepCall, call: Call, expected: Expected) -> tuple[Expected, Addends]:
+        operands = {name: self.values[step.sources[name]] for name in call.declaration.addends}
+        earlier = {
+            name: one.addends for name, one in operands.items() if isinstance(one, Leeway) and one.addends
+        }
+        addends = addends_of(call, expected, earlier)
+        return loosened(expected, regrouping_error(addends, expected.dtype)) if earlier else expected, addends
 
 
 class _ObservedRun(_Run):

@@ -31,7 +31,6 @@ from opconform.reference.steps.weakness import Width, float_width, sample, too_w
 _MARGIN = 2  # times the largest deviation that the runs have shown
 _LATE = 32  # runs
 _OF_THE_UPSTREAM = 4  # roundings
-_TWO_PASSES = ("exponential", "moment", "norm", "channel_norm", "attention", "loss")
 
 
 def estimate(
@@ -57,9 +56,10 @@ class _Spread:
         first, is_gradient = chain.outputs[name], name.startswith("grad.")
         self.first, self.are_positions, self.runs = first, chain.ranked, 0
         self.least = _absorbed(chain, name)  # a radius that the later runs grant to every element
-        # An op that passes over its operand twice may get it rounded in two ways, if it is computed anew.
-        # A limit that rests on one value, such as log_softmax's 0, then does not hold.
-        self.rereads = not is_gradient and chain.steps[-1].call.declaration.algebra in _TWO_PASSES
+        # The logarithm of a total passes over its operand twice, and may get it rounded in two ways if it is
+        # computed anew. A limit that rests on one value, such as log_softmax's 0, then does not hold.
+        last = chain.steps[-1].call.declaration
+        self.rereads = not is_gradient and last.logarithmic and not last.elementwise
         self.hull = replace(first, accepts=None)
         self.sets: tuple[Accepts, ...] = (first.accepts,) if first.accepts else ()
         self.centre = _real(first.exact)

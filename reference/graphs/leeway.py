@@ -3,7 +3,6 @@
 import functools
 import math
 import random
-from typing import NamedTuple
 
 import numpy as np
 
@@ -19,6 +18,7 @@ from opconform.reference.bounds.intervals import (
     hull,
     rounded,
 )
+from opconform.reference.graphs.regrouping import Addends
 from opconform.reference.model.dtypes import ALL_FLOATS, FORMATS, INTS, NUMPY, RANGES, TYPES, Array, convert
 from opconform.reference.steps.schedule import pattern_of
 
@@ -88,13 +88,6 @@ class Choices:
         return np.asarray(single.view(np.int32) * np.int32(self.random.getrandbits(31) & ~3 | 2) > 0)
 
 
-class Terms(NamedTuple):
-    """Of a result that is a sum of earlier values, element by element."""
-
-    size: Array  # the sum of their magnitudes
-    unordered: bool  # whether an op among those that made it adds in any order
-
-
 class Leeway:
     """A step's interval for given operands.
 
@@ -102,8 +95,9 @@ class Leeway:
     the floats on either side of the exact value, between which any wider one lies.
     """
 
-    def __init__(self, expected: Expected, must_round: bool, terms: Terms | None = None) -> None:
-        self.expected, self.dtype, self._must_round, self.terms = expected, expected.dtype, must_round, terms
+    def __init__(self, expected: Expected, must_round: bool, addends: Addends | None = None) -> None:
+        self.expected, self.dtype, self._must_round = expected, expected.dtype, must_round
+        self.addends = addends
 
     @functools.cached_property
     def nearest(self) -> Array:

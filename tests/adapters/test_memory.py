@@ -87,6 +87,12 @@ def test_a_huge_input_is_guarded_like_any_other(project):
     kinds = [one.get("failure", {}).get("kind") for one in results]
     assert kinds == [None, "input-changed", "out-of-bounds", "nonfinite"]
 
+    def limit_files():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (2**24, 2**24))
+
+    command = project.command("run", "a.cases.yaml", "-b", "mine.py", "-k", "n=0")
+    assert subprocess.run(command, cwd=project.path, preexec_fn=limit_files).returncode == 0
+
 
 def test_any_strides_arrive_as_given_and_shared_elements_agree():
     draw = random.Random(1)

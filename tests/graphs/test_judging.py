@@ -22,8 +22,8 @@ def given(values, dtype="float32"):
     return TensorSpec(dtype, array.shape, values=array)
 
 
-def verdict(case, values, **gradients):
-    expectation = expect(build_call(case))
+def verdict(case, values, dialect=None, **gradients):
+    expectation = expect(build_call(case), dialect)
     outputs = {"values": values} | {f"grad.{name}": one for name, one in gradients.items()}
     outputs = {name: np.array(one, NUMPY[expectation.outputs[name].dtype]) for name, one in outputs.items()}
     criteria = Criteria(Scope("graph", declaration=case.declaration))
@@ -46,8 +46,10 @@ def test_any_other_step_may_stay_wide():
 def test_float8_may_stay_wide_too():
     inputs = {"x": given([1, 448, 2], "float8_e4m3fn"), "y": given([-(2**-9), 448, 2], "float8_e4m3fn")}
     case = graph_case("", "a = add(x, y); b = astype(a, dtype=float16)", inputs)
-    answers = [1, 448, 4], [0.998, 896, 4], [1, 448, 4.5]
-    assert [verdict(case, one) for one in answers] == ["pass", "pass", "fail"]
+    answers = [1, 448, 4], [0.998, 448, 4], [1, 448, 4.5], [1, 0, 4]
+    assert [verdict(case, one) for one in answers] == ["pass", "pass", "fail", "fail"]
+    overflowing = {"float8_overflow": "nonfinite"}
+    assert [verdict(case, [1, one, 4], overflowing) for one in (np.nan, 896)] == ["pass", "pass"]
 
 
 def test_a_step_that_overflows_as_written_may_stay_wide_too():
@@ -68,6 +70,13 @@ def test_an_addition_may_join_the_terms_of_a_scatter():
     case = graph_case("", "a = index_add(x, i, s); b = add(y, a)", inputs)
     x, y, s = np.float32([1000.1, 0.3, -1000])
     assert [verdict(case, [one, 7]) for one in (x + s + y, x + y + s, 0.401)] == ["pass", "pass", "fail"]
+
+
+def test_that_loosens_no_sum_that_is_exact_in_any_order_or_has_no_scattered_term():
+    x, s, y = (given(one, "bfloat16") for one in ([64, 256], [1], [1, -255]))
+    inputs = {"x": x, "i": given([0], "int64"), "s": s, "y": y}
+    case = graph_case("", "a = index_add(x, i, s); b = add(a, y)", inputs)
+    assert [verdict(case, one) for one in ([66, 1], [65, 1], [66, 2])] == ["pass", "fail", "fail"]
 
 
 def test_plain_additions_keep_their_order():
