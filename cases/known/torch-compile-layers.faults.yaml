@@ -53,7 +53,7 @@ faults:
       - when: {source.magnitude: {min: 2048}, index.duplicates: {min: 32}}
         output: values
         at: exact != x
-        kind: nonfinite
+        kind: [precision, nonfinite]
         got: '-?inf'
     why: >-
       Its threads add each term straight into the result, so 2048 + 1 + 1 stays 2048, and a partial sum can
