@@ -202,6 +202,7 @@ faults:
   - id: torch-compile-all-of-float8
     title: all of float8 does not compile
     device: cpu
+    depends_on: a CPU that has AVX-512
     when: {op: all, dtype: [float8_e4m3fn, float8_e5m2]}
     fails: {kind: unexpected-error, message: CppCompileError}
     why: The generated C++ casts a vector to one element. Eager mode works.

@@ -21,6 +21,7 @@ UNINITIALISED = {
     "paddle-extreme-gradient-of-high-rank",
     "paddle-to-dense-gradient-dense-dimensions",
     "paddle-norm-of-scalar",
+    "torch-compile-avg-pool-gradient-of-tail",
     "torch-compile-positions-in-bytes",
 }
 
