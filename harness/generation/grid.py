@@ -87,7 +87,7 @@ class Grid:
 
     def scatter(self, values: Array, planted: Any) -> Array:
         """Put values in a third of a row, a leading run, all, two places, a trailing run, or all but one."""
-        along = np.arange(self.length)
+        along, chosen = np.arange(self.length), np.empty(self.shape, bool)
         one, other = self.random.integers(0, self.length, (2, self.rows, 1))
         masks = (
             lambda rows: self.random.random(chosen[rows].shape, np.float32) < 0.3,
@@ -99,7 +99,6 @@ class Grid:
             lambda rows: along < self.length - 1,
             lambda rows: False,
         )
-        chosen = np.empty(self.shape, bool)
         for first in range(min(self.rows, len(masks))):
             rows = slice(first, None, len(masks))
             chosen[rows] = masks[(self.first_variant + first) % len(masks)](rows)
