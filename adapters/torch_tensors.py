@@ -10,7 +10,6 @@ from opconform.adapters.contract import Answer, CannotRun, Unavailable, refusals
 from opconform.adapters.expressions import ExpressionAdapter, differentiated, leaf_names, variable
 from opconform.adapters.memory import Placed
 from opconform.reference import Call, Tensor
-from opconform.reference.model.call import SCALAR
 from opconform.reference.model.dtypes import ALL_DTYPES, FLOAT8, NUMPY, Array
 from opconform.simulator.memory import confine
 
@@ -84,11 +83,9 @@ class TorchMemory:
                 copy.copy_(host)
             torch.autograd.graph.increment_version(list(self._views.values()))
         else:
-            views: dict[int, torch.Tensor] = {}
-            for name, placed in self._memory.items():
-                if id(placed) not in views:
-                    views[id(placed)] = self._view(placed)
-                self._views[name] = views[id(placed)]
+            distinct = {id(placed): placed for placed in self._memory.values()}
+            views = {key: self._view(placed) for key, placed in distinct.items()}
+            self._views = {name: views[id(placed)] for name, placed in self._memory.items()}
             TorchMemory._first = self if call.repeat else None
         tensors = dict(self._views)
         for name in self._leaves:
@@ -97,11 +94,9 @@ class TorchMemory:
             if given.layout == "coo":
                 tensors[f"{name}_values"] = values = tensors[name]
                 tensors[name] = _sparse(given, values)
-            elif given.layout == SCALAR:
-                tensors[name] = given.values.item()
         if _may_resize(call):
             tensors["out"] = tensors["out"].clone()
-        return tensors
+        return tensors | call.scalars
 
     def __exit__(self, *error: object) -> None:
         if self._copies:

@@ -19,10 +19,10 @@ _MAP = (16, 48)  # cells
 
 def preview(values: Array) -> str:
     first = tuple(values.flat[:_PREVIEW].tolist())
-    if (kind := values.dtype.kind) == "c":
+    if values.dtype.kind == "c":
         text = ", ".join([f"{float(one.real):.9g}{float(one.imag):+.9g}j" for one in first])
     else:
-        text = (("%s, " if kind in "iub" else "%.9g, ") * len(first) % first)[:-2]
+        text = ", ".join(["%s" if values.dtype.kind in "iub" else "%.9g"] * len(first)) % first
     return f"[{text}, …]" if values.size > _PREVIEW else f"[{text}]" if values.ndim else text
 
 

@@ -57,6 +57,8 @@ class Chain:
         # What steps gave on operands that are the same in every run, and so is not computed again.
         self.settled: dict[tuple[object, ...], _Outputs] = {}
         self.usual: dict[tuple[str, str], Leeway] = {}  # what each step gives on those, by output
+        # Only beside such a step may additions be regrouped.
+        self.scatters = any(_scatters(one.call.declaration) for one in self.typed)
         self.outputs = (first := _Run(self, None)).outputs()
         # Whether a step gives positions, or values that follow from them.
         self.ranked = any(_gives_positions(one.call.declaration) for one in self.typed)
@@ -230,7 +232,7 @@ class _Run:
             if (excused := chain.excused.get((step.name, name))) is not None:
                 expected = loosened(expected, excused)
             addends = None
-            if op.addends and not upstream and expected.dtype in FLOATS:
+            if chain.scatters and op.addends and not upstream and expected.dtype in FLOATS:
                 expected, addends = self._regrouped(step, found.call, expected)
             outputs[name] = Leeway(expected, casts and not upstream, addends)
         self.calls[step.name] = found.call
@@ -257,6 +259,10 @@ class _ObservedRun(_Run):
             if own and (got.shape, got.dtype) == (own.nearest.shape, own.nearest.dtype):
                 outputs[name] = Leeway(Expected(own.dtype, got, got, got), must_round=True)
         return outputs
+
+
+def _scatters(op: Op) -> bool:
+    return bool(op.addends) and not op.elementwise
 
 
 def _gives_positions(op: Op) -> bool:

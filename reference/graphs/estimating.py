@@ -82,11 +82,9 @@ class _Spread:
         low, high = _real(first.low) - radius, _real(first.high) + radius
         if dtype in ALL_FLOATS:
             if self.rereads and self.runs >= _LATE and not self.sets:
-                mirrored = [2 * self.centre - _real(end) for end in (first.high, first.low)]
-                low, high = (
-                    pick(end, np.where(np.isfinite(other), other, end))
-                    for pick, end, other in zip((np.minimum, np.maximum), (low, high), mirrored, strict=True)
-                )
+                below, above = (2 * self.centre - _real(end) for end in (first.high, first.low))
+                low = np.where(np.isfinite(below), np.minimum(low, below), low)
+                high = np.where(np.isfinite(above), np.maximum(high, above), high)
             # A zero may have either sign once the value has moved.
             also = None if first.also is None else np.where(radius > 0, first.also & ALSO_ANY, first.also)
             found = hull(self.hull, rounded(Enclosure(first.exact, low, high, also), dtype))
